@@ -1,0 +1,1 @@
+"""The RevNet backbone and its parts, as `tf_keras` layers."""

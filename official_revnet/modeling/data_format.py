@@ -1,0 +1,39 @@
+"""Convolution and pooling always run in `channels_last`, and transpose around that.
+
+The CPU lacks several `channels_first` kernels. On accelerators the compiler picks the layout.
+"""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+import tf_keras
+
+
+def channel_axis() -> int:
+    """The channel axis under the present Keras setting."""
+    return -1 if tf_keras.backend.image_data_format() == "channels_last" else 1
+
+
+def in_channels_last(
+    function: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor, axis: int
+) -> tf.Tensor:
+    """Applies `function` to `images`, whose channels are on `axis`."""
+    if axis == -1:
+        return function(images)
+    return tf.transpose(function(tf.transpose(images, [0, 2, 3, 1])), [0, 3, 1, 2])
+
+
+def channels_last_shape(shape: tf.TensorShape, axis: int) -> tf.TensorShape:
+    """A shape for building layers, of which only the channel count matters."""
+    channels = tf.TensorShape(shape)[axis]
+    if channels is None:
+        raise ValueError(f"The channel count must be known, but the input shape is {shape}.")
+    return tf.TensorShape([None, None, None, channels])
+
+
+def strided_shape(shape: tf.TensorShape, strides: int, channels: int, axis: int) -> tf.TensorShape:
+    """The shape that a `same` convolution gives."""
+    batch, *sizes = tf.TensorShape(shape).as_list()
+    sizes = [None if size is None else -(-size // strides) for size in sizes]
+    sizes[-1 if axis == -1 else 0] = channels
+    return tf.TensorShape([batch, *sizes])

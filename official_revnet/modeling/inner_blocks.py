@@ -1,0 +1,139 @@
+"""The residual functions F and G."""
+
+from typing import Any, ClassVar
+
+import tensorflow as tf
+import tf_keras
+
+from official_revnet.modeling import data_format, parts
+from official_revnet.reversible import tf_internals
+
+
+class InnerBlock(tf_keras.layers.Layer):
+    """Convolutions with a norm and an activation between them.
+
+    Args:
+      filters: The width of the convolutions.
+      strides: The stride of the first convolution.
+      batch_norm_first: Whether a norm and an activation come before it too.
+      bn_trainable: False freezes the norms, their statistics included.
+      stochastic_depth_drop_rate: The chance that an example's output is zero in training.
+
+    The other arguments go to every convolution and norm. Sublayers have Model Garden's names:
+    `_conv2d_1` onwards, each followed by the `_batch_norm_` of its number.
+    """
+
+    # Each convolution's kernel size, and its width in units of `filters`.
+    _CONVOLUTIONS: ClassVar[tuple[tuple[int, int], ...]]
+
+    def __init__(
+        self,
+        filters: int,
+        strides: int,
+        kernel_initializer: Any = "VarianceScaling",
+        kernel_regularizer: tf_keras.regularizers.Regularizer | None = None,
+        activation: parts.Activation = "relu",
+        use_sync_bn: bool = False,
+        norm_momentum: float = 0.99,
+        norm_epsilon: float = 0.001,
+        batch_norm_first: bool = True,
+        bn_trainable: bool = True,
+        stochastic_depth_drop_rate: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check_drop_rate(stochastic_depth_drop_rate)
+        self.filters = filters
+        self.strides = strides
+        self._batch_norm_first = batch_norm_first
+        self._drop_rate = stochastic_depth_drop_rate
+        self._axis = data_format.channel_axis()
+        self._parts = parts.Parts(
+            kernel_initializer,
+            kernel_regularizer,
+            activation,
+            use_sync_bn,
+            norm_momentum,
+            norm_epsilon,
+            bn_trainable,
+        )
+        self._activation_fn = self._parts.activation_function()
+        policy = self.dtype_policy
+        for index, (size, width) in enumerate(self._CONVOLUTIONS):
+            if index or batch_norm_first:
+                setattr(self, f"_batch_norm_{index}", self._parts.norm(policy, f"norm_{index}"))
+            stride = 1 if index else strides
+            conv = self._parts.conv(filters * width, size, stride, policy, f"conv_{index + 1}")
+            setattr(self, f"_conv2d_{index + 1}", conv)
+        if not self.trainable:
+            self.trainable = False  # Reaches the sublayers.
+
+    @classmethod
+    def output_channels(cls, filters: int) -> int:
+        return filters * cls._CONVOLUTIONS[-1][1]
+
+    def build(self, input_shape: tf.TensorShape) -> None:
+        shape = data_format.channels_last_shape(input_shape, self._axis)
+        parts.build_in_order(self._sublayers(), shape)
+        super().build(input_shape)
+
+    def compute_output_shape(self, input_shape: tf.TensorShape) -> tf.TensorShape:
+        channels = self.output_channels(self.filters)
+        return data_format.strided_shape(input_shape, self.strides, channels, self._axis)
+
+    @tf_internals.unconverted
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        def convolve(x: tf.Tensor) -> tf.Tensor:
+            for layer in self._sublayers():
+                if isinstance(layer, tf_keras.layers.Conv2D):
+                    x = layer(x)
+                else:
+                    x = layer(x, training=training)
+                    x = self._activation_fn(x)
+            return x
+
+        outputs = data_format.in_channels_last(convolve, inputs, self._axis)
+        if not self._drop_rate:
+            return outputs
+        return tf_keras.backend.in_train_phase(
+            lambda: tf.nn.dropout(outputs, self._drop_rate, [tf.shape(outputs)[0], 1, 1, 1]),
+            outputs,
+            training,
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            **self._parts.get_config(),
+            "filters": self.filters,
+            "strides": self.strides,
+            "batch_norm_first": self._batch_norm_first,
+            "stochastic_depth_drop_rate": self._drop_rate,
+        }
+
+    def _sublayers(self) -> list[tf_keras.layers.Layer]:
+        names = (
+            name
+            for index in range(len(self._CONVOLUTIONS))
+            for name in (f"_batch_norm_{index}", f"_conv2d_{index + 1}")
+        )
+        return [getattr(self, name) for name in names if hasattr(self, name)]
+
+
+@tf_keras.utils.register_keras_serializable(package="official_revnet")
+class ResidualInner(InnerBlock):
+    """Two 3x3 convolutions. See `InnerBlock` for the arguments."""
+
+    _CONVOLUTIONS = ((3, 1), (3, 1))
+
+
+@tf_keras.utils.register_keras_serializable(package="official_revnet")
+class BottleneckResidualInner(InnerBlock):
+    """1x1, 3x3 and 1x1 convolutions, the last `4 * filters` wide. See `InnerBlock`."""
+
+    _CONVOLUTIONS = ((1, 1), (3, 1), (1, 4))
+
+
+def check_drop_rate(rate: float) -> None:
+    if not 0 <= rate < 1:
+        raise ValueError(f"stochastic_depth_drop_rate is {rate}. It must be at least 0 and below 1.")

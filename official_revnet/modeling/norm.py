@@ -1,0 +1,110 @@
+"""Batch normalization that is cheap to replay."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from official_revnet.reversible import passes, tf_internals
+
+_IMAGE_AXES = [0, 1, 2]
+
+
+@tf_keras.utils.register_keras_serializable(package="official_revnet")
+class ReplayableNorm(tf_keras.layers.BatchNormalization):
+    """Keras's batch norm for `channels_last` images, with the same weights and results.
+
+    The engine can replay the stock layer too, by rewinding its moving statistics. This one skips
+    their update instead. Under XLA, and when synchronized, it also keeps the batch statistics,
+    which saves the replay a pass over its input and an all-reduce.
+    """
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "synchronized": self.synchronized}
+
+    @tf_internals.unconverted
+    def call(self, inputs: tf.Tensor, training: Any = None, mask: Any = None) -> tf.Tensor:
+        if training is None:
+            training = tf_keras.backend.learning_phase()
+        if tf.is_tensor(training):
+            return super().call(inputs, training=training)
+        if not (training and self.trainable):
+            return self._with_moving_statistics(inputs)
+        if self.fused and not passes.is_compiled():
+            return self._with_fused_kernel(inputs)
+
+        mean, variance, count = passes.remember("batch statistics", lambda: self._measure(inputs))
+        if passes.is_replaying():
+            mean, variance = self._differentiable(inputs, mean, variance, count)
+        # Keras corrects the moving variance for bias only where it uses the fused kernel.
+        correction = count / tf.maximum(count - 1, 1) if self.fused else 1
+        passes.once(lambda: self._update(mean, variance * correction, inputs))
+        return self._normalize(inputs, mean, variance)
+
+    def _with_moving_statistics(self, inputs: tf.Tensor) -> tf.Tensor:
+        mean, variance = passes.remember(
+            "moving statistics",
+            lambda: (tf.identity(self.moving_mean), tf.identity(self.moving_variance)),
+        )
+        if inputs.dtype == tf.float64:
+            return self._normalize(inputs, mean, variance)
+        return tf.compat.v1.nn.fused_batch_norm(
+            inputs, self.gamma, self.beta, mean, variance, self.epsilon, is_training=False
+        )[0]
+
+    def _with_fused_kernel(self, inputs: tf.Tensor) -> tf.Tensor:
+        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            inputs, self.gamma, self.beta, epsilon=self.epsilon
+        )
+        passes.once(lambda: self._update(mean, variance, inputs))
+        return outputs
+
+    def _normalize(self, inputs: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+        scale = tf.math.rsqrt(variance + self.epsilon) * self.gamma
+        return tf.cast((tf.cast(inputs, mean.dtype) - mean) * scale + self.beta, inputs.dtype)
+
+    def _measure(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The mean, variance and number of each channel's values."""
+        values = tf.cast(inputs, self.moving_mean.dtype)
+        total = tf.reduce_sum(values, _IMAGE_AXES)
+        squares = tf.reduce_sum(tf.square(values), _IMAGE_AXES)
+        count = tf.cast(tf.reduce_prod(tf.shape(inputs, tf.int64)[:-1]), values.dtype)
+        total, squares, count = self._over_replicas(total, squares, count * tf.ones_like(total))
+        count = tf.maximum(tf.stop_gradient(count), 1)
+        mean = total / count
+        return mean, tf.maximum(squares / count - tf.square(mean), 0), count
+
+    def _differentiable(
+        self, inputs: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, count: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Gives kept statistics the gradient that measuring them again would."""
+
+        @tf.custom_gradient
+        @tf_internals.unconverted
+        def attach(*tensors: tf.Tensor) -> tuple[tuple[tf.Tensor, ...], Callable[..., Any]]:
+            def gradient(*grads: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
+                mean_grad, variance_grad = self._over_replicas(*grads)
+                centered = tf.cast(inputs, mean.dtype) - mean
+                grad = mean_grad / count + centered * (2 * variance_grad / count)
+                return None, None, tf.cast(grad, inputs.dtype)
+
+            return tensors[:2], gradient
+
+        return attach(mean, variance, inputs)
+
+    def _over_replicas(self, *vectors: tf.Tensor) -> list[tf.Tensor]:
+        context = tf.distribute.get_replica_context()
+        if not self.synchronized or context is None or context.num_replicas_in_sync == 1:
+            return list(vectors)
+        return tf.unstack(context.all_reduce("SUM", tf.stack(vectors)), len(vectors))
+
+    def _update(self, mean: tf.Tensor, variance: tf.Tensor, inputs: tf.Tensor) -> None:
+        rate = tf.constant(1 - self.momentum, mean.dtype)
+        # A replica can be left without examples, and then has no statistics of its own.
+        may_be_empty = not inputs.shape[0] and not self.synchronized
+        for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            change = (moving - batch) * rate
+            if may_be_empty:
+                change = tf.where(tf.shape(inputs)[0] > 0, change, tf.zeros_like(change))
+            self.add_update(lambda moving=moving, change=change: moving.assign_sub(change))

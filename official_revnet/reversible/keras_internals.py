@@ -1,0 +1,81 @@
+"""Every private name of `tf_keras` and Keras 3 that the engine needs."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+import tf_keras
+from keras.src.backend.common import global_state
+from tf_keras.src.engine import base_layer_utils
+from tf_keras.src.mixed_precision import autocast_variable
+
+# (owner, attribute) of the functions that `interception` wraps.
+ADD_LOSS = ((tf_keras.layers.Layer, "add_loss"), (keras.layers.Layer, "add_loss"))
+
+_KERAS_3_SCOPES = ("current_call_ctx", "autocast_scope", "stateless_scope")
+
+
+def capture_call_context() -> Callable[[], contextlib.AbstractContextManager[None]]:
+    """Returns a scope that brings back what the enclosing Keras layers have set up.
+
+    Layers inherit `training`, and variables their compute type, from the layer that calls them.
+    A replay runs after that call has returned.
+    """
+    saved = _copy(_get_context())
+
+    @contextlib.contextmanager
+    def scope() -> Iterator[None]:
+        previous = _get_context()
+        _set_context(_copy(saved))
+        try:
+            yield
+        finally:
+            _set_context(previous)
+
+    return scope
+
+
+def get_mask(tensor: tf.Tensor) -> tf.Tensor | None:
+    return getattr(tensor, "_keras_mask", None)
+
+
+def with_mask(tensor: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """Attaches a Keras mask, which any op on a tensor drops."""
+    if mask is not None:
+        tensor._keras_mask = mask
+    return tensor
+
+
+def _get_context() -> dict[str, Any]:
+    call = base_layer_utils.call_context()
+    return {
+        "in_call": call.in_call,
+        "call_state": call._state,
+        "autocast_dtype": getattr(autocast_variable._autocast_dtype, "dtype", None),
+        **{name: global_state.get_global_attribute(name) for name in _KERAS_3_SCOPES},
+    }
+
+
+def _set_context(context: dict[str, Any]) -> None:
+    call = base_layer_utils.call_context()
+    call.in_call, call._state = context["in_call"], context["call_state"]
+    autocast_variable._autocast_dtype.dtype = context["autocast_dtype"]
+    for name in _KERAS_3_SCOPES:
+        global_state.set_global_attribute(name, context[name])
+
+
+def _copy(context: dict[str, Any]) -> dict[str, Any]:
+    """Copies the parts that later calls change in place."""
+    stateless = copy.copy(context["stateless_scope"])
+    if stateless is not None:
+        stateless.state_mapping = dict(stateless.state_mapping)
+    return {
+        **context,
+        # The enclosing layer's inputs are activations: do not keep them alive.
+        "call_state": {**context["call_state"], "inputs": None},
+        "current_call_ctx": copy.copy(context["current_call_ctx"]),
+        "stateless_scope": stateless,
+    }

@@ -1,0 +1,33 @@
+"""Keeps a function's inputs and recomputes its activations in the backward pass."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from official_revnet.reversible import replay, segment, tf_internals
+from official_revnet.reversible.replay import Gradient
+
+
+@tf_internals.unconverted
+def recomputed(
+    function: replay.TensorFunction,
+    inputs: Sequence[tf.Tensor],
+    name: str,
+    *,
+    verify: bool = True,
+    release_together: bool = False,
+) -> list[tf.Tensor]:
+    """Returns `function(*inputs)`, a list of tensors. See `Segment` for the options."""
+    if not segment.is_worthwhile():
+        return list(function(*inputs))
+    current = segment.Segment()
+    with current.forward():
+        outputs, call = current.call(function, inputs, name, verify)
+
+    def backward(helper: segment.Backward, _: object, grads: list[Gradient]) -> list[Gradient]:
+        fenced_inputs, grads = helper.prepare(call, (list(inputs), grads))
+        return helper.replay(call, fenced_inputs, grads)[1]
+
+    return current.finish(
+        inputs, outputs, backward, keep_outputs=False, release_together=release_together
+    )

@@ -1,0 +1,211 @@
+"""Gives a run of recorded calls one custom gradient. All that the engine offers is built on it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import tensorflow as tf
+
+from official_revnet.reversible import (
+    errors,
+    fences,
+    keras_internals,
+    passes,
+    replay,
+    samples,
+    state,
+    tf_internals,
+)
+from official_revnet.reversible.replay import Gradient
+
+Structure = TypeVar("Structure")
+
+_NO_SECOND_DERIVATIVE = (
+    "official_revnet does not support second derivatives. Use plain autodiff for them: "
+    "backprop='store', manual_grads=False or is_training=False, and no recompute_grad."
+)
+
+
+def is_worthwhile() -> bool:
+    """False where plain ops serve better.
+
+    In eager mode with no tape there will be no backward pass. A SavedModel cannot hold a Python
+    replay; with plain ops it loads without this package and can be trained further.
+    """
+    if tf.executing_eagerly():
+        return tf_internals.could_possibly_record()
+    return not tf_internals.in_save_context()
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """A recorded call, with samples of its results if the replay is to be checked against them."""
+
+    recording: replay.Recording
+    samples: dict[int, tf.Tensor]
+
+
+class Segment:
+    """Use `call` inside `forward()` any number of times, then `finish` once."""
+
+    def __init__(self) -> None:
+        self._recordings: list[replay.Recording] = []
+        self._compiled = passes.is_compiled()
+
+    def forward(self) -> contextlib.AbstractContextManager[None]:
+        """An eager tape would keep every activation. In a graph, unused ones cost nothing."""
+        return tf_internals.stop_recording() if tf.executing_eagerly() else contextlib.nullcontext()
+
+    def call(
+        self, function: replay.TensorFunction, inputs: Sequence[tf.Tensor], name: str, verify: bool
+    ) -> tuple[list[tf.Tensor], Call]:
+        """Runs `function`. With `verify`, its replay must give the same results."""
+        recording = replay.Recording(function, name)
+        self._recordings.append(recording)
+        outputs = recording.run(inputs)
+        taken = {
+            index: samples.take(output)
+            for index, output in enumerate(outputs)
+            if verify and output.dtype.is_floating
+        }
+        if taken:
+            tied, taken = fences.fence((outputs, taken))
+            outputs = _with_masks_of(outputs, tied)
+        return outputs, Call(recording, taken)
+
+    def finish(
+        self,
+        inputs: Sequence[tf.Tensor],
+        outputs: Sequence[tf.Tensor],
+        backward: Callable[["Backward", list[tf.Tensor], list[Gradient]], Sequence[Gradient]],
+        *,
+        keep_outputs: bool,
+        release_together: bool = False,
+    ) -> list[tf.Tensor]:
+        """Returns `outputs`, whose gradient is now `backward(helper, outputs, output_grads)`.
+
+        That returns the gradients of `inputs`; the helper collects all others. It is given no
+        outputs unless `keep_outputs` is set.
+        """
+        for recording in self._recordings:
+            for variable in recording.seen.variables:
+                tf_internals.variable_accessed(variable)
+        sources = {id(each): each for recording in self._recordings for each in recording.sources}
+        values = [
+            state.read(each) if each.dtype == tf.resource else each for each in sources.values()
+        ]
+        self._guard_escaped_activations([*inputs, *values])
+        output_count, compiled, source_ids = len(outputs), self._compiled, list(sources)
+        kept: list[tf.Tensor] = []
+
+        def gradient(*output_grads: Gradient) -> list[Gradient]:
+            with passes.assume_compiled(compiled):
+                helper = Backward()
+                input_grads = backward(helper, list(kept), [_dense(each) for each in output_grads])
+                grads = [*input_grads, *map(helper.source_grads.get, source_ids)]
+                if release_together:
+                    grads = fences.fence(grads)
+            return [None] * output_count + [_final(grad) for grad in grads]
+
+        # The outputs go in as arguments too, so that TensorFlow does not search behind them.
+        @tf.custom_gradient
+        @tf_internals.unconverted
+        def attach(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., list[Gradient]]]:
+            return list(tensors[:output_count]), gradient
+
+        results = attach(*outputs, *inputs, *values)
+        if keep_outputs:
+            kept.extend(results)
+        return _with_masks_of(outputs, results)
+
+    def _guard_escaped_activations(self, inputs: Sequence[tf.Tensor]) -> None:
+        """Makes it an error to differentiate a tensor that a callable stored on the side."""
+        for recording in self._recordings:
+            escaped = list(recording.seen.activations.values())
+            if escaped:
+                tf_internals.record_operation("Escaped", escaped, inputs, _refusal(recording.name))
+
+
+class Backward:
+    """One backward pass through a segment.
+
+    Attributes:
+      source_grads: The gradients so far of variables and closed-over tensors, by their `id`.
+    """
+
+    def __init__(self) -> None:
+        self.source_grads: dict[int, Gradient] = {}
+        self._unfenced: list[int] = []
+        self._memos: list[Any] = []
+
+    def prepare(self, call: Call, live: Structure) -> Structure:
+        """Fences the live tensors, the last weight gradients and what the next replay needs."""
+        grads = {key: self.source_grads[key] for key in self._unfenced}
+        live, grads, self._memos = fences.fence((live, grads, call.recording.memos))
+        self.source_grads.update(grads)
+        return live
+
+    def replay(
+        self, call: Call, inputs: Sequence[tf.Tensor], output_grads: Sequence[Gradient]
+    ) -> tuple[list[tf.Tensor], list[Gradient]]:
+        """Returns a prepared call's outputs and the gradients of its inputs."""
+        replayed = call.recording.replay(inputs, self._memos, output_grads)
+        input_grads = [_dense(grad) for grad in replayed.input_grads]
+        source_grads = replayed.source_grads
+        if call.samples:
+            input_grads, source_grads = _verified(call, replayed.outputs, (input_grads, source_grads))
+        self._unfenced = [id(source) for source in call.recording.sources]
+        for key, grad in zip(self._unfenced, source_grads, strict=True):
+            self.source_grads[key] = replay.add_gradients(self.source_grads.get(key), grad)
+        return replayed.outputs, input_grads
+
+
+def _verified(call: Call, outputs: Sequence[tf.Tensor], grads: Structure) -> Structure:
+    """Catches what no interception can see, such as NumPy's randomness."""
+    agreements = [
+        samples.agree(earlier, samples.take(outputs[index]))
+        for index, earlier in call.samples.items()
+    ]
+    leaves = tf.nest.flatten(grads, expand_composites=True)
+    places = [i for i, leaf in enumerate(leaves) if leaf is not None and leaf.dtype.is_floating]
+    checked = errors.require(
+        tf.reduce_all(agreements),
+        f"{call.recording.name} gave another result in its replay than in the forward pass, so "
+        "its gradient would be wrong. It must not use NumPy's or Python's randomness, or Python "
+        "state that changes between the two passes. If it does not, rounding has spoilt the "
+        "reconstruction of its input: pass exact=True.",
+        [leaves[index] for index in places],
+    )
+    for index, leaf in zip(places, checked, strict=True):
+        leaves[index] = leaf
+    return tf.nest.pack_sequence_as(grads, leaves, expand_composites=True)
+
+
+def _dense(grad: Gradient) -> tf.Tensor | None:
+    return None if grad is None else tf.convert_to_tensor(grad)
+
+
+def _final(grad: Gradient) -> Gradient:
+    """Makes differentiating a gradient an error."""
+    if grad is None or grad.dtype == tf.variant:
+        return grad
+    if isinstance(grad, tf.IndexedSlices):
+        return tf.IndexedSlices(_final(grad.values), grad.indices, grad.dense_shape)
+    return tf.raw_ops.PreventGradient(input=grad, message=_NO_SECOND_DERIVATIVE)
+
+
+def _with_masks_of(originals: Sequence[tf.Tensor], copies: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    pairs = zip(originals, copies, strict=True)
+    return [keras_internals.with_mask(new, keras_internals.get_mask(old)) for old, new in pairs]
+
+
+def _refusal(name: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Gradient) -> NoReturn:
+        raise ValueError(
+            f"The loss uses a tensor that {name} computed and stored on the side. Its activations "
+            "are not kept, so that tensor has no gradient. Return it from a recompute_grad "
+            "function, or compute it outside."
+        )
+
+    return refuse
