@@ -71,14 +71,18 @@ class RevNet(tf_keras.Model):
             norm_epsilon,
             bn_trainable,
         )
-        default_parts = parts.Parts(kernel_regularizer=kernel_regularizer, bn_trainable=bn_trainable)
+        default_parts = parts.Parts(
+            kernel_regularizer=kernel_regularizer, bn_trainable=bn_trainable
+        )
         self._block_parts = default_parts if stem_only_options else stem_parts
         self._layout = layout
         self._exact = exact
         self._axis = data_format.channel_axis()
 
         shape = _image_shape(input_specs, self._axis)
-        images = tf_keras.Input(shape[1:], dtype=tf_keras.mixed_precision.global_policy().variable_dtype)
+        images = tf_keras.Input(
+            shape[1:], dtype=tf_keras.mixed_precision.global_policy().variable_dtype
+        )
         x = Stem(
             stem, network.filters[0], modes[0] != "store", stem_parts.as_arguments(), name="stem"
         )(images)

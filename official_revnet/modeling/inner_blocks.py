@@ -136,4 +136,6 @@ class BottleneckResidualInner(InnerBlock):
 
 def check_drop_rate(rate: float) -> None:
     if not 0 <= rate < 1:
-        raise ValueError(f"stochastic_depth_drop_rate is {rate}. It must be at least 0 and below 1.")
+        raise ValueError(
+            f"stochastic_depth_drop_rate is {rate}. It must be at least 0 and below 1."
+        )

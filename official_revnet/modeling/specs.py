@@ -34,7 +34,9 @@ def network(
     check_choice("model_id", model_id, list(NETWORKS))
     base = NETWORKS[model_id]
     widths = base.filters if filters is None else _counts("filters", filters)
-    depths = base.block_repeats if block_repeats is None else _counts("block_repeats", block_repeats)
+    depths = (
+        base.block_repeats if block_repeats is None else _counts("block_repeats", block_repeats)
+    )
     if len(widths) != len(depths):
         raise ValueError(
             f"filters {list(widths)} and block_repeats {list(depths)} differ in length. Give both "

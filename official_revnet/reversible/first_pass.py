@@ -115,7 +115,11 @@ class FirstPass(passes.Pass):
     def _create_variable(self, create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
         # In `tf.Variable(tf.random.normal(...))` the draw is one that the replay will not make.
         value = kwargs.get("initial_value")
-        if isinstance(value, tf.Tensor) and self.memos and self.memos[-1].drawn_shape == value.shape:
+        if (
+            isinstance(value, tf.Tensor)
+            and self.memos
+            and self.memos[-1].drawn_shape == value.shape
+        ):
             self.memos.pop()
         with passes.paused([self]):
             return create(**kwargs)

@@ -154,7 +154,9 @@ class Backward:
         input_grads = [_dense(grad) for grad in replayed.input_grads]
         source_grads = replayed.source_grads
         if call.samples:
-            input_grads, source_grads = _verified(call, replayed.outputs, (input_grads, source_grads))
+            input_grads, source_grads = _verified(
+                call, replayed.outputs, (input_grads, source_grads)
+            )
         self._unfenced = [id(source) for source in call.recording.sources]
         for key, grad in zip(self._unfenced, source_grads, strict=True):
             self.source_grads[key] = replay.add_gradients(self.source_grads.get(key), grad)

@@ -1,0 +1,1 @@
+"""The `revnet` command: one thin module per subcommand."""

@@ -1,0 +1,93 @@
+"""Keeps the terminal for our own messages, and sends all other output to a log file.
+
+Much of TensorFlow's output is written from C++, so this moves the file descriptors.
+"""
+
+import contextlib
+import logging
+import os
+import platform
+import shutil
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from official_revnet.errors import InputError
+
+_STDOUT, _STDERR = 1, 2
+_INTERRUPTED = 130
+
+
+class Terminal:
+    """Attributes:
+    out: The real standard output.
+    """
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self.out = os.fdopen(os.dup(_STDOUT), "w", errors="replace")
+        self._err = os.fdopen(os.dup(_STDERR), "w", errors="replace")
+        descriptor, name = tempfile.mkstemp(prefix="revnet-", suffix=".log")
+        os.close(descriptor)
+        self.log = self._scratch_log = Path(name)
+        self._redirect()
+
+    def say(self, line: str) -> None:
+        print(line, file=self.out, flush=True)
+
+    def keep_log(self, path: Path) -> None:
+        """Goes on logging at the end of `path`."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("rb") as so_far, path.open("ab") as file:
+            shutil.copyfileobj(so_far, file)
+        self.log = path
+        self._redirect()
+
+    def _redirect(self) -> None:
+        if self._verbose:
+            return
+        with self.log.open("ab") as file:
+            for stream, descriptor in ((sys.stdout, _STDOUT), (sys.stderr, _STDERR)):
+                stream.flush()
+                os.dup2(file.fileno(), descriptor)
+
+    def fail(self, message: str) -> None:
+        print(message, file=self._err, flush=True)
+
+    def discard_scratch_log(self) -> None:
+        self._scratch_log.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def session(verbose: bool = False) -> Iterator[Terminal]:
+    """Wraps a command, from before it imports TensorFlow. An error becomes an exit status."""
+    _tune_tensorflow()
+    terminal = Terminal(verbose)
+    logging.getLogger().setLevel(logging.INFO)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        yield terminal
+    except InputError as error:
+        terminal.fail(f"error: {error}")
+        terminal.discard_scratch_log()
+        sys.exit(1)
+    except KeyboardInterrupt:
+        terminal.fail("Interrupted.")
+        terminal.discard_scratch_log()
+        sys.exit(_INTERRUPTED)
+    except Exception:
+        terminal.fail(traceback.format_exc() + ("" if verbose else f"The log is {terminal.log}"))
+        sys.exit(1)
+    terminal.discard_scratch_log()
+
+
+def _tune_tensorflow() -> None:
+    """Settings that TensorFlow reads as it loads. The user's own values win."""
+    # This allocator reports its peak. By default it stops at 64 GiB.
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**22))
+    if platform.machine() == "x86_64":
+        # TensorFlow turns oneDNN on only for recent CPUs, but it is faster on older ones too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -1,0 +1,43 @@
+"""`revnet train` and `train.py`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from official_revnet.cli import experiment_flags, terminal
+
+_USAGE = """\
+usage: revnet train --experiment=NAME [flags]
+
+Trains or evaluates an experiment. Run it again to go on from the last checkpoint.
+
+  --mode=MODE             train_and_eval (default), train, eval, train_and_post_eval or
+                          continuous_eval
+  --model_dir=DIR         for checkpoints, summaries and metrics.json (default: runs/NAME)
+  --enable_async_checkpointing
+                          save checkpoints in the background
+"""
+
+
+def main(arguments: Sequence[str]) -> None:
+    experiment_flags.define()
+    flags.DEFINE_bool("enable_async_checkpointing", False, "Save checkpoints in the background.")
+    options = experiment_flags.parse(arguments, _USAGE)
+    mode = options.mode or "train_and_eval"
+    model_dir = options.model_dir or f"runs/{options.experiment}"
+    is_local = "://" not in model_dir
+    if is_local:
+        model_dir = str(Path(model_dir).expanduser())
+
+    with terminal.session(options.verbose) as console:
+        config = experiment_flags.load_config(options)
+        from official_revnet.garden import devices, progress, training
+
+        run = training.Run(config, mode, model_dir, progress.Progress(console.out))
+        if is_local:
+            console.keep_log(Path(model_dir, f"{mode}.log"))
+        console.say(
+            f"{options.experiment}: {mode} on {devices.describe(config.runtime)}, in {model_dir}"
+        )
+        run.execute(options.enable_async_checkpointing)

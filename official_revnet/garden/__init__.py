@@ -1,0 +1,1 @@
+"""What plugs into Model Garden: config fields, experiments, tasks and the training run."""

@@ -1,0 +1,56 @@
+"""The `revnet:` block of a YAML file, and the backbone that it describes."""
+
+import dataclasses
+
+import tf_keras
+from official.modeling import hyperparams
+from official.vision.configs import backbones
+
+from official_revnet.modeling.backbone import RevNet
+
+
+@dataclasses.dataclass
+class _Fields(backbones.RevNet):
+    """`RevNet` documents each. The defaults build what Model Garden builds."""
+
+    layout: str = "garden"
+    stem: str = "imagenet"
+    block_repeats: list[int] | None = None
+    filters: list[int] | None = None
+    backprop: str | list[str] = "reverse"
+    exact: bool = False
+    bn_trainable: bool = True
+    stochastic_depth_drop_rate: float = 0.0
+    stem_only_options: bool = False
+
+
+def add_fields() -> None:
+    """Extends Model Garden's config class in place: its experiments would never use a subclass."""
+    stock = backbones.RevNet
+    stock.__annotations__ = {**stock.__annotations__, **_Fields.__annotations__}
+    for name in (
+        "__dataclass_fields__",
+        "__init__",
+        "__repr__",
+        "__eq__",
+        *_Fields.__annotations__,
+    ):
+        setattr(stock, name, getattr(_Fields, name))
+
+
+def build_backbone(
+    input_specs: tf_keras.layers.InputSpec,
+    backbone_config: hyperparams.OneOfConfig,
+    norm_activation_config: hyperparams.Config,
+    l2_regularizer: tf_keras.regularizers.Regularizer | None = None,
+) -> RevNet:
+    """The builder that Model Garden calls for `type: revnet`."""
+    return RevNet(
+        input_specs=input_specs,
+        kernel_regularizer=l2_regularizer,
+        activation=norm_activation_config.activation,
+        use_sync_bn=norm_activation_config.use_sync_bn,
+        norm_momentum=norm_activation_config.norm_momentum,
+        norm_epsilon=norm_activation_config.norm_epsilon,
+        **backbone_config.revnet.as_dict(),
+    )
