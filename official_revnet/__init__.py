@@ -8,13 +8,31 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from official_revnet import nn_blocks
+    from official_revnet import hparams, nn_blocks
     from official_revnet.modeling.backbone import RevNet
+    from official_revnet.modeling.classifier import RevNetClassifier
+    from official_revnet.reversible.recompute_grad import recompute_grad
+    from official_revnet.reversible.rev_block import rev_block
+    from official_revnet.reversible.rev_block_layer import RevBlock
 
-__all__ = ["RevNet", "nn_blocks"]
+__all__ = [
+    "RevBlock",
+    "RevNet",
+    "RevNetClassifier",
+    "hparams",
+    "nn_blocks",
+    "recompute_grad",
+    "rev_block",
+]
 
-_SUBMODULES = ("nn_blocks",)
-_HOMES = {"RevNet": "modeling.backbone"}
+_SUBMODULES = ("hparams", "nn_blocks")
+_HOMES = {
+    "RevBlock": "reversible.rev_block_layer",
+    "RevNet": "modeling.backbone",
+    "RevNetClassifier": "modeling.classifier",
+    "recompute_grad": "reversible.recompute_grad",
+    "rev_block": "reversible.rev_block",
+}
 
 
 def __getattr__(name: str) -> Any:

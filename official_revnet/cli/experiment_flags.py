@@ -7,6 +7,8 @@ from typing import Any
 from absl import flags
 from official.common import flags as garden_flags
 
+from official_revnet.errors import InputError
+
 _BAD_USAGE = 2
 HELP = """\
   --experiment=NAME       revnet_digits, revnet_fashion_mnist, revnet_cifar10, revnet_cifar100,
@@ -47,11 +49,14 @@ def load_config(options: flags.FlagValues) -> Any:
     from official_revnet import registry_imports  # noqa: F401
     from official_revnet.garden import config_loading, training  # noqa: F401 (Gin binds to it.)
 
-    gin.parse_config_files_and_bindings(options.gin_file, options.gin_params)
+    try:
+        gin.parse_config_files_and_bindings(options.gin_file, options.gin_params)
+    except (OSError, SyntaxError, ValueError, ImportError) as error:
+        raise InputError(f"Check --gin_file and --gin_params: {error}") from error
     from_flags: dict[str, Any] = {"runtime": {"tpu": options.tpu}} if options.tpu else {}
     if options.tf_data_service:
         service = {"tf_data_service_address": options.tf_data_service}
         from_flags["task"] = {"train_data": service, "validation_data": service}
     return config_loading.load(
-        options.experiment, options.config_file or (), (from_flags, options.params_override)
+        options.experiment, options.config_file or (), options.params_override, from_flags
     )

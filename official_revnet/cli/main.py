@@ -6,6 +6,7 @@ import sys
 
 _COMMANDS = {
     "train": "train or evaluate an experiment",
+    "check": "compare an experiment's gradients and memory with plain backpropagation",
 }
 
 

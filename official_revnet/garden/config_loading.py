@@ -1,24 +1,63 @@
-"""Turns an experiment's name and the user's overrides into a checked config."""
+"""Turns an experiment's name and the user's changes into a checked config."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import tensorflow as tf
-import yaml
 from official.core import config_definitions, exp_factory
-from official.modeling import hyperparams
 
 from official_revnet.errors import InputError
-from official_revnet.garden import devices, garden_internals
+from official_revnet.garden import (
+    config_reader,
+    config_rules,
+    config_text,
+    devices,
+    garden_internals,
+)
 
 
 def load(
-    experiment: str, config_files: Sequence[str] = (), overrides: Sequence[str | dict | None] = ()
+    experiment: str,
+    config_files: Sequence[str] = (),
+    params_override: str | None = None,
+    from_flags: Mapping[str, Any] | None = None,
 ) -> config_definitions.ExperimentConfig:
-    config = exp_factory.get_exp_config(experiment)
+    """Applies the files in order, then `from_flags`, then `params_override`."""
+    config = _base(experiment)
+    # None marks what is still to be chosen by the devices at hand.
     config.runtime.override({"num_gpus": None, "enable_xla": None})
-    for source in (*config_files, *overrides):
-        hyperparams.override_params_dict(config, source, is_strict=True)
+    reader = config_reader.Reader(config)
+    for path in config_files:
+        reader.apply(config_text.from_file(path))
+    config.override(dict(from_flags or {}))
+    if params_override:
+        reader.apply(config_text.from_override(params_override))
+    reader.refuse_idle_blocks()
+
+    trainer = config.trainer
+    if "trainer.summary_interval" not in reader.places:
+        # Orbit wants a multiple, and whoever shortens the loop has no view on this.
+        loops = max(trainer.summary_interval // trainer.steps_per_loop, 1)
+        trainer.summary_interval = loops * trainer.steps_per_loop
+    for keys, problem in config_rules.conflicts(config):
+        place = next((reader.places[key] for key in keys if key in reader.places), experiment)
+        raise InputError(f"{place}: {problem}")
     devices.fill_in_defaults(config.runtime)
-    config.validate()
+    try:
+        config.validate()
+    except KeyError as error:
+        raise InputError(f"The config breaks a rule of {experiment}: {error.args[0]}") from error
     config.lock()
     return config
+
+
+def _base(experiment: str) -> config_definitions.ExperimentConfig:
+    try:
+        return exp_factory.get_exp_config(experiment)
+    except LookupError as error:
+        known = sorted(garden_internals.EXPERIMENTS, key=lambda name: ("revnet" not in name, name))
+        close = difflib.get_close_matches(experiment.lower(), known, n=1)
+        hint = f"Did you mean {close[0]}? " if close else ""
+        raise InputError(
+            f"There is no experiment {experiment!r}. {hint}The known ones are: {', '.join(known)}."
+        ) from error

@@ -43,13 +43,22 @@ def describe(runtime: config_definitions.RuntimeConfig) -> str:
     return f"{devices} with XLA" if runtime.enable_xla else devices
 
 
+def reset_peak(runtime: config_definitions.RuntimeConfig) -> None:
+    for name in _local_devices(runtime):
+        tf.config.experimental.reset_memory_stats(name)
+
+
 def peak_bytes(runtime: config_definitions.RuntimeConfig) -> int:
     """The most that tensors have taken on any one device, or 0 if that is not tracked.
 
     On a CPU it is tracked if `TF_CPU_ALLOCATOR_USE_BFC=true` was set before TensorFlow loaded.
     """
-    names = [f"GPU:{index}" for index in range(runtime.num_gpus)] or ["CPU:0"]
+    names = _local_devices(runtime)
     try:
         return max(tf.config.experimental.get_memory_info(name)["peak"] for name in names)
     except ValueError:
         return 0
+
+
+def _local_devices(runtime: config_definitions.RuntimeConfig) -> list[str]:
+    return [f"GPU:{index}" for index in range(runtime.num_gpus)] or ["CPU:0"]

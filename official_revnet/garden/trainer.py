@@ -5,9 +5,18 @@ from typing import Any
 import tensorflow as tf
 from official.core import base_trainer
 
+from official_revnet.garden import drift
+
 
 class Trainer(base_trainer.Trainer):
-    """Honours `runtime.enable_xla` on a CPU too, and can be watched from another thread."""
+    """Honours `runtime.enable_xla` on a CPU too, logs drift, and can be watched from a thread."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._drift = drift.Monitor(self.model)
+
+    def train_loop_end(self) -> dict[str, Any]:
+        return {**super().train_loop_end(), **self._drift.collect()}
 
     def train_step(self, iterator: Any) -> None:
         runtime = self.config.runtime

@@ -12,7 +12,7 @@ from official.modeling import performance
 from official.vision.utils import summary_manager
 
 from official_revnet.errors import InputError
-from official_revnet.garden import devices, progress, trainer
+from official_revnet.garden import devices, drift, progress, trainer
 
 MODES = ("train", "eval", "train_and_eval", "train_and_post_eval", "continuous_eval")
 _HEADLINE_METRICS = ("accuracy", "top_5_accuracy", "AP", "AP50", "mask_AP", "mean_iou")
@@ -61,7 +61,10 @@ class Run:
             config,
             self._model_dir,
             trainer=self._trainer,
-            train_actions=[lambda logs: display.loop_ended(float(logs["training_loss"]))],
+            train_actions=[
+                lambda logs: display.loop_ended(float(logs["training_loss"])),
+                drift.Warner(display.say),
+            ],
             eval_actions=[self._record_evaluation],
             eval_summary_manager=summary_manager.maybe_build_eval_summary_manager(
                 config, self._model_dir

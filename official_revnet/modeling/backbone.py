@@ -6,7 +6,8 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import data_format, inner_blocks, parts, shortcuts, specs
+from official_revnet.modeling import inner_blocks, parts, shortcuts, specs
+from official_revnet.modeling.data_format import channel_axis
 from official_revnet.modeling.reversible_layers import ReversibleLayer, Stage
 from official_revnet.modeling.stem import Stem
 
@@ -32,6 +33,8 @@ class RevNet(tf_keras.Model):
         Earlier stages drop proportionally less.
       stem_only_options: Leaves the blocks with the default activation, norm and initializer, as
         Model Garden does.
+      data_format: `channels_last` or `channels_first`. The default is the Keras setting.
+      dtype: A type or a mixed-precision policy. The default is the global policy.
 
     The other arguments go to every convolution and norm.
     """
@@ -56,6 +59,8 @@ class RevNet(tf_keras.Model):
         bn_trainable: bool = True,
         stochastic_depth_drop_rate: float = 0.0,
         stem_only_options: bool = False,
+        data_format: str | None = None,
+        dtype: Any = None,
         **kwargs: Any,
     ) -> None:
         network = specs.network(model_id, filters, block_repeats)
@@ -77,14 +82,20 @@ class RevNet(tf_keras.Model):
         self._block_parts = default_parts if stem_only_options else stem_parts
         self._layout = layout
         self._exact = exact
-        self._axis = data_format.channel_axis()
+        self._data_format = data_format or tf_keras.backend.image_data_format()
+        self._axis = channel_axis(self._data_format)
+        self._policy = policy = as_policy(dtype)
 
         shape = _image_shape(input_specs, self._axis)
-        images = tf_keras.Input(
-            shape[1:], dtype=tf_keras.mixed_precision.global_policy().variable_dtype
-        )
+        images = tf_keras.Input(shape[1:], dtype=policy.variable_dtype)
         x = Stem(
-            stem, network.filters[0], modes[0] != "store", stem_parts.as_arguments(), name="stem"
+            kind=stem,
+            filters=network.filters[0],
+            recomputed=modes[0] != "store",
+            options=stem_parts.as_arguments(),
+            data_format=self._data_format,
+            dtype=policy,
+            name="stem",
         )(images)
         inner_block_fn = (
             inner_blocks.BottleneckResidualInner
@@ -105,7 +116,10 @@ class RevNet(tf_keras.Model):
                 backprop=mode,
                 drop_rate=stochastic_depth_drop_rate * (index + 1) / len(modes),
             )
+        trainable = kwargs.pop("trainable", True)
         super().__init__(inputs=images, outputs=endpoints, **kwargs)
+        if not trainable:
+            self.trainable = False  # Unlike the argument, this reaches the norms.
 
         self._stem_parts = stem_parts
         # Held through a function: Keras would wrap a dictionary and put it in checkpoints.
@@ -120,6 +134,8 @@ class RevNet(tf_keras.Model):
             "exact": exact,
             "stochastic_depth_drop_rate": stochastic_depth_drop_rate,
             "stem_only_options": stem_only_options,
+            "data_format": self._data_format,
+            "dtype": policy.name,
         }
 
     @property
@@ -158,7 +174,8 @@ class RevNet(tf_keras.Model):
         `garden` layout, before its first G too. The `paper` layout has them before all the rest.
         """
         paper = self._layout == "paper"
-        options = self._block_parts.as_arguments()
+        common = {"data_format": self._data_format, "dtype": self._policy}
+        options = {**self._block_parts.as_arguments(), **common}
         if drop_rate:
             options["stochastic_depth_drop_rate"] = drop_rate
 
@@ -179,14 +196,27 @@ class RevNet(tf_keras.Model):
             if strides > 1 or inputs.shape[self._axis] != 2 * channels:
                 kernel = (options["kernel_initializer"], options["kernel_regularizer"])
                 projections = [
-                    shortcuts.Projection(channels, strides, *kernel, name=f"projection_{stream}")
+                    shortcuts.Projection(
+                        channels, strides, *kernel, name=f"projection_{stream}", **common
+                    )
                     for stream in (1, 2)
                 ]
-        units = [ReversibleLayer(f, g, projections=projections, name="unit_0")]
+        units = [ReversibleLayer(f, g, projections=projections, name="unit_0", **common)]
         for index in range(1, block_repeats):
             f, g = inner("f", 1, paper), inner("g", 1, paper)
-            units.append(ReversibleLayer(f, g, name=f"unit_{index}"))
-        return Stage(units, backprop, self._exact, name=name)(inputs)
+            units.append(ReversibleLayer(f, g, name=f"unit_{index}", **common))
+        return Stage(units, backprop, self._exact, dtype=self._policy, name=name)(inputs)
+
+
+def as_policy(dtype: Any) -> tf_keras.mixed_precision.Policy:
+    """The policy that a `dtype` argument stands for."""
+    if dtype is None:
+        return tf_keras.mixed_precision.global_policy()
+    if isinstance(dtype, tf_keras.mixed_precision.Policy):
+        return dtype
+    return tf_keras.mixed_precision.Policy(
+        dtype if isinstance(dtype, str) else tf.as_dtype(dtype).name
+    )
 
 
 def _image_shape(input_specs: tf_keras.layers.InputSpec | None, axis: int) -> list[int | None]:

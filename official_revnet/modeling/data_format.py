@@ -4,14 +4,29 @@ The CPU lacks several `channels_first` kernels. On accelerators the compiler pic
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 import tf_keras
 
+from official_revnet.modeling import specs
 
-def channel_axis() -> int:
-    """The channel axis under the present Keras setting."""
-    return -1 if tf_keras.backend.image_data_format() == "channels_last" else 1
+
+class ImageLayer(tf_keras.layers.Layer):
+    """A layer that remembers its `data_format`, by default the Keras setting when it is made."""
+
+    def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = data_format or tf_keras.backend.image_data_format()
+        self._axis = channel_axis(self.data_format)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "data_format": self.data_format}
+
+
+def channel_axis(data_format: str) -> int:
+    specs.check_choice("data_format", data_format, ("channels_last", "channels_first"))
+    return -1 if data_format == "channels_last" else 1
 
 
 def in_channels_last(

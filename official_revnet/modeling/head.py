@@ -10,7 +10,7 @@ from official_revnet.reversible import tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
-class Head(tf_keras.layers.Layer):
+class Head(data_format.ImageLayer):
     """Norm, activation, average pool and a dense layer. Model Garden's head has no activation.
 
     `options` holds the fields of `parts.Parts`.
@@ -20,7 +20,6 @@ class Head(tf_keras.layers.Layer):
         self, num_classes: int, options: dict[str, Any], dropout_rate: float = 0.0, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self._axis = data_format.channel_axis()
         self._parts = parts.Parts(**options)
         self._activation_fn = self._parts.activation_function()
         self._batch_norm = self._parts.norm(self.dtype_policy, "norm")

@@ -9,7 +9,7 @@ from official_revnet.modeling import data_format, parts
 from official_revnet.reversible import tf_internals
 
 
-class InnerBlock(tf_keras.layers.Layer):
+class InnerBlock(data_format.ImageLayer):
     """Convolutions with a norm and an activation between them.
 
     Args:
@@ -47,7 +47,6 @@ class InnerBlock(tf_keras.layers.Layer):
         self.strides = strides
         self._batch_norm_first = batch_norm_first
         self._drop_rate = stochastic_depth_drop_rate
-        self._axis = data_format.channel_axis()
         self._parts = parts.Parts(
             kernel_initializer,
             kernel_regularizer,

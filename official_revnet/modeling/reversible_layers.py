@@ -7,11 +7,11 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, inner_blocks, shortcuts
-from official_revnet.reversible import callables, couplings, errors, tf_internals
+from official_revnet.reversible import callables, couplings, errors, keras_versions, tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
-class ReversibleLayer(tf_keras.layers.Layer):
+class ReversibleLayer(data_format.ImageLayer):
     """Splits its input by channel, and joins `y1 = x1 + f(x2)` and `y2 = x2 + g(y1)`.
 
     It keeps its input and output for the backward pass and nothing between. To keep nothing
@@ -35,21 +35,28 @@ class ReversibleLayer(tf_keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        keras_versions.refuse_foreign([f, g], tf_keras, "ReversibleLayer")
         self._f = f
         self._g = g
         self._projections = list(projections) if projections else None
         self._manual_grads = manual_grads
-        self._axis = data_format.channel_axis()
 
     def build(self, input_shape: tf.TensorShape) -> None:
         sizes = tf.TensorShape(input_shape).as_list()
-        sizes[self._axis] = self._stream_channels(sizes[self._axis])
+        sizes[self._axis] = couplings.stream_channels(sizes[self._axis], self.name)
         shape = tf.TensorShape(sizes)
         for layer in (self._f, *(self._projections or ())):
             _build(layer, shape)
         if _is_buildable(self._f):
             _build(self._g, self._f.compute_output_shape(shape))
         super().build(input_shape)
+
+    @tf_internals.unconverted
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        keras_versions.refuse_foreign_inputs(self, (args, kwargs))
+        outputs = super().__call__(*args, **kwargs)
+        keras_versions.refuse_untracked([self])
+        return outputs
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
@@ -71,21 +78,12 @@ class ReversibleLayer(tf_keras.layers.Layer):
         restored["projections"] = [callables.deserialize(each) for each in config["projections"]]
         return cls(**{**config, **restored})
 
-    def _stream_channels(self, channels: int | None) -> int:
-        if channels is None or channels % 2:
-            raise ValueError(
-                f"{self.name} splits its input into two streams, so it needs a known, even number "
-                f"of channels, not {channels}. Put a convolution of even width before it."
-            )
-        return channels // 2
-
     def _entry(self, training: bool | None) -> Callable[[tf.Tensor], list[tf.Tensor]]:
         """The half of the unit that may change the shape: the split, F and the shortcuts."""
         f = callables.bind(self._f, training)
 
         def enter(inputs: tf.Tensor) -> list[tf.Tensor]:
-            self._stream_channels(inputs.shape[self._axis])
-            streams = tf.split(inputs, 2, self._axis)
+            streams = couplings.split_streams(inputs, self._axis, self.name)
             residual = tf.cast(f(streams[1]), inputs.dtype)
             if self._projections:
                 x1, x2 = (layer(x) for layer, x in zip(self._projections, streams, strict=True))
@@ -120,6 +118,10 @@ class Stage(tf_keras.layers.Layer):
         self.backprop = backprop
         self.exact = exact
         self.on_drift: Callable[[tf.Tensor], None] | None = None
+
+    @property
+    def rebuilds_inexactly(self) -> bool:
+        return self.backprop == "reverse" and not self.exact
 
     @property
     def weights(self) -> list[tf.Variable]:

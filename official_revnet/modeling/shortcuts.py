@@ -44,7 +44,7 @@ def _strides_between(before: tf.TensorShape, after: tf.TensorShape, axis: int) -
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
-class Projection(tf_keras.layers.Layer):
+class Projection(data_format.ImageLayer):
     """A strided 1x1 convolution: the paper's shortcut around bottlenecks."""
 
     def __init__(
@@ -56,7 +56,6 @@ class Projection(tf_keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._axis = data_format.channel_axis()
         self._parts = parts.Parts(kernel_initializer, kernel_regularizer)
         self._conv2d = self._parts.conv(filters, 1, strides, self.dtype_policy, "conv")
 

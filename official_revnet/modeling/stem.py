@@ -10,7 +10,7 @@ from official_revnet.reversible import recompute, tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
-class Stem(tf_keras.layers.Layer):
+class Stem(data_format.ImageLayer):
     """Convolution, norm and activation; the `imagenet` kind strides and then max-pools.
 
     It cannot be inverted, so with `recomputed` it is run again from the images.
@@ -23,7 +23,6 @@ class Stem(tf_keras.layers.Layer):
         specs.check_choice("stem", kind, list(specs.STEM_LEVELS))
         self._kind = kind
         self._recomputed = recomputed
-        self._axis = data_format.channel_axis()
         self._parts = parts.Parts(**options)
         self._activation_fn = self._parts.activation_function()
         size, strides = (7, 2) if kind == "imagenet" else (3, 1)

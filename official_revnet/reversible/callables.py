@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import tensorflow as tf
 import tf_keras
 
 from official_revnet.reversible import tf_internals
@@ -23,14 +24,25 @@ def takes(function: Callable[..., Any], argument: str) -> bool:
     return argument in signature.parameters
 
 
-def bind(function: Callable[..., Any], training: Any) -> Callable[..., Any]:
-    """Returns `function` with `training` passed, if that is set and `function` has a use for it."""
+def is_stateful(function: object) -> bool:
+    """Whether `function` is an object that owns its variables."""
+    return isinstance(function, tf.Module | keras.layers.Layer)
+
+
+def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Layers apply AutoGraph for themselves."""
+    if isinstance(function, KERAS_LAYERS):
+        return function
+    return tf_internals.with_current_autograph(function)
+
+
+def bind(function: Callable[..., Any], training: Any, *extra: Any) -> Callable[..., Any]:
+    """Returns `function` with `extra` arguments last, and `training` if it has a use for that."""
     # Layers hand `training` down to their sublayers even if their own `call` lacks it.
     wanted = isinstance(function, KERAS_LAYERS) or takes(function, "training")
     keywords = {"training": training} if wanted and training is not None else {}
-    if not isinstance(function, KERAS_LAYERS):
-        function = tf_internals.with_current_autograph(function)
-    return tf_internals.unconverted(lambda *args: function(*args, **keywords))
+    converted = with_autograph(function)
+    return tf_internals.unconverted(lambda *args: converted(*args, *extra, **keywords))
 
 
 def serialize(function: Callable[..., Any]) -> dict[str, Any]:

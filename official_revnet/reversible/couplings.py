@@ -7,7 +7,7 @@ Two streams take turns. A coupling adds a function of one, the source, to the ot
 
 The backward pass starts from the outputs and walks down the right column. One replay of each
 function gives both the earlier stream and that function's gradients. A whole run of couplings has
-one custom gradient, which keeps the outputs and nothing between, so memory does not grow with depth.
+one custom gradient, which keeps the outputs and nothing between: memory does not grow with depth.
 
 A run may open with an entry that cannot be inverted, such as one that strides. That is recomputed
 from the run's inputs.
@@ -25,6 +25,7 @@ from official_revnet.reversible import (
     errors,
     exact,
     fences,
+    keras_internals,
     passes,
     replay,
     samples,
@@ -85,7 +86,9 @@ def forward(
     plain = options.backprop == "store" or not segment.is_worthwhile()
     run = (_Run if plain else _RecordedRun)(couplings, options)
     outputs = run.forward(inputs)
-    return [tf.cast(output, run.dtype) for output in outputs]
+    masks = run.masks[: len(outputs)]
+    pairs = zip(outputs, masks, strict=True)
+    return [keras_internals.with_mask(tf.cast(output, run.dtype), mask) for output, mask in pairs]
 
 
 @tf_internals.unconverted
@@ -105,6 +108,7 @@ class _Run:
 
     Attributes:
       dtype: The type in which the functions compute. With `exact`, the streams are wider.
+      masks: Each stream's Keras mask, which it keeps throughout.
     """
 
     def __init__(self, couplings: Sequence[Coupling], options: Options) -> None:
@@ -115,6 +119,7 @@ class _Run:
         options = self._options
         streams = list(self._enter(inputs) if options.entry else inputs)
         self.dtype = streams[0].dtype
+        self.masks = [keras_internals.get_mask(stream) for stream in streams]
         if options.exact:
             streams = [exact.to_grid(stream) for stream in streams]
             peak = tf.maximum(*map(exact.magnitude, streams))
@@ -144,9 +149,10 @@ class _Run:
 
     def _function(self, index: int) -> replay.TensorFunction:
         coupling, dtype, is_exact = self._couplings[index], self.dtype, self._options.exact
+        mask = self.masks[1 - coupling.target]
 
         def function(source: tf.Tensor) -> list[tf.Tensor]:
-            residual = coupling.function(tf.cast(source, dtype))
+            residual = coupling.function(keras_internals.with_mask(tf.cast(source, dtype), mask))
             if not tf.is_tensor(residual):
                 raise TypeError(
                     f"{coupling.name} must return one tensor, not a {type(residual).__name__}."
@@ -242,6 +248,21 @@ class _RecordedRun(_Run):
     def _split(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         axis = self._options.concat_axis
         return list(tensors) if axis is None else tf.split(tensors[0], 2, axis)
+
+
+def split_streams(inputs: tf.Tensor, axis: int, name: str) -> list[tf.Tensor]:
+    stream_channels(inputs.shape[axis], name)
+    mask = keras_internals.get_mask(inputs)
+    return [keras_internals.with_mask(half, mask) for half in tf.split(inputs, 2, axis)]
+
+
+def stream_channels(channels: int | None, name: str) -> int:
+    if channels is None or channels % 2:
+        raise ValueError(
+            f"{name} splits its input into two streams, so it needs a known, even number of "
+            f"channels, not {channels}. Put a layer of even width before it."
+        )
+    return channels // 2
 
 
 def shaped_like(stream: tf.Tensor, residual: tf.Tensor, name: str) -> tf.Tensor:

@@ -32,3 +32,10 @@ def fence(values: Structure) -> Structure:
     for index, tensor in zip(places, tied, strict=True):
         leaves[index] = tensor
     return tf.nest.pack_sequence_as(values, leaves, expand_composites=True)
+
+
+def after_values(tensors: list[tf.Tensor], others: list[tf.Tensor | None]) -> list[tf.Tensor]:
+    """Returns `tensors` plus a zero that only the values of `others` can give."""
+    heads = [tf.math.real(tf.reshape(each, [-1])[:1]) for each in others if each is not None]
+    zero = sum(tf.reduce_sum(tf.cast(head < head, tf.float32)) for head in heads)
+    return [tensor + tf.cast(zero, tensor.dtype) for tensor in tensors]

@@ -122,7 +122,8 @@ class FirstPass(passes.Pass):
         ):
             self.memos.pop()
         with passes.paused([self]):
-            return create(**kwargs)
+            # A reference variable has no handle to carry a gradient.
+            return create(**{**kwargs, "use_resource": True})
 
     def _after_op(self, op_type: str, inputs: Any, outputs: Any, graph: tf.Graph | None) -> Any:
         if self.paused or not self._is_watching():

@@ -9,11 +9,13 @@ import keras
 import tensorflow as tf
 import tf_keras
 from keras.src.backend.common import global_state
-from tf_keras.src.engine import base_layer_utils
+from tf_keras.src.engine import base_layer_utils, keras_tensor
 from tf_keras.src.mixed_precision import autocast_variable
 
 # (owner, attribute) of the functions that `interception` wraps.
 ADD_LOSS = ((tf_keras.layers.Layer, "add_loss"), (keras.layers.Layer, "add_loss"))
+
+KerasTensor = keras_tensor.KerasTensor
 
 _KERAS_3_SCOPES = ("current_call_ctx", "autocast_scope", "stateless_scope")
 
@@ -36,6 +38,22 @@ def capture_call_context() -> Callable[[], contextlib.AbstractContextManager[Non
             _set_context(previous)
 
     return scope
+
+
+def calling_layers() -> list[Any]:
+    """The innermost `tf_keras` layer and the outermost Keras 3 layer now being called, if any."""
+    context = _get_context()
+    layers = (
+        context["call_state"]["layer"],
+        getattr(context["current_call_ctx"], "entry_layer", None),
+    )
+    return [layer for layer in layers if layer is not None]
+
+
+def tf_variable(variable: Any) -> Any:
+    """The `tf.Variable` inside a Keras 3 variable. While Keras infers shapes there may be none."""
+    inner = variable._value if isinstance(variable, keras.Variable) else None
+    return variable if inner is None else inner
 
 
 def get_mask(tensor: tf.Tensor) -> tf.Tensor | None:

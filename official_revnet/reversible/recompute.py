@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from official_revnet.reversible import replay, segment, tf_internals
+from official_revnet.reversible import fences, replay, segment, tf_internals
 from official_revnet.reversible.replay import Gradient
 
 
@@ -15,6 +15,7 @@ def recomputed(
     name: str,
     *,
     verify: bool = True,
+    use_data_dep: bool = False,
     release_together: bool = False,
 ) -> list[tf.Tensor]:
     """Returns `function(*inputs)`, a list of tensors. See `Segment` for the options."""
@@ -26,6 +27,8 @@ def recomputed(
 
     def backward(helper: segment.Backward, _: object, grads: list[Gradient]) -> list[Gradient]:
         fenced_inputs, grads = helper.prepare(call, (list(inputs), grads))
+        if use_data_dep:
+            fenced_inputs = fences.after_values(fenced_inputs, grads)
         return helper.replay(call, fenced_inputs, grads)[1]
 
     return current.finish(

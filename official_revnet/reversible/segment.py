@@ -96,6 +96,8 @@ class Segment:
             state.read(each) if each.dtype == tf.resource else each for each in sources.values()
         ]
         self._guard_escaped_activations([*inputs, *values])
+        if not outputs:
+            return []
         output_count, compiled, source_ids = len(outputs), self._compiled, list(sources)
         kept: list[tf.Tensor] = []
 

@@ -1,0 +1,105 @@
+"""The ranges of single values, and what must hold between values, before anything is built."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from official.core import config_definitions
+from official.modeling import hyperparams, tf_utils
+
+from official_revnet.garden.config_values import WrongValueError
+from official_revnet.modeling import specs
+from official_revnet.reversible import couplings
+
+# Keys are patterns for the end of a dotted key.
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    r"revnet\.model_id": tuple(specs.NETWORKS),
+    r"revnet\.layout": specs.LAYOUTS,
+    r"revnet\.stem": tuple(specs.STEM_LEVELS),
+    r"revnet\.backprop": couplings.BACKPROP_MODES,
+    r"mixed_precision_dtype|\w+_data\.dtype": ("float32", "float16", "bfloat16"),
+    "distribution_strategy": (
+        "mirrored",
+        "one_device",
+        "multi_worker_mirrored",
+        "parameter_server",
+        "tpu",
+        "off",
+    ),
+}
+_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    r"steps_per_loop|summary_interval|max_to_keep|shuffle_buffer_size|input_size|decay_steps"
+    r"|revnet\.(filters|block_repeats)|norm_epsilon|stddev|top_k": (lambda x: x > 0, "above 0"),
+    r"train_steps|checkpoint_interval|validation_interval|global_batch_size|num_classes|num_gpus"
+    r"|\w*learning_rate|stepwise\.(values|boundaries)|l2_weight_decay|warmup_steps|aug_pad": (
+        lambda x: x >= 0,
+        "at least 0",
+    ),
+    r"(norm_)?momentum|label_smoothing|crop_area_range": (lambda x: 0 <= x <= 1, "from 0 to 1"),
+    r"dropout_rate|stochastic_depth_drop_rate": (lambda x: 0 <= x < 1, "at least 0 and below 1"),
+    "validation_steps": (lambda x: x > 0 or x == -1, "above 0, or -1 for all of the data"),
+}
+
+
+def checked(key: str, value: Any) -> Any:
+    """Returns a single value, spelt as its choice is."""
+    for pattern, choices in _CHOICES.items():
+        if _matches(pattern, key):
+            value = value.lower() if isinstance(value, str) else value
+            if value not in choices:
+                raise WrongValueError(f"is {value!r}. Choose from: {', '.join(map(str, choices))}.")
+    for pattern, (holds, wanted) in _RANGES.items():
+        if _matches(pattern, key) and isinstance(value, int | float) and not holds(value):
+            raise WrongValueError(f"is {value}. It must be {wanted}.")
+    if _matches(r"norm_activation\.activation", key):
+        try:
+            tf_utils.get_activation(value)
+        except (ValueError, TypeError) as error:
+            raise WrongValueError(
+                f"is {value!r}. Give an activation such as relu, relu6, swish or gelu."
+            ) from error
+    return value
+
+
+def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[list[str], str]]:
+    """Yields the keys involved in each problem, and what to do about it."""
+    task, trainer = config.task, config.trainer
+    for name, should_train in (("train_data", True), ("validation_data", False)):
+        key, data = f"task.{name}.is_training", task.get(name)
+        if data is not None and data.is_training is not None and data.is_training != should_train:
+            effect = "stop after one epoch" if should_train else "be augmented and never end"
+            yield [key], f"{key} is {data.is_training}, so that data would {effect}. Remove it."
+
+    if (stepwise := trainer.optimizer_config.learning_rate).type == "stepwise":
+        prefix = "trainer.optimizer_config.learning_rate.stepwise"
+        keys = [f"{prefix}.boundaries", f"{prefix}.values"]
+        boundaries, values = stepwise.stepwise.boundaries or (), stepwise.stepwise.values or ()
+        if len(values) != len(boundaries) + 1:
+            counts = f"{len(boundaries)} boundaries and {len(values)} values"
+            yield keys, f"{prefix} has {counts}. Give one more value than boundaries."
+        if list(boundaries) != sorted(boundaries):
+            yield keys, f"{keys[0]} is {list(boundaries)}. List them in rising order."
+
+    if trainer.summary_interval and trainer.summary_interval % trainer.steps_per_loop:
+        keys = ["trainer.summary_interval", "trainer.steps_per_loop"]
+        yield (
+            keys,
+            (
+                f"{keys[0]} is {trainer.summary_interval}. Make it a multiple of {keys[1]}, "
+                f"which is {trainer.steps_per_loop}."
+            ),
+        )
+
+    backbone = task.model.get("backbone") if isinstance(task.model, hyperparams.Config) else None
+    if backbone is not None and backbone.type == "revnet":
+        revnet, prefix = backbone.revnet, "task.model.backbone.revnet"
+        try:
+            network = specs.network(revnet.model_id, revnet.filters, revnet.block_repeats)
+            specs.backprop_per_stage(revnet.backprop, len(network.filters))
+        except ValueError as error:
+            names = ("filters", "block_repeats", "backprop", "model_id")
+            yield [f"{prefix}.{name}" for name in names], f"in {prefix}, {error}"
+
+
+def _matches(pattern: str, key: str) -> bool:
+    return re.search(rf"(^|\.)({pattern})$", key) is not None

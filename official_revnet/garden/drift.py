@@ -1,0 +1,51 @@
+"""Reports how far each stage's rebuilt activations are from the true ones."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from official_revnet.modeling.reversible_layers import Stage
+
+_PREFIX = "reconstruction_error/"
+# At about this relative error, gradients are a few degrees off.
+WARNING_LEVEL = 0.02
+
+
+class Monitor:
+    """Keeps each stage's mean error, from a sample of the last stream that it rebuilds."""
+
+    def __init__(self, model: tf_keras.Model) -> None:
+        self._means: dict[str, tf_keras.metrics.Mean] = {}
+        for stage in model.submodules:
+            # Watching a frozen stage would force a backward pass that nothing else needs.
+            if isinstance(stage, Stage) and stage.trainable and stage.rebuilds_inexactly:
+                mean = self._means[_PREFIX + stage.name] = tf_keras.metrics.Mean(dtype=tf.float32)
+                stage.on_drift = lambda error, mean=mean: mean.update_state(error)  # type: ignore[misc]
+
+    def collect(self) -> dict[str, tf.Tensor]:
+        """The means since the last call, as logs."""
+        logs = {name: mean.result() for name, mean in self._means.items()}
+        for mean in self._means.values():
+            mean.reset_state()
+        return logs
+
+
+class Warner:
+    """An Orbit train action that speaks up once."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._warned = False
+
+    def __call__(self, logs: Mapping[str, Any]) -> None:
+        errors = [(float(value), name) for name, value in logs.items() if name.startswith(_PREFIX)]
+        error, name = max(errors, default=(0.0, ""))
+        if error > WARNING_LEVEL and not self._warned:
+            self._warned = True
+            self._say(
+                f"warning: {name.removeprefix(_PREFIX)} rebuilds its activations with an error of "
+                f"{error:.1%}, enough to bend the gradients. Set `exact: true` under "
+                "task.model.backbone.revnet to remove it; `revnet check` measures the effect."
+            )

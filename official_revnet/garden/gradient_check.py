@@ -1,0 +1,114 @@
+"""Compares one step of an experiment with the same step under plain backpropagation."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from official.core import config_definitions, task_factory
+from official.modeling import performance
+
+from official_revnet.errors import InputError
+from official_revnet.garden import devices
+
+# Dynamic loss scaling starts so high that the first steps overflow.
+_LOSS_SCALE = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """Peaks are in bytes, and count weights and their gradients but no optimizer state."""
+
+    degrees: float
+    peak: int
+    store_peak: int
+    checkpoint: str | None
+
+
+def compare(config: config_definitions.ExperimentConfig, model_dir: str | None) -> Comparison:
+    """Uses the first batch of one replica, and the newest weights in `model_dir` if given."""
+    backbone = getattr(config.task.model, "backbone", None)
+    if backbone is None or backbone.type != "revnet":
+        raise InputError(
+            "There is nothing to check without a RevNet. Set task.model.backbone.type to revnet."
+        )
+    checkpoint = tf.train.latest_checkpoint(model_dir) if model_dir else None
+    if model_dir and not checkpoint:
+        raise InputError(
+            f"{model_dir} has no checkpoint. Leave --model_dir out to use new weights."
+        )
+    if config.runtime.mixed_precision_dtype:
+        performance.set_mixed_precision_policy(config.runtime.mixed_precision_dtype)
+
+    task = _task(config, backbone.revnet.backprop)
+    replicas = tf.distribute.InputContext(num_replicas_in_sync=max(config.runtime.num_gpus, 1))
+    batch = next(iter(task.build_inputs(config.task.train_data, replicas)))
+    model = task.build_model()
+    if checkpoint:
+        status = tf.train.Checkpoint(model=model).read(checkpoint)
+        status.expect_partial().assert_existing_objects_matched()
+    else:
+        task.initialize(model)
+    weights = model.get_weights()
+    grads, peak = _step(config, task, model, batch)
+    _discard(model)
+
+    task = _task(config, "store")
+    model = task.build_model()
+    model.set_weights(weights)
+    try:
+        store_grads, store_peak = _step(config, task, model, batch)
+    except tf.errors.ResourceExhaustedError as error:
+        raise InputError(
+            "Plain backpropagation, the reference, does not fit in memory at this batch size. "
+            "Lower task.train_data.global_batch_size for the check."
+        ) from error
+    return Comparison(degrees_between(grads, store_grads), peak, store_peak, checkpoint)
+
+
+def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
+    """By way of the chord, which unlike the cosine resolves small angles."""
+    first, second = (vector / np.linalg.norm(vector) for vector in (first, second))
+    return float(np.degrees(2 * np.arcsin(min(np.linalg.norm(first - second) / 2, 1))))
+
+
+def _task(config: config_definitions.ExperimentConfig, backprop: Any) -> Any:
+    """Without dropout, which would differ between the two steps, or the L2 term, which hides."""
+    model: dict[str, Any] = {
+        "backbone": {"revnet": {"backprop": backprop, "stochastic_depth_drop_rate": 0.0}}
+    }
+    if "dropout_rate" in config.task.model:
+        model["dropout_rate"] = 0.0
+    return task_factory.get_task(config.task.replace(model=model, losses={"l2_weight_decay": 0.0}))
+
+
+def _step(
+    config: config_definitions.ExperimentConfig, task: Any, model: Any, batch: Any
+) -> tuple[np.ndarray, int]:
+    """Runs the task's own train step, taking the gradients before the optimizer would."""
+    runtime = config.runtime.replace(loss_scale=_LOSS_SCALE)
+    optimizer = task.create_optimizer(config.trainer.optimizer_config, runtime)
+    metrics = task.build_metrics(training=True)
+    tf.random.set_seed(0)  # Detectors sample their proposals.
+
+    @tf.function(jit_compile=runtime.enable_xla)
+    def gradients(inputs: Any) -> list[tf.Tensor]:
+        pairs: list[tuple[tf.Tensor | None, tf.Variable]] = []
+        optimizer.apply_gradients = pairs.extend
+        task.train_step(inputs, model, optimizer, metrics)
+        return [tf.convert_to_tensor(grad) for grad, _ in pairs if grad is not None]
+
+    devices.reset_peak(runtime)
+    vector = np.concatenate([np.ravel(grad) for grad in gradients(batch)], dtype=np.float64)
+    if not np.isfinite(vector).all():
+        raise InputError(
+            "The gradients are not finite. Check the data, and try without "
+            "runtime.mixed_precision_dtype. With `exact` under XLA, a stream may be out of range."
+        )
+    return vector, devices.peak_bytes(runtime)
+
+
+def _discard(model: Any) -> None:
+    """Frees the weights, which traced functions would keep alive into the next measurement."""
+    for variable in model.variables:
+        tf.raw_ops.DestroyResourceOp(resource=variable.handle)

@@ -1,0 +1,156 @@
+"""`recompute_grad`: trades a second run of a callable for the memory of its activations."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+import tf_keras
+
+from official_revnet.reversible import (
+    callables,
+    errors,
+    keras_versions,
+    nests,
+    passes,
+    recompute,
+    tf_internals,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Ordering:
+    use_data_dep: bool
+    tupleize_grads: bool
+
+
+def recompute_grad(
+    fn: Callable[..., Any] | None = None,
+    *,
+    use_data_dep: bool = False,
+    tupleize_grads: bool = False,
+) -> Any:
+    """Returns `fn`, changed to keep only its arguments and to run again in the backward pass.
+
+    Use it as a decorator, with or without arguments, or call it on a layer, model or module. Those
+    come back inside a layer or module of their own kind, so that their weights stay tracked.
+
+    Args:
+      fn: Takes and returns anything. If it has a parameter `is_recomputing`, that is False in the
+        forward pass and True in the replay.
+      use_data_dep: Makes the replay wait for the incoming gradient through a data dependency as
+        well as a control dependency, for runtimes that ignore the latter.
+      tupleize_grads: Releases no gradient until all have been computed.
+    """
+    if fn is None:
+        return functools.partial(
+            recompute_grad, use_data_dep=use_data_dep, tupleize_grads=tupleize_grads
+        )
+    if not callable(fn):
+        raise TypeError(f"recompute_grad needs a function, layer or module, not {fn!r}.")
+    if library := keras_versions.library_of(fn):
+        shell = Keras3Recomputed if library is keras else TfKerasRecomputed
+        return shell(fn, use_data_dep, tupleize_grads)
+    ordering = _Ordering(use_data_dep, tupleize_grads)
+    if isinstance(fn, tf.Module):
+        return _RecomputedModule(fn, ordering)
+
+    @tf_internals.unconverted
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return _call(fn, ordering, args, kwargs)
+
+    return tf.__internal__.decorator.make_decorator(fn, wrapper)
+
+
+@tf_internals.unconverted
+def _call(fn: Callable[..., Any], ordering: _Ordering, args: Any, kwargs: dict[str, Any]) -> Any:
+    name = errors.describe(fn)
+    if keras_versions.is_symbolic((args, kwargs)):
+        raise TypeError(
+            f"{name} is not a layer, so in a Keras functional model recompute_grad would do "
+            "nothing. Put its layers in a keras Model or Layer, and wrap that."
+        )
+    arguments = nests.Nest((args, kwargs))
+    inputs = arguments.extract()
+    converted = callables.with_autograph(fn)
+    tells_replay = callables.takes(fn, "is_recomputing")
+    results: list[nests.Nest] = []
+
+    def flat_function(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        args, kwargs = arguments.fill(tensors)
+        if tells_replay:
+            kwargs["is_recomputing"] = bool(results) or passes.is_replaying()
+        result = nests.Nest(converted(*args, **kwargs))
+        results[:] = results or [result]
+        return result.extract()
+
+    outputs = recompute.recomputed(
+        flat_function,
+        inputs,
+        name,
+        use_data_dep=ordering.use_data_dep,
+        release_together=ordering.tupleize_grads,
+    )
+    keras_versions.refuse_untracked([fn])
+    return results[0].fill(outputs)
+
+
+class _RecomputedModule(tf.Module):
+    def __init__(self, module: tf.Module, ordering: _Ordering) -> None:
+        super().__init__(name="recomputed")
+        self.module = module
+        self._ordering = ordering
+
+    @tf_internals.unconverted
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(self.module, self._ordering, args, kwargs)
+
+
+class _Shell:
+    """A layer around `layer`. Each Keras adds its base class."""
+
+    def __init__(
+        self, layer: Any, use_data_dep: bool = False, tupleize_grads: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**{"autocast": False, "name": f"{layer.name}_recomputed", **kwargs})
+        self.layer = layer
+        self.supports_masking = layer.supports_masking
+        self._ordering = _Ordering(use_data_dep, tupleize_grads)
+
+    @tf_internals.unconverted
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        keras_versions.refuse_foreign_inputs(self.layer, (args, kwargs))
+        return super().__call__(*args, **kwargs)  # type: ignore[misc]
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return self.layer.compute_mask(inputs, mask)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"layer": callables.serialize(self.layer), **dataclasses.asdict(self._ordering)}
+        return {**super().get_config(), **own}  # type: ignore[misc]
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return cls(**{**config, "layer": callables.deserialize(config["layer"])})
+
+
+@tf_keras.utils.register_keras_serializable(package="official_revnet", name="Recomputed")
+class TfKerasRecomputed(_Shell, tf_keras.layers.Layer):
+    """What `recompute_grad` makes of a `tf_keras` layer or model."""
+
+    @tf_internals.unconverted
+    def call(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if not callables.takes(self.layer, "mask"):
+            kwargs.pop("mask", None)  # Keras adds it for any `call` with **kwargs.
+        return _call(self.layer, self._ordering, (inputs, *args), kwargs)
+
+
+@keras.saving.register_keras_serializable(package="official_revnet", name="Recomputed")
+class Keras3Recomputed(_Shell, keras.layers.Layer):
+    """What `recompute_grad` makes of a Keras 3 layer or model."""
+
+    @tf_internals.unconverted
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(self.layer, self._ordering, args, kwargs)

@@ -1,0 +1,31 @@
+import os
+
+# Read as TensorFlow loads. The BFC allocator is the one that reports its peak.
+os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import keras
+import pytest
+import tensorflow as tf
+import tf_keras
+
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+
+@pytest.fixture(autouse=True)
+def fresh_keras_settings():
+    keras.utils.set_random_seed(0)
+    tf_keras.utils.set_random_seed(0)
+    yield
+    keras.mixed_precision.set_global_policy("float32")
+    tf_keras.mixed_precision.set_global_policy("float32")
+    tf_keras.backend.set_image_data_format("channels_last")
+
+
+@pytest.fixture(params=[tf_keras, keras], ids=["tf_keras", "keras3"])
+def library(request):
+    return request.param

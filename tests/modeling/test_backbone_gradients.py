@@ -1,0 +1,249 @@
+"""The backbone against an independent plain-autodiff reference."""
+
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from support import compare, modes, reference_revnet
+
+from official_revnet import RevNet
+
+FACTORS = (
+    (38, 110, 164, 56, 104),
+    modes.MODES,
+    ("reverse", "recompute", "store"),
+    ("garden", "paper"),
+    ("float64", "float32"),
+)
+L2 = 0.01
+
+
+def every_pair(factors):
+    """A few combinations among which any two values of different factors meet."""
+    combinations = list(itertools.product(*factors))
+    pairs = {each: set(itertools.combinations(each, 2)) for each in combinations}
+    missing = set().union(*pairs.values())
+    while missing:
+        best = max(combinations, key=lambda each: len(pairs[each] & missing))
+        missing -= pairs[best]
+        yield best
+
+
+def build(model_id=38, layout="paper", repeats=(2, 1), channels=3, **options):
+    stem = "imagenet" if model_id in (56, 104) else "cifar"
+    first = tf_keras.backend.image_data_format() == "channels_first"
+    shape = [None, channels, None, None] if first else [None, None, None, channels]
+    model = RevNet(
+        model_id,
+        tf_keras.layers.InputSpec(shape=shape),
+        kernel_regularizer=tf_keras.regularizers.l2(L2),
+        layout=layout,
+        stem=stem,
+        filters=[8, 10, 12][: len(repeats)],
+        block_repeats=list(repeats),
+        **options,
+    )
+    reference_revnet.jiggle(model)
+    return model, reference_revnet.Reference(model, model_id, layout, stem, repeats)
+
+
+def data_and_l2_gradients(model, images):
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        loss = compare.wavy_loss(model(images, training=True))
+        loss += tf.cast(tf.add_n(model.losses), loss.dtype)
+    return tape.gradient(loss, [images, *model.trainable_variables])
+
+
+def reference_gradients(reference, images):
+    with tf.GradientTape() as tape:
+        tape.watch([images, *reference.trainable])
+        loss = compare.wavy_loss(reference(images)) + L2 * reference.l2()
+    return tape.gradient(loss, [images, *reference.trainable])
+
+
+def assert_same_statistics(model, reference, tolerance):
+    actual = reference_revnet.moving_statistics(model)
+    assert actual.keys() == reference.moving_statistics.keys()
+    for name, expected in reference.moving_statistics.items():
+        np.testing.assert_allclose(actual[name].numpy(), expected, atol=tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize(("model_id", "mode", "backprop", "layout", "dtype"), every_pair(FACTORS))
+def test_gradients_and_statistics_match_the_reference(model_id, mode, backprop, layout, dtype):
+    tf_keras.mixed_precision.set_global_policy(dtype)
+    model, reference = build(model_id, layout, backprop=backprop)
+    images = tf.random.normal([3, 19, 16, 3], dtype=dtype)
+
+    actual = modes.run(mode, lambda x: data_and_l2_gradients(model, x), images)
+
+    expected = reference_gradients(reference, images)
+    if dtype == "float64":
+        assert max(map(compare.relative_error, actual, expected)) < 1e-6
+    else:
+        assert compare.degrees(actual, expected) < 1
+        assert compare.relative_error(actual, expected) < 1e-3
+    assert_same_statistics(model, reference, 1e-7 if dtype == "float64" else 1e-5)
+
+
+@pytest.mark.parametrize("model_id", FACTORS[0])
+@pytest.mark.parametrize("layout", ["garden", "paper"])
+def test_every_weight_gets_a_data_gradient_at_full_depth(model_id, layout):
+    stages = 4 if model_id in (56, 104) else 3
+    model = RevNet(model_id, layout=layout, stem="cifar", filters=[8] * stages)
+    last = max(model.output_specs)
+    grads = compare.gradients(
+        lambda x: model(x, training=True)[last],
+        [tf.random.normal([4, 16, 16, 3])],
+        lambda: model.trainable_variables,
+    )
+    assert all(np.any(grad) for grad in grads)
+
+
+def test_backprop_per_stage():
+    model, reference = build(
+        repeats=(2, 2, 2), backprop=["store", "reverse", "recompute"], dtype="float64"
+    )
+    assert [layer.backprop for layer in model.layers[2:]] == ["store", "reverse", "recompute"]
+    images = tf.random.normal([2, 8, 8, 3], dtype=tf.float64)
+    actual = data_and_l2_gradients(model, images)
+    assert compare.relative_error(actual, reference_gradients(reference, images)) < 1e-6
+
+
+@pytest.mark.parametrize(("size", "channels"), [((28, 28), 1), ((225, 225), 3), ((97, 131), 5)])
+def test_any_size_and_channel_count(size, channels):
+    model, reference = build(56, "garden", (1, 2, 1), channels, dtype="float64")
+    images = tf.random.normal([2, *size, channels], dtype=tf.float64)
+    actual = data_and_l2_gradients(model, images)
+    assert compare.relative_error(actual, reference_gradients(reference, images)) < 1e-6
+
+
+def test_size_unknown_when_traced():
+    model, reference = build(dtype="float64")
+    step = tf.function(
+        lambda x: data_and_l2_gradients(model, x),
+        input_signature=[tf.TensorSpec([None, None, None, 3], tf.float64)],
+    )
+    for shape in ([2, 9, 12, 3], [3, 6, 5, 3]):
+        images = tf.random.normal(shape, dtype=tf.float64)
+        assert compare.relative_error(step(images), reference_gradients(reference, images)) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "mode"), [("float64", "garden", "eager"), ("float32", "paper", "function")]
+)
+def test_channels_first(dtype, layout, mode):
+    tf_keras.backend.set_image_data_format("channels_first")
+    model, reference = build(56, layout, dtype=dtype)
+    images = tf.random.normal([2, 21, 18, 3], dtype=dtype)
+
+    image_grad, *grads = modes.run(
+        mode, lambda x: data_and_l2_gradients(model, x), tf.transpose(images, [0, 3, 1, 2])
+    )
+
+    actual = [tf.transpose(image_grad, [0, 2, 3, 1]), *grads]
+    error = compare.relative_error(actual, reference_gradients(reference, images))
+    assert error < (1e-6 if dtype == "float64" else 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("policy", "mode"),
+    [("mixed_float16", "function"), ("mixed_bfloat16", "eager"), ("mixed_bfloat16", "xla")],
+)
+def test_mixed_precision_is_about_as_close_as_stored_activations(policy, mode):
+    tf_keras.mixed_precision.set_global_policy(policy)
+    model, reference = build()
+    stored, _ = build(backprop="store")
+    stored.set_weights(model.get_weights())
+    images = tf.random.normal([8, 16, 16, 3])
+    optimizer = tf_keras.mixed_precision.LossScaleOptimizer(
+        tf_keras.optimizers.SGD(), dynamic=False, initial_scale=1024
+    )
+
+    def scaled_step(network):
+        with tf.GradientTape() as tape:
+            outputs = network(images, training=True)
+            assert outputs["1"].dtype.name == policy.removeprefix("mixed_")
+            loss = tf.cast(compare.wavy_loss(outputs), tf.float32) + tf.add_n(network.losses)
+            loss = optimizer.get_scaled_loss(loss)
+        return optimizer.get_unscaled_gradients(tape.gradient(loss, network.trainable_variables))
+
+    expected = reference_gradients(reference, images)[1:]
+    stored_angle = compare.degrees(scaled_step(stored), expected)
+    assert compare.degrees(modes.run(mode, lambda: scaled_step(model)), expected) < stored_angle + 1
+
+
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_frozen_layers(mode):
+    models = [build(backprop=backprop, dtype="float64")[0] for backprop in ("reverse", "store")]
+    models[1].set_weights(models[0].get_weights())
+    for model in models:
+        model.get_layer("stem").trainable = False
+        model.layers[2].units[1]._f.trainable = False
+    frozen = models[0].layers[2].units[1]._f
+    before = frozen.get_weights()
+    images = tf.random.normal([2, 8, 8, 3], dtype=tf.float64)
+
+    actual = modes.run(mode, lambda x: data_and_l2_gradients(models[0], x), images)
+
+    assert compare.relative_error(actual, data_and_l2_gradients(models[1], images)) < 1e-9
+    np.testing.assert_equal(frozen.get_weights(), before)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_tape_outside_the_function(jit_compile):
+    model, reference = build(dtype="float64")
+    images = tf.random.normal([2, 8, 8, 3], dtype=tf.float64)
+    forward = tf.function(lambda x: model(x, training=True), jit_compile=jit_compile)
+    with tf.GradientTape() as tape:
+        loss = compare.wavy_loss(forward(images)) + tf.add_n(model.losses)
+    actual = tape.gradient(loss, model.trainable_variables)
+    assert compare.relative_error(actual, reference_gradients(reference, images)[1:]) < 1e-6
+    assert_same_statistics(model, reference, 1e-7)
+
+
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_stochastic_depth_gradient_is_the_slope_of_the_same_random_network(mode):
+    model, _ = build(stochastic_depth_drop_rate=0.6, dtype="float64")
+    images, direction = tf.random.normal([2, 6, 8, 8, 3], dtype=tf.float64)
+
+    def loss_and_gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = compare.wavy_loss(model(x, training=True))
+        return loss, tape.gradient(loss, x)
+
+    step = loss_and_gradient if mode == "eager" else tf.function(loss_and_gradient)
+
+    def reseeded(x):
+        tf.random.set_seed(1)
+        return step(x)
+
+    loss, grad = reseeded(images)
+    assert step(images)[0] != loss
+    above, below = (reseeded(images + shift * direction)[0] for shift in (1e-7, -1e-7))
+    np.testing.assert_allclose(tf.reduce_sum(grad * direction), (above - below) / 2e-7, rtol=1e-4)
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_synchronized_replicas_equal_one_device_on_the_whole_batch(policy):
+    tf_keras.mixed_precision.set_global_policy(policy)
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    with strategy.scope():
+        model, reference = build(use_sync_bn=True)
+    reference.unbiased = False
+    images = tf.random.normal([8, 8, 8, 3])
+    halves = strategy.experimental_distribute_values_from_function(
+        lambda context: tf.split(images, 2)[context.replica_id_in_sync_group]
+    )
+
+    @tf.function
+    def step():
+        grads = strategy.run(lambda x: data_and_l2_gradients(model, x)[1:], (halves,))
+        return [strategy.reduce("MEAN", grad, axis=None) for grad in grads]
+
+    error = compare.relative_error(step(), reference_gradients(reference, images)[1:])
+    assert error < (1e-4 if policy == "float32" else 0.1)
+    assert_same_statistics(model, reference, 1e-5 if policy == "float32" else 1e-3)

@@ -1,0 +1,47 @@
+import functools
+
+import pytest
+import tensorflow as tf
+from support import memory
+
+from official_revnet import recompute_grad
+from tasks import reversible_transformer
+
+
+@pytest.mark.parametrize("mode", ["eager", "function"])
+def test_32_transformer_layers_with_dropout_need_what_4_do(mode):
+    tokens = tf.random.uniform([8, 256], 0, 16, tf.int32)
+
+    def peak(depth):
+        model = reversible_transformer.build_model(16, 256, width=16, depth=depth, dropout=0.1)
+        return memory.activation_peak(
+            memory.training_step(
+                lambda: model(tokens, training=True), lambda: model.trainable_weights[2:], mode
+            )
+        )
+
+    assert peak(32) <= 1.1 * peak(4)
+
+
+@pytest.mark.parametrize("mode", ["eager", "function", "tape_outside"])
+@pytest.mark.parametrize("options", [{}, {"use_data_dep": True, "tupleize_grads": True}], ids=str)
+def test_recompute_grad_saves_memory(mode, options):
+    inputs = tf.random.normal([4096, 32])
+    kernels = [tf.Variable(tf.random.normal([32, 32], 0, 0.2)) for _ in range(6)]
+
+    def block(kernel, x):
+        for _ in range(8):
+            x = tf.tanh(x @ kernel)
+        return x
+
+    def peak(function):
+        def forward():
+            return functools.reduce(lambda x, kernel: function(kernel, x), kernels, inputs)
+
+        if mode == "tape_outside":
+            step = memory.training_step(tf.function(forward), lambda: kernels, "eager")
+        else:
+            step = memory.training_step(forward, lambda: kernels, mode)
+        return memory.activation_peak(step)
+
+    assert peak(recompute_grad(block, **options)) < 0.45 * peak(block)
