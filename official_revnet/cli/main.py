@@ -2,10 +2,15 @@
 
 import argparse
 import importlib
+import keyword
 import sys
 
 _COMMANDS = {
+    "prepare": "turn a folder of images into TFRecords and an experiment",
     "train": "train or evaluate an experiment",
+    "predict": "run a trained model on images",
+    "export": "write a SavedModel or a TFLite file",
+    "import": "turn a run of Model Garden's own RevNet into a model directory",
     "check": "compare an experiment's gradients and memory with plain backpropagation",
 }
 
@@ -18,4 +23,5 @@ def main() -> None:
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)
     command = parser.parse_args(sys.argv[1:2]).command
-    importlib.import_module(f"official_revnet.cli.{command}").main(sys.argv[2:])
+    module = f"{command}_" if keyword.iskeyword(command) else command
+    importlib.import_module(f"official_revnet.cli.{module}").main(sys.argv[2:])

@@ -34,7 +34,8 @@ def main(arguments: Sequence[str]) -> None:
         config = experiment_flags.load_config(options)
         from official_revnet.garden import devices, progress, training
 
-        run = training.Run(config, mode, model_dir, progress.Progress(console.out))
+        display = progress.Progress(console.out)
+        run = training.Run(options.experiment, config, mode, model_dir, display)
         if is_local:
             console.keep_log(Path(model_dir, f"{mode}.log"))
         console.say(

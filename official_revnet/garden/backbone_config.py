@@ -21,6 +21,7 @@ class _Fields(backbones.RevNet):
     exact: bool = False
     bn_trainable: bool = True
     stochastic_depth_drop_rate: float = 0.0
+    output_stride: int | None = None
     stem_only_options: bool = False
 
 

@@ -96,8 +96,9 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
         try:
             network = specs.network(revnet.model_id, revnet.filters, revnet.block_repeats)
             specs.backprop_per_stage(revnet.backprop, len(network.filters))
+            specs.scales(revnet.stem, len(network.filters), revnet.output_stride)
         except ValueError as error:
-            names = ("filters", "block_repeats", "backprop", "model_id")
+            names = ("filters", "block_repeats", "backprop", "output_stride", "model_id", "stem")
             yield [f"{prefix}.{name}" for name in names], f"in {prefix}, {error}"
 
 

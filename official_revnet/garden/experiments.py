@@ -7,7 +7,7 @@ from typing import Any
 from official.core import config_definitions
 from official.vision.configs import image_classification
 
-from official_revnet.garden import small_images
+from official_revnet.garden import dense_experiments, small_images
 
 Experiment = config_definitions.ExperimentConfig
 
@@ -76,6 +76,9 @@ FACTORIES: dict[str, Callable[[], Experiment]] = {
     "revnet_cifar100": functools.partial(revnet_cifar, 100),
     "revnet_fashion_mnist": revnet_fashion_mnist,
     "revnet_digits": revnet_digits,
+    "retinanet_revnetfpn_coco": dense_experiments.retinanet_revnetfpn_coco,
+    "maskrcnn_revnetfpn_coco": dense_experiments.maskrcnn_revnetfpn_coco,
+    "seg_revnet_pascal": dense_experiments.seg_revnet_pascal,
 }
 
 

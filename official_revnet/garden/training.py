@@ -1,7 +1,5 @@
 """One run of an experiment, on Model Garden's runner and Orbit's controller."""
 
-import json
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +10,7 @@ from official.modeling import performance
 from official.vision.utils import summary_manager
 
 from official_revnet.errors import InputError
-from official_revnet.garden import devices, drift, progress, trainer
+from official_revnet.garden import devices, drift, model_dirs, progress, trainer
 
 MODES = ("train", "eval", "train_and_eval", "train_and_post_eval", "continuous_eval")
 _HEADLINE_METRICS = ("accuracy", "top_5_accuracy", "AP", "AP50", "mask_AP", "mean_iou")
@@ -23,6 +21,7 @@ class Run:
 
     def __init__(
         self,
+        experiment: str,
         config: config_definitions.ExperimentConfig,
         mode: str,
         model_dir: str,
@@ -31,7 +30,7 @@ class Run:
         if mode not in MODES:
             raise InputError(f"Model Garden has no mode {mode}. Choose from: {', '.join(MODES)}.")
         self._config, self._mode, self._model_dir = config, mode, model_dir
-        self._display = display
+        self._experiment, self._display = experiment, display
         self._trains, self._evaluates = "train" in mode, "eval" in mode
         self._metrics: dict[str, Any] = {}
 
@@ -53,7 +52,9 @@ class Run:
         """Returns the last evaluation, if there was one."""
         config, display = self._config, self._display
         if self._trains:
-            train_utils.serialize_config(config, self._model_dir)
+            names = model_dirs.class_names_beside(config.task.train_data)
+            description = model_dirs.Description(self._experiment, config, names)
+            model_dirs.write(self._model_dir, description)
         runner = train_lib.OrbitExperimentRunner(
             self._strategy,
             self._task,
@@ -97,10 +98,7 @@ class Run:
         self._metrics = {"step": step, **scalars}
         self._display.paused()
         self._display.say(" | ".join([f"evaluation at step {step}", *_headline(self._metrics)]))
-        path = os.path.join(self._model_dir, "metrics.json")  # noqa: PTH118 (It may be a URL.)
-        with tf.io.gfile.GFile(f"{path}.tmp", "w") as file:
-            file.write(json.dumps(self._metrics, indent=2) + "\n")
-        tf.io.gfile.rename(f"{path}.tmp", path, overwrite=True)
+        model_dirs.write_json(self._model_dir, "metrics.json", self._metrics)
 
 
 def _is_number(value: Any) -> bool:

@@ -31,6 +31,8 @@ class RevNet(tf_keras.Model):
       bn_trainable: False freezes every norm, its statistics included.
       stochastic_depth_drop_rate: The last stage's chance of dropping an F or G for an example.
         Earlier stages drop proportionally less.
+      output_stride: The largest stride. Later stages dilate instead, and the last of them gives
+        that stride's output. It changes no weight's shape.
       stem_only_options: Leaves the blocks with the default activation, norm and initializer, as
         Model Garden does.
       data_format: `channels_last` or `channels_first`. The default is the Keras setting.
@@ -58,6 +60,7 @@ class RevNet(tf_keras.Model):
         exact: bool = False,
         bn_trainable: bool = True,
         stochastic_depth_drop_rate: float = 0.0,
+        output_stride: int | None = None,
         stem_only_options: bool = False,
         data_format: str | None = None,
         dtype: Any = None,
@@ -65,6 +68,7 @@ class RevNet(tf_keras.Model):
     ) -> None:
         network = specs.network(model_id, filters, block_repeats)
         modes = specs.backprop_per_stage(backprop, len(network.filters))
+        scales = specs.scales(stem, len(modes), output_stride)
         specs.check_choice("layout", layout, specs.LAYOUTS)
         inner_blocks.check_drop_rate(stochastic_depth_drop_rate)
         stem_parts = parts.Parts(
@@ -103,18 +107,18 @@ class RevNet(tf_keras.Model):
             else inner_blocks.ResidualInner
         )
         endpoints = {}
-        for index, mode in enumerate(modes):
-            level = specs.STEM_LEVELS[stem] + index
-            x = endpoints[str(level)] = self._block_group(
+        for index, (mode, scale) in enumerate(zip(modes, scales, strict=True)):
+            x = endpoints[str(scale.level)] = self._block_group(
                 inputs=x,
                 filters=network.filters[index],
-                strides=2 if index else 1,
+                strides=scale.strides,
                 inner_block_fn=inner_block_fn,
                 block_repeats=network.block_repeats[index],
                 batch_norm_first=index > 0,
-                name=f"revblock_group_{level}",
+                name=f"revblock_group_{scales[0].level + index}",
                 backprop=mode,
                 drop_rate=stochastic_depth_drop_rate * (index + 1) / len(modes),
+                dilation_rate=scale.dilation_rate,
             )
         trainable = kwargs.pop("trainable", True)
         super().__init__(inputs=images, outputs=endpoints, **kwargs)
@@ -133,6 +137,7 @@ class RevNet(tf_keras.Model):
             "backprop": backprop if isinstance(backprop, str) else list(modes),
             "exact": exact,
             "stochastic_depth_drop_rate": stochastic_depth_drop_rate,
+            "output_stride": output_stride,
             "stem_only_options": stem_only_options,
             "data_format": self._data_format,
             "dtype": policy.name,
@@ -167,6 +172,7 @@ class RevNet(tf_keras.Model):
         *,
         backprop: str = "reverse",
         drop_rate: float = 0.0,
+        dilation_rate: int = 1,
     ) -> tf.Tensor:
         """Applies a new stage of `block_repeats` units to `inputs`.
 
@@ -178,6 +184,8 @@ class RevNet(tf_keras.Model):
         options = {**self._block_parts.as_arguments(), **common}
         if drop_rate:
             options["stochastic_depth_drop_rate"] = drop_rate
+        if dilation_rate > 1:
+            options["dilation_rate"] = dilation_rate
 
         def inner(name: str, strides: int, norm_first: bool) -> tf_keras.layers.Layer:
             return inner_block_fn(
@@ -193,7 +201,7 @@ class RevNet(tf_keras.Model):
         projections = None
         if paper and isinstance(f, inner_blocks.BottleneckResidualInner):
             channels = f.output_channels(f.filters)
-            if strides > 1 or inputs.shape[self._axis] != 2 * channels:
+            if strides > 1 or dilation_rate > 1 or inputs.shape[self._axis] != 2 * channels:
                 kernel = (options["kernel_initializer"], options["kernel_regularizer"])
                 projections = [
                     shortcuts.Projection(

@@ -18,6 +18,7 @@ class InnerBlock(data_format.ImageLayer):
       batch_norm_first: Whether a norm and an activation come before it too.
       bn_trainable: False freezes the norms, their statistics included.
       stochastic_depth_drop_rate: The chance that an example's output is zero in training.
+      dilation_rate: Of the 3x3 convolutions.
 
     The other arguments go to every convolution and norm. Sublayers have Model Garden's names:
     `_conv2d_1` onwards, each followed by the `_batch_norm_` of its number.
@@ -39,6 +40,7 @@ class InnerBlock(data_format.ImageLayer):
         batch_norm_first: bool = True,
         bn_trainable: bool = True,
         stochastic_depth_drop_rate: float = 0.0,
+        dilation_rate: int = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -47,6 +49,7 @@ class InnerBlock(data_format.ImageLayer):
         self.strides = strides
         self._batch_norm_first = batch_norm_first
         self._drop_rate = stochastic_depth_drop_rate
+        self._dilation_rate = dilation_rate
         self._parts = parts.Parts(
             kernel_initializer,
             kernel_regularizer,
@@ -62,7 +65,8 @@ class InnerBlock(data_format.ImageLayer):
             if index or batch_norm_first:
                 setattr(self, f"_batch_norm_{index}", self._parts.norm(policy, f"norm_{index}"))
             stride = 1 if index else strides
-            conv = self._parts.conv(filters * width, size, stride, policy, f"conv_{index + 1}")
+            name = f"conv_{index + 1}"
+            conv = self._parts.conv(filters * width, size, stride, policy, name, dilation_rate)
             setattr(self, f"_conv2d_{index + 1}", conv)
         if not self.trainable:
             self.trainable = False  # Reaches the sublayers.
@@ -108,6 +112,7 @@ class InnerBlock(data_format.ImageLayer):
             "strides": self.strides,
             "batch_norm_first": self._batch_norm_first,
             "stochastic_depth_drop_rate": self._drop_rate,
+            "dilation_rate": self._dilation_rate,
         }
 
     def _sublayers(self) -> list[tf_keras.layers.Layer]:

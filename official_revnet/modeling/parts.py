@@ -36,7 +36,7 @@ class Parts:
         return tf_utils.get_activation(self.activation)
 
     def conv(
-        self, filters: int, size: int, strides: int, dtype: Any, name: str
+        self, filters: int, size: int, strides: int, dtype: Any, name: str, dilation_rate: int = 1
     ) -> tf_keras.layers.Conv2D:
         # One unseeded initializer object would give equal values to every kernel of one shape.
         initializer = tf_utils.clone_initializer(tf_keras.initializers.get(self.kernel_initializer))
@@ -45,6 +45,7 @@ class Parts:
             size,
             strides,
             padding="same",
+            dilation_rate=dilation_rate if size > 1 else 1,
             data_format="channels_last",
             use_bias=False,
             kernel_initializer=initializer,

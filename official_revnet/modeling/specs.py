@@ -1,6 +1,7 @@
 """Which stages a RevNet has. Nothing here needs TensorFlow's layers, so bad options fail early."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,6 +48,28 @@ def network(
             f"filters is {list(widths)}. Each must be even, to be split into two streams."
         )
     return Network(base.bottleneck, widths, depths)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    """How a stage samples its input. `level` is log2 of its output's stride in the image."""
+
+    level: int
+    strides: int
+    dilation_rate: int
+
+
+def scales(stem: str, stage_count: int, output_stride: int | None = None) -> list[Scale]:
+    """Stages that would stride past `output_stride` dilate their convolutions instead."""
+    check_choice("stem", stem, list(STEM_LEVELS))
+    levels = range(STEM_LEVELS[stem], STEM_LEVELS[stem] + stage_count)
+    if output_stride is not None:
+        check_choice("output_stride", output_stride, [2**level for level in levels])
+    top = levels[-1] if output_stride is None else int(math.log2(output_stride))
+    return [
+        Scale(min(level, top), 2 if levels[0] < level <= top else 1, 2 ** max(level - top, 0))
+        for level in levels
+    ]
 
 
 def backprop_per_stage(backprop: str | Sequence[str], stage_count: int) -> list[str]:

@@ -1,7 +1,7 @@
 """Treats functions, modules and the layers of either Keras alike."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -15,13 +15,20 @@ KERAS_LAYERS = (tf_keras.layers.Layer, keras.layers.Layer)
 
 def takes(function: Callable[..., Any], argument: str) -> bool:
     """Whether `function` has a parameter of that name."""
+    return argument in _parameters(function)
+
+
+def positional_names(function: Callable[..., Any]) -> list[str]:
+    parameters = _parameters(function).values()
+    return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+
+
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
-        signature = inspect.signature(
-            function.call if isinstance(function, KERAS_LAYERS) else function
-        )
-    except (TypeError, ValueError):
-        return False
-    return argument in signature.parameters
+        target = function.call if isinstance(function, KERAS_LAYERS) else function
+        return inspect.signature(target).parameters
+    except (TypeError, ValueError):  # Some built-ins have no signature.
+        return {}
 
 
 def is_stateful(function: object) -> bool:

@@ -4,7 +4,8 @@ Left alone, TensorFlow starts every replay that it can and postpones weight grad
 activations alive; and XLA merges a replay with the forward pass. Either undoes the saving.
 """
 
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 import tensorflow as tf
 
@@ -17,21 +18,36 @@ def fence(values: Structure) -> Structure:
     """Returns a nest of tensors, none of which is available until all have been computed."""
     if tf.executing_eagerly():
         return values
-    leaves: list[Any] = tf.nest.flatten(values, expand_composites=True)
-    places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, tf.Tensor)]
-    tensors = [tf.convert_to_tensor(leaves[index]) for index in places]
-    if not tensors:
+    return transform_together(_tie, values)
+
+
+def transform_together(
+    transform: Callable[[list[tf.Tensor]], list[tf.Tensor]], values: Structure
+) -> Structure:
+    """Passes the tensors of a nest through one call. Of a sparse gradient, only its values go."""
+    leaves = tf.nest.flatten(values)
+    places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, tf.Tensor | tf.IndexedSlices)]
+    if not places:
         return values
-    if passes.is_compiled():
-        tied = tf_internals.optimization_barrier(*tensors)
-        for before, after in zip(tensors, tied, strict=True):
-            after.set_shape(before.shape)
-    else:
+    tensors = [getattr(leaves[index], "values", leaves[index]) for index in places]
+    for index, tensor in zip(places, transform(tensors), strict=True):
+        leaf = leaves[index]
+        sparse = isinstance(leaf, tf.IndexedSlices)
+        leaves[index] = (
+            tf.IndexedSlices(tensor, leaf.indices, leaf.dense_shape) if sparse else tensor
+        )
+    return tf.nest.pack_sequence_as(values, leaves)
+
+
+def _tie(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    tensors = [tf.convert_to_tensor(tensor) for tensor in tensors]
+    if not passes.is_compiled():
         with tf.control_dependencies([tf.group(tensors)]):
-            tied = [tf.identity(tensor) for tensor in tensors]
-    for index, tensor in zip(places, tied, strict=True):
-        leaves[index] = tensor
-    return tf.nest.pack_sequence_as(values, leaves, expand_composites=True)
+            return [tf.identity(tensor) for tensor in tensors]
+    tied = tf_internals.optimization_barrier(*tensors)
+    for before, after in zip(tensors, tied, strict=True):
+        after.set_shape(before.shape)
+    return tied
 
 
 def after_values(tensors: list[tf.Tensor], others: list[tf.Tensor | None]) -> list[tf.Tensor]:

@@ -41,7 +41,7 @@ class FirstPass(passes.Pass):
     """
 
     def __init__(self, name: str, inputs: Sequence[tf.Tensor]) -> None:
-        super().__init__(name, inputs, memos=[])
+        super().__init__(name, memos=[])
         self.variables: list[tf.Variable] = []
         self.handles: dict[int, tf.Tensor] = {}
         self.closed_over: dict[int, list[tf.Tensor]] = {}
@@ -69,7 +69,6 @@ class FirstPass(passes.Pass):
             yield
             self.variables = list(watcher.watched_variables())
         self._sort_out_used_tensors()
-        self.inputs = ()
         if self._refusal:
             raise self._refusal
 

@@ -34,9 +34,7 @@ def _draw_repeatably(
     seeds = {name: kw.pop(name, 0) for name in ("seed", "seed2")}
 
     def draw_key() -> tf.Tensor:
-        # Without the wait, a graph makes every layer's mask at the start of the step.
-        with tf.control_dependencies(innermost.inputs):
-            return _random_integers([2], tf.int32.min, tf.int32.max, **seeds)
+        return _random_integers([2], tf.int32.min, tf.int32.max, **seeds)
 
     with innermost.graph.as_default() if innermost.graph else contextlib.nullcontext():
         key = passes.remember(_RANDOM_KEY, draw_key)
@@ -70,6 +68,11 @@ def _run_eager_op(original: Callable[..., Any], *args: Any) -> Any:
     return original(*args)
 
 
+def _run_slow_eager_op(_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    # TensorFlow makes this switch for all threads, and undoes it when any one of them is done.
+    return tf_internals.execute_with_callbacks(*args, **kwargs)
+
+
 def _announce_write(handle: tf.Tensor) -> None:
     for each in passes.active():
         each.before_write(handle)
@@ -91,10 +94,8 @@ def _write_mirrored(original: Callable[..., Any], variable: Any, *args: Any, **k
 def _step_generator(original: Callable[..., Any], resource: tf.Tensor, **kwargs: Any) -> Any:
     def step() -> tf.Tensor:
         _announce_write(resource)
-        with tf.control_dependencies(waits_for):
-            return original(resource, **kwargs)
+        return original(resource, **kwargs)
 
-    waits_for = [tensor for each in passes.in_current_graph() for tensor in each.inputs]
     return passes.remember("generator state", step)
 
 
@@ -122,6 +123,7 @@ _HANDLERS: dict[tuple[Any, str], Callable[..., Any]] = {
     tf_internals.GENERATOR_STEP: _step_generator,
     tf_internals.MIRRORED_WRITE: _write_mirrored,
     tf_internals.EAGER_OP: _run_eager_op,
+    tf_internals.SLOW_EAGER_OP: _run_slow_eager_op,
     tf_internals.FUNCTION_CALL: _call_function,
     **dict.fromkeys(tf_internals.VARIABLE_WRITES, _write),
     **dict.fromkeys(keras_internals.ADD_LOSS, _add_loss),

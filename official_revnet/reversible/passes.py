@@ -32,9 +32,8 @@ class Pass:
 
     replaying = False
 
-    def __init__(self, name: str, inputs: Sequence[tf.Tensor], memos: list[Memo]) -> None:
+    def __init__(self, name: str, memos: list[Memo]) -> None:
         self.name = name
-        self.inputs = inputs
         self.memos = memos
         self.graph = tf_internals.current_graph()
         self.paused = False

@@ -140,6 +140,15 @@ class _Shell:
 class TfKerasRecomputed(_Shell, tf_keras.layers.Layer):
     """What `recompute_grad` makes of a `tf_keras` layer or model."""
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # A saved functional model keeps further arguments only by name.
+        names = callables.positional_names(self.layer)
+        if len(args) <= len(names):
+            args, kwargs = args[:1], {**dict(zip(names[1:], args[1:], strict=False)), **kwargs}
+        if not args and names[0] in kwargs:
+            args = (kwargs.pop(names[0]),)
+        return super().__call__(*args, **kwargs)
+
     @tf_internals.unconverted
     def call(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if not callables.takes(self.layer, "mask"):

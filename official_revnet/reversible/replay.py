@@ -34,7 +34,7 @@ class Recording:
 
     Attributes:
       sources: What gets a gradient besides the arguments: variable handles and closed-over tensors.
-      memos: The values to pass to `replay`, which the caller ties into its fence.
+      kept: The small tensors to pass to `replay`, which the caller ties into its fence.
     """
 
     def __init__(self, function: TensorFunction, name: str) -> None:
@@ -50,9 +50,9 @@ class Recording:
         # Fresh tensors tell an argument from the same tensor used through a closure.
         inputs = self._fresh(inputs)
         self.seen = first_pass.FirstPass(self.name, inputs)
-        with self.seen.watch():
+        with _after(inputs), self.seen.watch():
             outputs = [_copy(output) for output in self._function(*inputs)]
-        self.memos = [memo.value for memo in self.seen.memos]
+        self.kept = ([memo.value for memo in self.seen.memos], self.seen.earlier_values)
         self._origins = [
             *(
                 [handle]
@@ -65,14 +65,15 @@ class Recording:
         return outputs
 
     def replay(
-        self, inputs: Sequence[tf.Tensor], memos: Sequence[Any], output_grads: Sequence[Gradient]
+        self, inputs: Sequence[tf.Tensor], kept: Any, output_grads: Sequence[Gradient]
     ) -> Replayed:
         """Calls the function once, for both its outputs and its vector-Jacobian product."""
+        memos, earlier_values = kept
         inputs = self._fresh(inputs)
         stand_ins = [_stand_ins(origins) for origins in self._origins]
-        with self._earlier_state(), tf.GradientTape() as tape:
+        with _after(inputs), self._earlier_state(earlier_values), tf.GradientTape() as tape:
             tape.watch([inputs, stand_ins])
-            with self._first_pass_conditions(inputs, memos):
+            with self._first_pass_conditions(memos):
                 outputs = [_copy(output) for output in self._function(*inputs)]
         self._refuse_other_variables(tape.watched_variables())
 
@@ -88,18 +89,17 @@ class Recording:
         pairs = zip(inputs, self._masks, strict=True)
         return [keras_internals.with_mask(tf.identity(tensor), mask) for tensor, mask in pairs]
 
-    def _earlier_state(self) -> contextlib.AbstractContextManager[None]:
+    def _earlier_state(
+        self, earlier: dict[int, tf.Tensor]
+    ) -> contextlib.AbstractContextManager[None]:
         if not tf.compat.v1.executing_eagerly_outside_functions():
             return state.replayed_reads(self.seen.reads)
-        earlier = self.seen.earlier_values
         return state.rewound([(self.seen.handles[key], value) for key, value in earlier.items()])
 
     @contextlib.contextmanager
-    def _first_pass_conditions(
-        self, inputs: Sequence[tf.Tensor], values: Sequence[Any]
-    ) -> Iterator[None]:
+    def _first_pass_conditions(self, values: Sequence[Any]) -> Iterator[None]:
         pairs = zip(self.seen.memos, values, strict=True)
-        current = _Replay(self.name, inputs, [passes.Memo(old.kind, new) for old, new in pairs])
+        current = _Replay(self.name, [passes.Memo(old.kind, new) for old, new in pairs])
         with (
             interception.watching(current),
             self._keras_context(),
@@ -145,6 +145,11 @@ def add_gradients(*grads: Gradient) -> Gradient:
             present[0].dense_shape,
         )
     return tf.add_n([tf.convert_to_tensor(grad) for grad in present])
+
+
+def _after(inputs: Sequence[tf.Tensor]) -> contextlib.AbstractContextManager[None]:
+    """Holds back ops that do not use the inputs: a graph would make all dropout masks at once."""
+    return tf.control_dependencies(inputs)
 
 
 def _copy(tensor: tf.Tensor) -> tf.Tensor:

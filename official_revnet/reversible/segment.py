@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -102,13 +103,13 @@ class Segment:
         kept: list[tf.Tensor] = []
 
         def gradient(*output_grads: Gradient) -> list[Gradient]:
-            with passes.assume_compiled(compiled):
+            with passes.assume_compiled(compiled), tf_internals.capturing_like_a_function():
                 helper = Backward()
                 input_grads = backward(helper, list(kept), [_dense(each) for each in output_grads])
                 grads = [*input_grads, *map(helper.source_grads.get, source_ids)]
                 if release_together:
                     grads = fences.fence(grads)
-            return [None] * output_count + [_final(grad) for grad in grads]
+                return [None] * output_count + fences.transform_together(_final, grads)
 
         # The outputs go in as arguments too, so that TensorFlow does not search behind them.
         @tf.custom_gradient
@@ -139,12 +140,12 @@ class Backward:
     def __init__(self) -> None:
         self.source_grads: dict[int, Gradient] = {}
         self._unfenced: list[int] = []
-        self._memos: list[Any] = []
+        self._kept: Any = None
 
     def prepare(self, call: Call, live: Structure) -> Structure:
         """Fences the live tensors, the last weight gradients and what the next replay needs."""
         grads = {key: self.source_grads[key] for key in self._unfenced}
-        live, grads, self._memos = fences.fence((live, grads, call.recording.memos))
+        live, grads, self._kept = fences.fence((live, grads, call.recording.kept))
         self.source_grads.update(grads)
         return live
 
@@ -152,7 +153,7 @@ class Backward:
         self, call: Call, inputs: Sequence[tf.Tensor], output_grads: Sequence[Gradient]
     ) -> tuple[list[tf.Tensor], list[Gradient]]:
         """Returns a prepared call's outputs and the gradients of its inputs."""
-        replayed = call.recording.replay(inputs, self._memos, output_grads)
+        replayed = call.recording.replay(inputs, self._kept, output_grads)
         input_grads = [_dense(grad) for grad in replayed.input_grads]
         source_grads = replayed.source_grads
         if call.samples:
@@ -171,32 +172,23 @@ def _verified(call: Call, outputs: Sequence[tf.Tensor], grads: Structure) -> Str
         samples.agree(earlier, samples.take(outputs[index]))
         for index, earlier in call.samples.items()
     ]
-    leaves = tf.nest.flatten(grads, expand_composites=True)
-    places = [i for i, leaf in enumerate(leaves) if leaf is not None and leaf.dtype.is_floating]
-    checked = errors.require(
-        tf.reduce_all(agreements),
+    message = (
         f"{call.recording.name} gave another result in its replay than in the forward pass, so "
-        "its gradient would be wrong. It must not use NumPy's or Python's randomness, or Python "
-        "state that changes between the two passes. If it does not, rounding has spoilt the "
-        "reconstruction of its input: pass exact=True.",
-        [leaves[index] for index in places],
+        "its gradient would be wrong. It must not use random numbers from NumPy or Python, or "
+        "Python state that changes between the two passes. If it does not, rounding has spoilt "
+        "the reconstruction of its input: pass exact=True."
     )
-    for index, leaf in zip(places, checked, strict=True):
-        leaves[index] = leaf
-    return tf.nest.pack_sequence_as(grads, leaves, expand_composites=True)
+    check = functools.partial(errors.require, tf.reduce_all(agreements), message)
+    return fences.transform_together(check, grads)
 
 
 def _dense(grad: Gradient) -> tf.Tensor | None:
     return None if grad is None else tf.convert_to_tensor(grad)
 
 
-def _final(grad: Gradient) -> Gradient:
+def _final(grads: list[tf.Tensor]) -> list[tf.Tensor]:
     """Makes differentiating a gradient an error."""
-    if grad is None or grad.dtype == tf.variant:
-        return grad
-    if isinstance(grad, tf.IndexedSlices):
-        return tf.IndexedSlices(_final(grad.values), grad.indices, grad.dense_shape)
-    return tf.raw_ops.PreventGradient(input=grad, message=_NO_SECOND_DERIVATIVE)
+    return [tf.raw_ops.PreventGradient(input=grad, message=_NO_SECOND_DERIVATIVE) for grad in grads]
 
 
 def _with_masks_of(originals: Sequence[tf.Tensor], copies: Sequence[tf.Tensor]) -> list[tf.Tensor]:

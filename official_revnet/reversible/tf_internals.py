@@ -1,6 +1,7 @@
 """Every private TensorFlow name that the engine needs."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -8,9 +9,9 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.distribute import values as distributed_values
-from tensorflow.python.eager import record
+from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import concrete_function
-from tensorflow.python.framework import op_callbacks, ops
+from tensorflow.python.framework import ops
 from tensorflow.python.ops import (
     cond_v2,
     control_flow_util,
@@ -33,6 +34,7 @@ RANDOM_TRUNCATED_NORMAL = (gen_random_ops, "truncated_normal")
 GENERATOR_STEP = (gen_stateful_random_ops, "rng_read_and_skip")
 MIRRORED_WRITE = (distributed_values, "_on_write_update_replica")
 EAGER_OP = (pywrap_tfe, "TFE_Py_FastPathExecute")
+SLOW_EAGER_OP = (execute, "execute")
 FUNCTION_CALL = (concrete_function.ConcreteFunction, "_call_flat")
 VARIABLE_WRITES = (
     *((gen_resource_variable_ops, f"assign{kind}_variable_op") for kind in ("", "_add", "_sub")),
@@ -46,6 +48,7 @@ VARIABLE_WRITES = (
 ResourceVariable = resource_variable_ops.ResourceVariable
 VariableWatcher = record.VariableWatcher
 could_possibly_record = record.could_possibly_record
+execute_with_callbacks = execute.execute_with_callbacks
 in_save_context = save_context.in_save_context
 next_eager_id = ops.uid
 optimization_barrier = xla.optimization_barrier
@@ -96,6 +99,33 @@ def outside_control_flow(graph: tf.Graph | None) -> Iterator[tf.Graph | None]:
         yield graph
 
 
+@contextlib.contextmanager
+def capturing_like_a_function() -> Iterator[None]:
+    """Lets the gradient of a `tf.while_loop` or `tf.cond` use variables and be recorded by a tape.
+
+    Its graph expects only tensors of the forward graph: it cannot capture an eager tensor, and it
+    does not tell tapes of a capture that it has made before.
+    """
+    graph, *_, host = [current_graph(), *outside_control_flow(current_graph())]
+    if graph is None or graph is host:
+        yield
+        return
+    original = graph.capture
+
+    def capture(tensor: tf.Tensor, name: str | None = None, shape: Any = None) -> tf.Tensor:
+        symbolic = host.capture(tensor) if is_eager_tensor(tensor) else tensor  # type: ignore[union-attr]
+        captured = original(symbolic, name, shape)
+        if captured is not tensor:
+            record_operation("captured_value", [captured], [tensor], lambda grad: [grad])
+        return captured
+
+    graph.capture = capture
+    try:
+        yield
+    finally:
+        graph.capture = original
+
+
 def is_eager_tensor(value: object) -> bool:
     return isinstance(value, ops.EagerTensor)
 
@@ -117,19 +147,23 @@ def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
 def op_callback(after_op: Callable[[str, Any, Any, tf.Graph | None], Any]) -> Iterator[None]:
     """Calls `after_op(type, inputs, outputs, graph)` for each op that this thread runs or builds.
 
-    In a graph, what it returns replaces the outputs.
+    In a graph, what it returns replaces the outputs. Eager ops that miss the fast path are
+    reported only while `interception` is on.
     """
 
     def callback(
         op_type: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
     ) -> Any:
-        return after_op(tf.compat.as_str(op_type), inputs, outputs, graph)
+        if threading.get_ident() == thread:  # Replica threads share one list of callbacks.
+            outputs = after_op(tf.compat.as_str(op_type), inputs, outputs, graph)
+        return list(outputs) if isinstance(outputs, tuple) else outputs
 
-    op_callbacks.add_op_callback(callback)
+    thread = threading.get_ident()
+    context.context().add_op_callback(callback)
     try:
         yield
     finally:
-        op_callbacks.remove_op_callback(callback)
+        context.context().remove_op_callback(callback)
 
 
 def variable_scope_counts() -> dict[str, int]:

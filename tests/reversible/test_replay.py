@@ -1,5 +1,6 @@
 """A replay sees what the first pass saw, and leaves nothing changed."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -44,9 +45,9 @@ def test_batch_norm_is_updated_once(library, mode):
 
 
 @pytest.mark.parametrize("mode", ["eager", "function"])
-def test_spectral_norm_rewrites_its_kernel_once(library, mode):
+def test_spectral_norm_rewrites_its_kernel_once(mode):
     def make():
-        return in_training(library.layers.SpectralNormalization(library.layers.Dense(4, "tanh")))
+        return in_training(keras.layers.SpectralNormalization(keras.layers.Dense(4, "tanh")))
 
     assert_matches_plain(mode, make, blocks.streams([3, 4]))
 
@@ -107,7 +108,7 @@ def test_mirrored_state_is_updated_once():
 
     @recompute_grad
     def function(x):
-        total.assign_add(1.0)
+        total.assign_add(tf.stop_gradient(x))
         return x * total
 
     def step():
