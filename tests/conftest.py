@@ -11,6 +11,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+pytest_plugins = ["support.runs"]
+
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )

@@ -22,7 +22,8 @@ def main(arguments: Sequence[str]) -> None:
         config = experiment_flags.load_config(options)
         from official_revnet.garden import devices, gradient_check
 
-        result = gradient_check.compare(config, options.model_dir)
+        model_dir = options.model_dir and terminal.path_or_url(options.model_dir)
+        result = gradient_check.compare(config, model_dir, console.say)
         revnet = config.task.model.backbone.revnet
         console.say(
             f"{options.experiment}: one step on {devices.describe(config.runtime)}, with "

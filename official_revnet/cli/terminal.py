@@ -8,16 +8,16 @@ import logging
 import os
 import platform
 import shutil
+import signal
 import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from official_revnet.errors import InputError
+from official_revnet.errors import InputError, Stopped
 
 _STDOUT, _STDERR = 1, 2
-_INTERRUPTED = 130
 
 
 class Terminal:
@@ -53,41 +53,52 @@ class Terminal:
                 stream.flush()
                 os.dup2(file.fileno(), descriptor)
 
-    def fail(self, message: str) -> None:
+    def warn(self, message: str) -> None:
         print(message, file=self._err, flush=True)
 
     def discard_scratch_log(self) -> None:
         self._scratch_log.unlink(missing_ok=True)
 
 
+def path(argument: str) -> Path:
+    """A shell leaves `~` alone in quotes and after `=`."""
+    return Path(argument).expanduser()
+
+
+def path_or_url(argument: str) -> str:
+    return argument if "://" in argument else str(path(argument))
+
+
 @contextlib.contextmanager
 def session(verbose: bool = False) -> Iterator[Terminal]:
     """Wraps a command, from before it imports TensorFlow. An error becomes an exit status."""
-    _tune_tensorflow()
+    tune_tensorflow()
     terminal = Terminal(verbose)
     logging.getLogger().setLevel(logging.INFO)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
         yield terminal
     except InputError as error:
-        terminal.fail(f"error: {error}")
+        terminal.warn(f"error: {error}")
         terminal.discard_scratch_log()
         sys.exit(1)
-    except KeyboardInterrupt:
-        terminal.fail("Interrupted.")
+    except (Stopped, KeyboardInterrupt) as error:
+        stopped = error if isinstance(error, Stopped) else Stopped(signal.SIGINT)
+        terminal.warn(str(stopped))
         terminal.discard_scratch_log()
-        sys.exit(_INTERRUPTED)
+        sys.exit(stopped.exit_status)
     except Exception:
-        terminal.fail(traceback.format_exc() + ("" if verbose else f"The log is {terminal.log}"))
+        terminal.warn(traceback.format_exc() + ("" if verbose else f"The log is {terminal.log}"))
         sys.exit(1)
     terminal.discard_scratch_log()
 
 
-def _tune_tensorflow() -> None:
+def tune_tensorflow() -> None:
     """Settings that TensorFlow reads as it loads. The user's own values win."""
-    # This allocator reports its peak. By default it stops at 64 GiB.
+    # This allocator reports its peak. Its limit makes running out an error, not a kill.
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**22))
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(installed // 2**20))
     if platform.machine() == "x86_64":
         # TensorFlow turns oneDNN on only for recent CPUs, but it is faster on older ones too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -25,20 +25,17 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_bool("enable_async_checkpointing", False, "Save checkpoints in the background.")
     options = experiment_flags.parse(arguments, _USAGE)
     mode = options.mode or "train_and_eval"
-    model_dir = options.model_dir or f"runs/{options.experiment}"
-    is_local = "://" not in model_dir
-    if is_local:
-        model_dir = str(Path(model_dir).expanduser())
+    model_dir = terminal.path_or_url(options.model_dir or f"runs/{options.experiment}")
 
     with terminal.session(options.verbose) as console:
         config = experiment_flags.load_config(options)
-        from official_revnet.garden import devices, progress, training
+        from official_revnet.garden import progress, training
 
-        display = progress.Progress(console.out)
-        run = training.Run(options.experiment, config, mode, model_dir, display)
-        if is_local:
-            console.keep_log(Path(model_dir, f"{mode}.log"))
-        console.say(
-            f"{options.experiment}: {mode} on {devices.describe(config.runtime)}, in {model_dir}"
+        def keep_log() -> None:
+            if "://" not in model_dir:
+                console.keep_log(Path(model_dir, f"{mode}.log"))
+
+        request = training.Request(
+            options.experiment, config, mode, model_dir, options.enable_async_checkpointing
         )
-        run.execute(options.enable_async_checkpointing)
+        training.run(request, progress.Progress(console.out), keep_log)

@@ -1,7 +1,7 @@
 """Turns an experiment's name and the user's changes into a checked config."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from official.core import config_definitions, exp_factory
@@ -26,6 +26,9 @@ def load(
     config = _base(experiment)
     # None marks what is still to be chosen by the devices at hand.
     config.runtime.override({"num_gpus": None, "enable_xla": None})
+    # Our trainer saves on a signal by itself, without asking a cloud's metadata server.
+    config.trainer.preemption_on_demand_checkpoint = False
+    stock_checkpoint = config.task.init_checkpoint
     reader = config_reader.Reader(config)
     for path in config_files:
         reader.apply(config_text.from_file(path))
@@ -34,11 +37,9 @@ def load(
         reader.apply(config_text.from_override(params_override))
     reader.refuse_idle_blocks()
 
-    trainer = config.trainer
-    if "trainer.summary_interval" not in reader.places:
-        # Orbit wants a multiple, and whoever shortens the loop has no view on this.
-        loops = max(trainer.summary_interval // trainer.steps_per_loop, 1)
-        trainer.summary_interval = loops * trainer.steps_per_loop
+    if config_rules.revnet_of(config) and config.task.init_checkpoint == stock_checkpoint:
+        config.task.init_checkpoint = None  # It is for the experiment's own backbone.
+    _settle_untouched(config, reader.places)
     for keys, problem in config_rules.conflicts(config):
         place = next((reader.places[key] for key in keys if key in reader.places), experiment)
         raise InputError(f"{place}: {problem}")
@@ -49,6 +50,20 @@ def load(
         raise InputError(f"The config breaks a rule of {experiment}: {error.args[0]}") from error
     config.lock()
     return config
+
+
+def _settle_untouched(config: config_definitions.ExperimentConfig, given: Container[str]) -> None:
+    """Makes the defaults that the user has left alone suit what they have changed."""
+    trainer, validation = config.trainer, config.task.get("validation_data")
+    if "trainer.summary_interval" not in given:  # Orbit wants a multiple.
+        loops = max(trainer.summary_interval // trainer.steps_per_loop, 1)
+        trainer.summary_interval = loops * trainer.steps_per_loop
+    if validation is not None and not trainer.eval_tf_while_loop:
+        # The stock experiments count their own data's whole batches, and drop the rest.
+        if "trainer.validation_steps" not in given:
+            trainer.validation_steps = -1
+        if "task.validation_data.drop_remainder" not in given:
+            validation.drop_remainder = False
 
 
 def _base(experiment: str) -> config_definitions.ExperimentConfig:

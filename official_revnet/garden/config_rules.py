@@ -90,16 +90,54 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
             ),
         )
 
-    backbone = task.model.get("backbone") if isinstance(task.model, hyperparams.Config) else None
-    if backbone is not None and backbone.type == "revnet":
-        revnet, prefix = backbone.revnet, "task.model.backbone.revnet"
+    if trainer.eval_tf_while_loop and trainer.validation_steps == -1:
+        keys = ["trainer.eval_tf_while_loop", "trainer.validation_steps"]
+        yield keys, f"{keys[0]} needs a number of steps. Set {keys[1]}, or turn it off."
+
+    if revnet := revnet_of(config):
+        prefix = "task.model.backbone.revnet"
         try:
             network = specs.network(revnet.model_id, revnet.filters, revnet.block_repeats)
             specs.backprop_per_stage(revnet.backprop, len(network.filters))
-            specs.scales(revnet.stem, len(network.filters), revnet.output_stride)
+            scales = specs.scales(revnet.stem, len(network.filters), revnet.output_stride)
         except ValueError as error:
             names = ("filters", "block_repeats", "backprop", "output_stride", "model_id", "stem")
             yield [f"{prefix}.{name}" for name in names], f"in {prefix}, {error}"
+            return
+        levels = sorted({scale.level for scale in scales})
+        for name, level in _levels_read(task.model):
+            if level not in levels:
+                problem = (
+                    f"task.model.{name} asks the backbone for level {level}, but this RevNet has "
+                    f"the levels {', '.join(map(str, levels))}. Choose one of those, or change its "
+                    "stem, output_stride or number of stages."
+                )
+                causes = (f"{prefix}.{each}" for each in ("stem", "output_stride", "filters"))
+                yield [f"task.model.{name}", *causes], problem
+
+
+def revnet_of(config: config_definitions.ExperimentConfig) -> Any:
+    """The `revnet:` block, if that is the backbone."""
+    model = config.task.model
+    backbone = model.get("backbone") if isinstance(model, hyperparams.Config) else None
+    return backbone.revnet if backbone is not None and backbone.type == "revnet" else None
+
+
+def _levels_read(model: hyperparams.Config) -> Iterator[tuple[str, int]]:
+    """Each level that the decoder or head takes from the backbone, and the key that names it."""
+    decoder, head = model.get("decoder"), model.get("head") or {}
+    if decoder is None:
+        return
+    if decoder.type == "aspp":
+        yield "decoder.aspp.level", decoder.aspp.level
+    elif decoder.type != "identity":
+        yield "min_level", model.min_level
+    elif "level" in head:
+        yield "head.level", head.get("level")
+    else:
+        yield from (("min_level", model.min_level), ("max_level", model.max_level))
+    if str(head.get("feature_fusion")).startswith("deeplabv3plus"):
+        yield "head.low_level", int(head.get("low_level"))
 
 
 def _matches(pattern: str, key: str) -> bool:

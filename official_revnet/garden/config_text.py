@@ -1,6 +1,5 @@
 """Reads YAML files and `--params_override` into YAML nodes, which keep values as typed."""
 
-import codecs
 import dataclasses
 import re
 from pathlib import Path
@@ -8,14 +7,9 @@ from pathlib import Path
 import tensorflow as tf
 import yaml
 
+from official_revnet import text_files
 from official_revnet.errors import InputError
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _KEY = r"[A-Za-z_][\w.]*(?:\[\d+\])?"
 _ASSIGNMENT = re.compile(
     rf"""\s*(?P<key>{_KEY})\s*=\s*
@@ -61,13 +55,8 @@ def from_override(text: str) -> Source:
 
 
 def _decode(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
     # Bytes of another encoding do no harm in comments. In a value they are refused later.
-    return data.decode("utf-8-sig", errors="replace")
+    return data.decode(text_files.unicode_encoding(data[:4]), errors="replace")
 
 
 def _compose(text: str, name: str) -> list[yaml.Node]:

@@ -1,5 +1,10 @@
 """Chooses the devices of a run, and reads their peak memory."""
 
+import json
+import os
+from collections.abc import Sequence
+
+import numpy as np
 import tensorflow as tf
 from official.common import distribute_utils
 from official.core import config_definitions
@@ -25,6 +30,12 @@ def fill_in_defaults(runtime: config_definitions.RuntimeConfig) -> None:
 
 def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.Strategy:
     name = runtime.distribution_strategy
+    if name == "multi_worker_mirrored":
+        _check_cluster()
+    if name == "mirrored" and not runtime.num_gpus:
+        cpus = tf.config.list_logical_devices("CPU")
+        if len(cpus) > 1:
+            return tf.distribute.MirroredStrategy(cpus)
     if name == "mirrored" and runtime.num_gpus <= 1:
         name = "one_device"  # The same results and checkpoints, without a replica thread.
     return distribute_utils.get_distribution_strategy(
@@ -36,10 +47,40 @@ def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.
     )
 
 
-def describe(runtime: config_definitions.RuntimeConfig) -> str:
+def _check_cluster() -> None:
+    try:
+        cluster = json.loads(os.environ["TF_CONFIG"])
+        cluster["cluster"][cluster["task"]["type"]][int(cluster["task"]["index"])]
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            "multi_worker_mirrored needs TF_CONFIG to list the workers and say which this is, as "
+            'in {"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": '
+            f"0}}}} ({error!r})."
+        ) from error
+
+
+def workers(strategy: tf.distribute.Strategy) -> int:
+    """The number of processes that run this program in step."""
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return 1
+    return strategy.num_replicas_in_sync // len(strategy.extended.worker_devices)
+
+
+def from_all_workers(strategy: tf.distribute.Strategy, values: Sequence[float]) -> np.ndarray:
+    """One row of `values` for each worker's replicas. All workers must call it together."""
+    if workers(strategy) == 1:
+        return np.array([values], np.float64)
+    row = tf.constant([[float(value) for value in values]], tf.float64)
+    rows = strategy.experimental_distribute_values_from_function(lambda _: row)
+    return strategy.gather(rows, axis=0).numpy()
+
+
+def describe(runtime: config_definitions.RuntimeConfig, replicas: int = 1) -> str:
     if runtime.distribution_strategy == "tpu":
         return "a TPU"
     devices = {0: "the CPU", 1: "1 GPU"}.get(runtime.num_gpus, f"{runtime.num_gpus} GPUs")
+    if replicas > max(runtime.num_gpus, 1):
+        devices = f"{replicas} replicas"
     return f"{devices} with XLA" if runtime.enable_xla else devices
 
 

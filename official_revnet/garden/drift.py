@@ -22,7 +22,7 @@ class Monitor:
             # Watching a frozen stage would force a backward pass that nothing else needs.
             if isinstance(stage, Stage) and stage.trainable and stage.rebuilds_inexactly:
                 mean = self._means[_PREFIX + stage.name] = tf_keras.metrics.Mean(dtype=tf.float32)
-                stage.on_drift = lambda error, mean=mean: mean.update_state(error)  # type: ignore[misc]
+                stage.on_drift = lambda error, mean=mean: mean.update_state(error)
 
     def collect(self) -> dict[str, tf.Tensor]:
         """The means since the last call, as logs."""

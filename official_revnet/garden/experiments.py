@@ -4,15 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from official.core import config_definitions
+from official.core.config_definitions import ExperimentConfig
 from official.vision.configs import image_classification
 
 from official_revnet.garden import dense_experiments, small_images
 
-Experiment = config_definitions.ExperimentConfig
 
-
-def revnet_imagenet() -> Experiment:
+def revnet_imagenet() -> ExperimentConfig:
     """Model Garden's recipe, except that evaluation does not drop the last, partial batch."""
     config = image_classification.image_classification_imagenet_revnet()
     config.task.validation_data.drop_remainder = False
@@ -20,7 +18,7 @@ def revnet_imagenet() -> Experiment:
     return config
 
 
-def revnet_cifar(classes: int) -> Experiment:
+def revnet_cifar(classes: int) -> ExperimentConfig:
     """The recipe of Gomez et al."""
     means = {10: [125.3, 123.0, 113.9], 100: [129.3, 124.1, 112.4]}
     stddevs = {10: [63.0, 62.1, 66.7], 100: [68.2, 65.4, 70.4]}
@@ -42,7 +40,7 @@ def revnet_cifar(classes: int) -> Experiment:
     )
 
 
-def revnet_fashion_mnist() -> Experiment:
+def revnet_fashion_mnist() -> ExperimentConfig:
     """Five epochs, short enough for a CPU."""
     return _small_images(
         model={"num_classes": 10, "input_size": [28, 28, 1]},
@@ -56,7 +54,7 @@ def revnet_fashion_mnist() -> Experiment:
     )
 
 
-def revnet_digits() -> Experiment:
+def revnet_digits() -> ExperimentConfig:
     """A demonstration that needs no download."""
     return _small_images(
         model={"num_classes": 10, "input_size": [8, 8, 1]},
@@ -70,7 +68,7 @@ def revnet_digits() -> Experiment:
     )
 
 
-FACTORIES: dict[str, Callable[[], Experiment]] = {
+FACTORIES: dict[str, Callable[[], ExperimentConfig]] = {
     "revnet_imagenet": revnet_imagenet,
     "revnet_cifar10": functools.partial(revnet_cifar, 10),
     "revnet_cifar100": functools.partial(revnet_cifar, 100),
@@ -103,9 +101,9 @@ def _small_images(
     steps_per_loop: int,
     validation_interval: int,
     optimization: dict[str, Any],
-) -> Experiment:
+) -> ExperimentConfig:
     """The paper's RevNet-38, evaluated on every example of the test split."""
-    config = Experiment(task=small_images.TaskConfig())
+    config = ExperimentConfig(task=small_images.TaskConfig())
     config.task.override(
         {
             "model": {

@@ -1,8 +1,41 @@
-"""Every private Model Garden name that the plugin needs."""
+"""Every private name that the plugin needs, of Model Garden and of the checkpoint format."""
 
-from official.core import exp_factory
+from typing import Any
+
+import tensorflow as tf
+from official.core import exp_factory, train_lib
 from official.vision.modeling.backbones import factory
+from tensorflow.core.protobuf import trackable_object_graph_pb2
 
 # The public decorators refuse a name that is taken, and cannot list the names.
 BACKBONE_BUILDERS = factory._REGISTERED_BACKBONE_CLS
 EXPERIMENTS = exp_factory._REGISTERED_CONFIGS
+
+
+class Runner(train_lib.OrbitExperimentRunner):
+    """Model Garden's runner, on a checkpoint manager that it is given."""
+
+    def __init__(self, *args: Any, manager: tf.train.CheckpointManager, **kwargs: Any) -> None:
+        self._given_manager = manager
+        super().__init__(*args, **kwargs)
+
+    def _maybe_build_checkpoint_manager(self) -> tf.train.CheckpointManager:
+        return self._given_manager
+
+
+def count_saved_weights(path: str, name: str) -> int:
+    """The floating-point variables that a checkpoint holds under its top-level object `name`."""
+    reader = tf.train.load_checkpoint(path)
+    dtypes = reader.get_variable_to_dtype_map()
+    if "_CHECKPOINTABLE_OBJECT_GRAPH" not in dtypes:
+        return 0
+    text = reader.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH")
+    nodes = trackable_object_graph_pb2.TrackableObjectGraph.FromString(text).nodes
+    pending = [child.node_id for child in nodes[0].children if child.local_name == name]
+    reached: set[int] = set()
+    while pending:
+        if (node := pending.pop()) not in reached:
+            reached.add(node)
+            pending += [child.node_id for child in nodes[node].children]
+    keys = [each.checkpoint_key for node in reached for each in nodes[node].attributes]
+    return sum(dtypes[key].is_floating for key in keys)

@@ -1,6 +1,7 @@
 """Compares one step of an experiment with the same step under plain backpropagation."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from official.core import config_definitions, task_factory
 from official.modeling import performance
 
 from official_revnet.errors import InputError
-from official_revnet.garden import devices
+from official_revnet.garden import checkpoints, config_rules, devices, inputs
 
 # Dynamic loss scaling starts so high that the first steps overflow.
 _LOSS_SCALE = 128
@@ -25,30 +26,29 @@ class Comparison:
     checkpoint: str | None
 
 
-def compare(config: config_definitions.ExperimentConfig, model_dir: str | None) -> Comparison:
+def compare(
+    config: config_definitions.ExperimentConfig, model_dir: str | None, warn: Callable[[str], None]
+) -> Comparison:
     """Uses the first batch of one replica, and the newest weights in `model_dir` if given."""
-    backbone = getattr(config.task.model, "backbone", None)
-    if backbone is None or backbone.type != "revnet":
+    if not (revnet := config_rules.revnet_of(config)):
         raise InputError(
             "There is nothing to check without a RevNet. Set task.model.backbone.type to revnet."
         )
-    checkpoint = tf.train.latest_checkpoint(model_dir) if model_dir else None
-    if model_dir and not checkpoint:
-        raise InputError(
-            f"{model_dir} has no checkpoint. Leave --model_dir out to use new weights."
-        )
+    checkpoint = checkpoints.newest(model_dir, warn) if model_dir else None
     if config.runtime.mixed_precision_dtype:
         performance.set_mixed_precision_policy(config.runtime.mixed_precision_dtype)
 
-    task = _task(config, backbone.revnet.backprop)
+    task = _task(config, revnet.backprop)
     replicas = tf.distribute.InputContext(num_replicas_in_sync=max(config.runtime.num_gpus, 1))
-    batch = next(iter(task.build_inputs(config.task.train_data, replicas)))
+    pipeline = inputs.Pipeline(task, "train_data")
+    dataset = pipeline.build(replicas)
+    pipeline.check_first_records()
+    batch = next(iter(dataset))
     model = task.build_model()
     if checkpoint:
-        status = tf.train.Checkpoint(model=model).read(checkpoint)
-        status.expect_partial().assert_existing_objects_matched()
-    else:
-        task.initialize(model)
+        checkpoints.load_model(model, checkpoint)
+    elif config.task.init_checkpoint:
+        checkpoint = checkpoints.initialize(config.task, model, warn)
     weights = model.get_weights()
     grads, peak = _step(config, task, model, batch)
     _discard(model)
@@ -79,7 +79,10 @@ def _task(config: config_definitions.ExperimentConfig, backprop: Any) -> Any:
     }
     if "dropout_rate" in config.task.model:
         model["dropout_rate"] = 0.0
-    return task_factory.get_task(config.task.replace(model=model, losses={"l2_weight_decay": 0.0}))
+    changes: dict[str, Any] = {"model": model, "losses": {"l2_weight_decay": 0.0}}
+    if backprop == "store" and "recompute_heads" in config.task:
+        changes["recompute_heads"] = False
+    return task_factory.get_task(config.task.replace(**changes))
 
 
 def _step(
@@ -92,10 +95,10 @@ def _step(
     tf.random.set_seed(0)  # Detectors sample their proposals.
 
     @tf.function(jit_compile=runtime.enable_xla)
-    def gradients(inputs: Any) -> list[tf.Tensor]:
+    def gradients(batch: Any) -> list[tf.Tensor]:
         pairs: list[tuple[tf.Tensor | None, tf.Variable]] = []
         optimizer.apply_gradients = pairs.extend
-        task.train_step(inputs, model, optimizer, metrics)
+        task.train_step(batch, model, optimizer, metrics)
         return [tf.convert_to_tensor(grad) for grad, _ in pairs if grad is not None]
 
     devices.reset_peak(runtime)

@@ -12,7 +12,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
-from official.core import config_definitions, train_utils
+import yaml
+from official.core import config_definitions
 
 from official_revnet.errors import InputError
 from official_revnet.garden import config_loading
@@ -30,22 +31,20 @@ class Description:
     class_names: list[str] | None = None
 
 
-def write(model_dir: str, description: Description) -> None:
-    train_utils.serialize_config(description.config, model_dir)
-    contents = {"experiment": description.experiment, "class_names": description.class_names}
-    write_json(model_dir, "revnet.json", {"format": FORMAT, **contents})
-
-
-def is_ours(model_dir: str) -> bool:
-    return tf.io.gfile.exists(posixpath.join(model_dir, "revnet.json"))
+def write(
+    model_dir: str, experiment: str, params: dict[str, Any], class_names: list[str] | None
+) -> None:
+    _write_text(model_dir, "params.yaml", yaml.safe_dump(params, default_flow_style=None))
+    contents = {"format": FORMAT, "experiment": experiment, "class_names": class_names}
+    write_json(model_dir, "revnet.json", contents)
 
 
 def read(model_dir: str) -> Description:
     """The config comes back set for one CPU, whatever it was trained on."""
     path, params = (posixpath.join(model_dir, name) for name in ("revnet.json", "params.yaml"))
-    if not is_ours(model_dir):
+    if not tf.io.gfile.exists(path):
         fix = (
-            f"If Model Garden's own RevNet wrote it, run `revnet import {model_dir} OUT`."
+            f"If Model Garden's own trainer wrote it, run `revnet import {model_dir} OUT`."
             if tf.io.gfile.exists(params)
             else "Give the --model_dir of a `revnet train` run."
         )
@@ -63,6 +62,33 @@ def read(model_dir: str) -> Description:
     return Description(experiment, config, names)
 
 
+def stored_params(model_dir: str) -> dict[str, Any] | None:
+    """`params.yaml` as it stands, whoever wrote it."""
+    path = posixpath.join(model_dir, "params.yaml")
+    if not tf.io.gfile.exists(path):
+        return None
+    try:
+        with tf.io.gfile.GFile(path, "rb") as file:
+            params = yaml.load(file.read(), _Loader)
+        if isinstance(params, dict) and isinstance(params.get("task"), dict):
+            return params
+        problem: object = "it has no task"
+    except yaml.YAMLError as error:
+        problem = error
+    raise InputError(f"{path} is damaged ({problem}). Restore it from a copy, or remove it.")
+
+
+class _Loader(yaml.SafeLoader):
+    """Also reads the tuples that Model Garden writes."""
+
+
+def _as_list(loader: _Loader, node: Any) -> list[Any]:
+    return loader.construct_sequence(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _as_list)
+
+
 def class_names_beside(data: config_definitions.DataConfig) -> list[str] | None:
     """The names that `revnet prepare` leaves beside its TFRecords, one label to a line."""
     if not data.input_path or not isinstance(data.input_path, str):
@@ -75,8 +101,12 @@ def class_names_beside(data: config_definitions.DataConfig) -> list[str] | None:
 
 
 def write_json(model_dir: str, name: str, contents: Mapping[str, Any]) -> None:
+    _write_text(model_dir, name, json.dumps(contents, indent=2) + "\n")
+
+
+def _write_text(model_dir: str, name: str, text: str) -> None:
     """A reader sees the old file or the new one, never a part."""
     path = posixpath.join(model_dir, name)
     with tf.io.gfile.GFile(f"{path}.tmp", "w") as file:
-        file.write(json.dumps(contents, indent=2) + "\n")
+        file.write(text)
     tf.io.gfile.rename(f"{path}.tmp", path, overwrite=True)

@@ -1,22 +1,81 @@
 """Model Garden's trainer, with the little that it lacks."""
 
+import math
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 from official.core import base_trainer
+from official.modeling import optimization
 
-from official_revnet.garden import drift
+from official_revnet.errors import InputError, Stopped
+from official_revnet.garden import devices, drift, faults, inputs
+
+_SLICE_SECONDS = 1.0
 
 
 class Trainer(base_trainer.Trainer):
-    """Honours `runtime.enable_xla` on a CPU too, logs drift, and can be watched from a thread."""
+    """Checks its data, can be stopped within a loop, logs drift and honours XLA on a CPU too.
+
+    Attributes:
+      on_progress: Called about once a second with the step and this worker's recent mean loss.
+      stopping: The signal that any worker has had, as all of them agree, or 0.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.pipelines: dict[str, inputs.Pipeline] = {}
         super().__init__(*args, **kwargs)
+        for pipeline in self.pipelines.values():
+            pipeline.check_first_records()
         self._drift = drift.Monitor(self.model)
+        self.stop_request = faults.StopRequest()
+        self.stopping = 0
+        self.is_evaluating = False
+        self.on_progress: Callable[[int, float], None] = lambda step, loss: None
+        self._slice_steps = 1
 
-    def train_loop_end(self) -> dict[str, Any]:
-        return {**super().train_loop_end(), **self._drift.collect()}
+    @property
+    def step(self) -> int:
+        return int(self._local(self.global_step))
+
+    def distribute_dataset(self, build_inputs: Any, params: Any) -> Any:
+        key = "train_data" if params is self.config.task.train_data else "validation_data"
+        pipeline = self.pipelines[key] = inputs.Pipeline(self.task, key)
+
+        def build(input_context: tf.distribute.InputContext) -> tf.data.Dataset:
+            if key == "validation_data":
+                # Each worker scores everything: detection metrics are not merged across workers,
+                # and shares of unequal length would leave some waiting for others.
+                replicas = input_context.num_replicas_in_sync
+                input_context = tf.distribute.InputContext(num_replicas_in_sync=replicas)
+            return pipeline.build(input_context)
+
+        return super().distribute_dataset(build)
+
+    def train(self, num_steps: tf.Tensor) -> Any:
+        return self._tracing_bad_records("train_data", super().train, num_steps)
+
+    def create_train_loop_fn(self) -> Callable[[Any, tf.Tensor], None]:
+        """Runs a loop, which may last an epoch, in slices: Python sees signals only between."""
+        loop = super().create_train_loop_fn()
+
+        def loop_in_slices(iterator: Any, num_steps: tf.Tensor) -> None:
+            left, diverged = int(num_steps), False
+            while left and not self.stopping and not diverged:
+                steps, start = min(left, self._slice_steps), time.monotonic()
+                loop(iterator, tf.constant(steps))
+                self.join()
+                loss = float(
+                    self._local(self.train_loss.total) / self._local(self.train_loss.count)
+                )
+                seconds, diverged = self._agree([time.monotonic() - start, not math.isfinite(loss)])
+                fitting = int(steps * _SLICE_SECONDS / seconds)
+                self._slice_steps = min(max(fitting, 1), 2 * self._slice_steps)
+                left -= steps
+                self.on_progress(self.step, loss)
+
+        return loop_in_slices
 
     def train_step(self, iterator: Any) -> None:
         runtime = self.config.runtime
@@ -24,18 +83,71 @@ class Trainer(base_trainer.Trainer):
         if runtime.enable_xla and runtime.distribution_strategy != "tpu":
             step = tf.function(step, jit_compile=True)
 
-        def replica_step(inputs: Any) -> None:
-            logs = step(inputs, self.model, self.optimizer, self.train_metrics)
+        def replica_step(batch: Any) -> None:
+            logs = step(batch, self.model, self.optimizer, self.train_metrics)
             self.train_loss.update_state(logs[self.task.loss])
             self.global_step.assign_add(1)
 
         options = base_trainer.get_runtime_options(self.config)
         self.strategy.run(replica_step, (self.next_train_inputs(iterator),), options=options)
 
-    def peek(self) -> tuple[int, float | None]:
-        """The step, and the mean loss so far in this loop. Reads one local replica only."""
-        step, total, count = (
-            self.strategy.experimental_local_results(variable)[0].numpy()
-            for variable in (self.global_step, self.train_loss.total, self.train_loss.count)
-        )
-        return int(step), float(total / count) if count else None
+    def train_loop_end(self) -> dict[str, Any]:
+        return {**super().train_loop_end(), **self._drift.collect()}
+
+    def evaluate(self, num_steps: tf.Tensor) -> Any:
+        self.is_evaluating = True
+        try:
+            logs = self._tracing_bad_records("validation_data", super().evaluate, num_steps)
+        except Exception:
+            if isinstance(self.optimizer, optimization.ExponentialMovingAverage):
+                self.optimizer.swap_weights()  # What is saved next must be the trained weights.
+            raise
+        self.is_evaluating = False
+        return logs
+
+    def eval_step(self, iterator: Any) -> Any:
+        def replica_step(batch: Any) -> Any:
+            logs = self.task.validation_step(batch, self.model, self.validation_metrics)
+            size = tf.shape(tf.nest.flatten(batch)[0])[0]
+            # The last batch may be short, and empty on some replicas.
+            loss = tf.where(size > 0, tf.cast(logs.get(self.task.loss, 0), tf.float32), 0)
+            self.validation_loss.update_state(loss, sample_weight=size)
+            return logs
+
+        outputs = self.strategy.run(replica_step, (self.next_eval_inputs(iterator)[0],))
+        return tf.nest.map_structure(self.strategy.experimental_local_results, outputs)
+
+    def eval_reduce(self, state: Any = None, step_outputs: Any = None) -> Any:
+        if tf.executing_eagerly():
+            self._agree([])
+            if self.stopping:
+                raise Stopped(self.stopping)
+        return super().eval_reduce(state, step_outputs)
+
+    def eval_end(self, aggregated_logs: Any = None) -> dict[str, Any]:
+        self.join()
+        scored = round(float(self.validation_loss.count.numpy()) / devices.workers(self.strategy))
+        if not scored:
+            raise InputError(
+                "No validation example was scored: there are fewer than one batch. Set "
+                "task.validation_data.drop_remainder to false."
+            )
+        return {**super().eval_end(aggregated_logs), "examples": scored}
+
+    def _local(self, variable: tf.Variable) -> Any:
+        return self.strategy.experimental_local_results(variable)[0].numpy()
+
+    def _agree(self, values: Sequence[float]) -> list[Any]:
+        """Returns the largest of each value among the workers, and settles `stopping`."""
+        own = [self.stop_request.signal_number, *values]
+        stopping, *largest = devices.from_all_workers(self.strategy, own).max(0).tolist()
+        self.stopping = int(stopping)
+        return largest
+
+    def _tracing_bad_records(self, key: str, run: Callable[..., Any], steps: tf.Tensor) -> Any:
+        try:
+            return run(steps)
+        except tf.errors.OpError as error:
+            if inputs.is_from_pipeline(error):
+                self.pipelines[key].check_every_record()
+            raise

@@ -28,7 +28,7 @@ class RevNetClassifier(tf_keras.Model):
         self.config = dataclasses.replace(config, dtype=policy.name)
         self.config.input_shape = config.input_shape
 
-        norm = {"norm_momentum": config.norm_momentum, "norm_epsilon": config.norm_epsilon}
+        norm = {name: getattr(config, name) for name in ("norm_momentum", "norm_epsilon")}
         self.backbone = backbone.RevNet(
             input_specs=tf_keras.layers.InputSpec(shape=[None, *config.input_shape]),
             dtype=policy,

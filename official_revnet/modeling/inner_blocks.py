@@ -24,6 +24,7 @@ class InnerBlock(data_format.ImageLayer):
     `_conv2d_1` onwards, each followed by the `_batch_norm_` of its number.
     """
 
+    trainable: bool
     # Each convolution's kernel size, and its width in units of `filters`.
     _CONVOLUTIONS: ClassVar[tuple[tuple[int, int], ...]]
 

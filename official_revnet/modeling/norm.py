@@ -9,6 +9,7 @@ import tf_keras
 from official_revnet.reversible import passes, tf_internals
 
 _IMAGE_AXES = [0, 1, 2]
+Channels = slice | None
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -20,49 +21,59 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
     which saves the replay a pass over its input and an all-reduce.
     """
 
+    def build(self, input_shape: tf.TensorShape) -> None:
+        super().build(input_shape)
+        self.input_spec = tf_keras.layers.InputSpec(ndim=4)  # A call may bring some channels only.
+
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "synchronized": self.synchronized}
 
     @tf_internals.unconverted
-    def call(self, inputs: tf.Tensor, training: Any = None, mask: Any = None) -> tf.Tensor:
+    def call(
+        self, inputs: tf.Tensor, training: Any = None, mask: Any = None, channels: Channels = None
+    ) -> tf.Tensor:
+        """With `channels`, `inputs` holds only those, and `training` must not be a tensor."""
         if training is None:
             training = tf_keras.backend.learning_phase()
         if tf.is_tensor(training):
             return super().call(inputs, training=training)
         if not (training and self.trainable):
-            return self._with_moving_statistics(inputs)
+            return self._with_moving_statistics(inputs, channels)
         if self.fused and not passes.is_compiled():
-            return self._with_fused_kernel(inputs)
+            return self._with_fused_kernel(inputs, channels)
 
         mean, variance, count = passes.remember("batch statistics", lambda: self._measure(inputs))
         if passes.is_replaying():
             mean, variance = self._differentiable(inputs, mean, variance, count)
         # Keras corrects the moving variance for bias only where it uses the fused kernel.
         correction = count / tf.maximum(count - 1, 1) if self.fused else 1
-        passes.once(lambda: self._update(mean, variance * correction, inputs))
-        return self._normalize(inputs, mean, variance)
+        passes.once(lambda: self._update(mean, variance * correction, inputs, channels))
+        return self._normalize(inputs, mean, variance, channels)
 
-    def _with_moving_statistics(self, inputs: tf.Tensor) -> tf.Tensor:
+    def _with_moving_statistics(self, inputs: tf.Tensor, channels: Channels) -> tf.Tensor:
         mean, variance = passes.remember(
-            "moving statistics",
-            lambda: (tf.identity(self.moving_mean), tf.identity(self.moving_variance)),
+            "moving statistics", lambda: _read(channels, self.moving_mean, self.moving_variance)
         )
         if inputs.dtype == tf.float64:
-            return self._normalize(inputs, mean, variance)
+            return self._normalize(inputs, mean, variance, channels)
+        gamma, beta = _read(channels, self.gamma, self.beta)
         return tf.compat.v1.nn.fused_batch_norm(
-            inputs, self.gamma, self.beta, mean, variance, self.epsilon, is_training=False
+            inputs, gamma, beta, mean, variance, self.epsilon, is_training=False
         )[0]
 
-    def _with_fused_kernel(self, inputs: tf.Tensor) -> tf.Tensor:
+    def _with_fused_kernel(self, inputs: tf.Tensor, channels: Channels) -> tf.Tensor:
         outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-            inputs, self.gamma, self.beta, epsilon=self.epsilon
+            inputs, *_read(channels, self.gamma, self.beta), epsilon=self.epsilon
         )
-        passes.once(lambda: self._update(mean, variance, inputs))
+        passes.once(lambda: self._update(mean, variance, inputs, channels))
         return outputs
 
-    def _normalize(self, inputs: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
-        scale = tf.math.rsqrt(variance + self.epsilon) * self.gamma
-        return tf.cast((tf.cast(inputs, mean.dtype) - mean) * scale + self.beta, inputs.dtype)
+    def _normalize(
+        self, inputs: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, channels: Channels
+    ) -> tf.Tensor:
+        gamma, beta = _read(channels, self.gamma, self.beta)
+        scale = tf.math.rsqrt(variance + self.epsilon) * gamma
+        return tf.cast((tf.cast(inputs, mean.dtype) - mean) * scale + beta, inputs.dtype)
 
     def _measure(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The mean, variance and number of each channel's values."""
@@ -99,12 +110,21 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
             return list(vectors)
         return tf.unstack(context.all_reduce("SUM", tf.stack(vectors)), len(vectors))
 
-    def _update(self, mean: tf.Tensor, variance: tf.Tensor, inputs: tf.Tensor) -> None:
+    def _update(
+        self, mean: tf.Tensor, variance: tf.Tensor, inputs: tf.Tensor, channels: Channels
+    ) -> None:
         rate = tf.constant(1 - self.momentum, mean.dtype)
         # A replica can be left without examples, and then has no statistics of its own.
         may_be_empty = not inputs.shape[0] and not self.synchronized
         for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            change = (moving - batch) * rate
+            change = (_read(channels, moving)[0] - batch) * rate
+            if channels:
+                change = tf.pad(change, [[channels.start, moving.shape[0] - channels.stop]])
             if may_be_empty:
                 change = tf.where(tf.shape(inputs)[0] > 0, change, tf.zeros_like(change))
             self.add_update(lambda moving=moving, change=change: moving.assign_sub(change))
+
+
+def _read(channels: Channels, *vectors: tf.Variable) -> list[tf.Tensor]:
+    values = [tf.convert_to_tensor(vector) for vector in vectors]
+    return [value[channels] for value in values] if channels else values

@@ -7,7 +7,14 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, inner_blocks, shortcuts
-from official_revnet.reversible import callables, couplings, errors, keras_versions, tf_internals
+from official_revnet.reversible import (
+    callables,
+    couplings,
+    errors,
+    fences,
+    keras_versions,
+    tf_internals,
+)
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -36,7 +43,7 @@ class ReversibleLayer(data_format.ImageLayer):
     ) -> None:
         super().__init__(**kwargs)
         keras_versions.refuse_foreign([f, g], tf_keras, "ReversibleLayer")
-        self._f = f
+        self._f: Any = f
         self._g = g
         self._projections = list(projections) if projections else None
         self._manual_grads = manual_grads
@@ -74,7 +81,9 @@ class ReversibleLayer(data_format.ImageLayer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ReversibleLayer":
-        restored = {name: callables.deserialize(config[name]) for name in ("f", "g")}
+        restored: dict[str, Any] = {
+            name: callables.deserialize(config[name]) for name in ("f", "g")
+        }
         restored["projections"] = [callables.deserialize(each) for each in config["projections"]]
         return cls(**{**config, **restored})
 
@@ -84,17 +93,24 @@ class ReversibleLayer(data_format.ImageLayer):
 
         def enter(inputs: tf.Tensor) -> list[tf.Tensor]:
             streams = couplings.split_streams(inputs, self._axis, self.name)
-            residual = tf.cast(f(streams[1]), inputs.dtype)
-            if self._projections:
-                x1, x2 = (layer(x) for layer, x in zip(self._projections, streams, strict=True))
+            if isinstance(self._f, inner_blocks.InnerBlock):
+                x1, x2 = self._shortcuts(streams, self._f.compute_output_shape(streams[1].shape))
+                # The shortcuts' gradients are large, so they wait until F is done with.
+                x1, x2, source = fences.gradients_together([x1, x2, streams[1]])
+                residual = f(source)
             else:
-                strides = getattr(self._f, "strides", None)
-                x1, x2 = (
-                    shortcuts.pool_and_pad(x, residual.shape, strides, self._axis) for x in streams
-                )
+                residual = f(streams[1])
+                x1, x2 = self._shortcuts(streams, residual.shape)
+            residual = tf.cast(residual, inputs.dtype)
             return [x1 + couplings.shaped_like(x1, residual, f"F of {self.name}"), x2]
 
         return enter
+
+    def _shortcuts(self, streams: list[tf.Tensor], like: tf.TensorShape) -> list[tf.Tensor]:
+        if self._projections:
+            return [layer(x) for layer, x in zip(self._projections, streams, strict=True)]
+        strides = getattr(self._f, "strides", None)
+        return [shortcuts.pool_and_pad(x, like, strides, self._axis) for x in streams]
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")

@@ -1,5 +1,6 @@
 """The layers before the first stage."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -13,7 +14,8 @@ from official_revnet.reversible import recompute, tf_internals
 class Stem(data_format.ImageLayer):
     """Convolution, norm and activation; the `imagenet` kind strides and then max-pools.
 
-    It cannot be inverted, so with `recomputed` it is run again from the images.
+    It cannot be inverted, so with `recomputed` it is run again from the images. What precedes the
+    pooling would then set the network's peak, so it is run for half of the channels at a time.
     """
 
     def __init__(
@@ -29,24 +31,46 @@ class Stem(data_format.ImageLayer):
         self._conv2d = self._parts.conv(filters, size, strides, self.dtype_policy, "conv")
         self._batch_norm = self._parts.norm(self.dtype_policy, "norm")
 
+    @property
+    def sublayers(self) -> list[tf_keras.layers.Layer]:
+        return [self._conv2d, self._batch_norm]
+
     def build(self, input_shape: tf.TensorShape) -> None:
         shape = data_format.channels_last_shape(input_shape, self._axis)
-        parts.build_in_order([self._conv2d, self._batch_norm], shape)
+        parts.build_in_order(self.sublayers, shape)
         super().build(input_shape)
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        def convolve(x: tf.Tensor) -> tf.Tensor:
-            x = self._batch_norm(self._conv2d(x), training=training)
-            x = self._activation_fn(x)
-            return tf.nn.max_pool2d(x, 3, 2, "SAME") if self._kind == "imagenet" else x
-
-        def run(images: tf.Tensor) -> list[tf.Tensor]:
-            return [data_format.in_channels_last(convolve, images, self._axis)]
+        def run(channels: slice | None, images: tf.Tensor, *earlier: tf.Tensor) -> list[tf.Tensor]:
+            convolve = functools.partial(self._convolve, channels=channels, training=training)
+            outputs = data_format.in_channels_last(convolve, images, self._axis)
+            return [tf.concat([*earlier, outputs], self._axis)]
 
         if not self._recomputed:
-            return run(inputs)[0]
-        return recompute.recomputed(run, [inputs], self.name, verify=False)[0]
+            return run(None, inputs)[0]
+        half = self._conv2d.filters // 2
+        in_halves = self._kind == "imagenet" and training is True
+        outputs: list[tf.Tensor] = []
+        # Taking the first half as an input makes the second run after it, and be replayed before.
+        for channels in [slice(0, half), slice(half, 2 * half)] if in_halves else [None]:
+            outputs = recompute.recomputed(
+                functools.partial(run, channels),
+                [inputs, *outputs],
+                self.name,
+                verify=False,
+                release_together=True,
+            )
+        return outputs[0]
+
+    def _convolve(self, x: tf.Tensor, channels: slice | None, training: Any) -> tf.Tensor:
+        if channels is None:
+            x = self._conv2d(x)
+        else:
+            kernel = tf.cast(self._conv2d.kernel, x.dtype)[..., channels]
+            x = self._conv2d.convolution_op(x, kernel)
+        x = self._activation_fn(self._batch_norm(x, training=training, channels=channels))
+        return tf.nn.max_pool2d(x, 3, 2, "SAME") if self._kind == "imagenet" else x
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -215,6 +215,8 @@ class _RecordedRun(_Run):
             # Waiting for the gradient keeps the split from being made, and kept, any earlier.
             outputs, output_grads = fences.fence((outputs, output_grads))
             streams = self._split(outputs)
+            if options.concat_axis is not None:  # A split copies, so make one at a time.
+                streams, output_grads = fences.fence((streams, output_grads))
         grads = self._split(output_grads)
         del outputs, output_grads
 

@@ -50,6 +50,17 @@ def _tie(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     return tied
 
 
+def gradients_together(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Returns `tensors`. In a replay, none of their gradients goes on until all are known."""
+    if tf.executing_eagerly() or not passes.is_replaying():
+        return tensors
+    # Unlike a custom gradient, this leaves the graph free to skip those whose value is not used.
+    with tf_internals.stop_recording():
+        copies = [tf.identity(tensor) for tensor in tensors]
+    tf_internals.record_operation("Fence", copies, tensors, lambda *grads: fence(list(grads)))
+    return copies
+
+
 def after_values(tensors: list[tf.Tensor], others: list[tf.Tensor | None]) -> list[tf.Tensor]:
     """Returns `tensors` plus a zero that only the values of `others` can give."""
     heads = [tf.math.real(tf.reshape(each, [-1])[:1]) for each in others if each is not None]

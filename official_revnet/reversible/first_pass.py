@@ -120,7 +120,7 @@ class FirstPass(passes.Pass):
             and self.memos[-1].drawn_shape == value.shape
         ):
             self.memos.pop()
-        with passes.paused([self]):
+        with passes.paused([self]), tf.control_dependencies(None):
             # A reference variable has no handle to carry a gradient.
             return create(**{**kwargs, "use_resource": True})
 

@@ -71,7 +71,7 @@ class Recording:
         memos, earlier_values = kept
         inputs = self._fresh(inputs)
         stand_ins = [_stand_ins(origins) for origins in self._origins]
-        with _after(inputs), self._earlier_state(earlier_values), tf.GradientTape() as tape:
+        with self._earlier_state(earlier_values), tf.GradientTape() as tape:
             tape.watch([inputs, stand_ins])
             with self._first_pass_conditions(memos):
                 outputs = [_copy(output) for output in self._function(*inputs)]
@@ -148,8 +148,11 @@ def add_gradients(*grads: Gradient) -> Gradient:
 
 
 def _after(inputs: Sequence[tf.Tensor]) -> contextlib.AbstractContextManager[None]:
-    """Holds back ops that do not use the inputs: a graph would make all dropout masks at once."""
-    return tf.control_dependencies(inputs)
+    """Holds back ops that do not use the inputs: a graph would make all dropout masks at once.
+
+    A replay needs none of this, since its seeds come through the fence. XLA ignores it.
+    """
+    return tf.control_dependencies([] if passes.is_compiled() else inputs)
 
 
 def _copy(tensor: tf.Tensor) -> tf.Tensor:

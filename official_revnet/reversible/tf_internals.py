@@ -21,6 +21,7 @@ from tensorflow.python.ops import (
     gen_stateful_random_ops,
     resource_variable_ops,
     variable_scope,
+    while_v2,
 )
 from tensorflow.python.saved_model import save_context
 
@@ -106,14 +107,16 @@ def capturing_like_a_function() -> Iterator[None]:
     Its graph expects only tensors of the forward graph: it cannot capture an eager tensor, and it
     does not tell tapes of a capture that it has made before.
     """
-    graph, *_, host = [current_graph(), *outside_control_flow(current_graph())]
-    if graph is None or graph is host:
+    graph: Any = current_graph()
+    if not isinstance(graph, while_v2._WhileBodyGradFuncGraph | cond_v2._CondGradFuncGraph):
         yield
         return
     original = graph.capture
+    host: Any = list(outside_control_flow(graph))[-1]
 
     def capture(tensor: tf.Tensor, name: str | None = None, shape: Any = None) -> tf.Tensor:
-        symbolic = host.capture(tensor) if is_eager_tensor(tensor) else tensor  # type: ignore[union-attr]
+        with host.as_default():
+            symbolic = host.capture(tensor) if is_eager_tensor(tensor) else tensor
         captured = original(symbolic, name, shape)
         if captured is not tensor:
             record_operation("captured_value", [captured], [tensor], lambda grad: [grad])

@@ -19,7 +19,13 @@ LAYERS = {
 stacks = st.lists(st.sampled_from(sorted(LAYERS)), min_size=1, max_size=3)
 
 
-@hypothesis.settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@hypothesis.settings(
+    max_examples=40,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    phases=[hypothesis.Phase.generate],  # Shrinking a failure would take minutes.
+)
 @hypothesis.given(
     library=st.sampled_from([tf_keras, keras]),
     pool=st.lists(stacks, min_size=1, max_size=3),

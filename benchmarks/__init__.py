@@ -1,0 +1,1 @@
+"""Measures memory and speed. Run `python -m benchmarks --help`."""

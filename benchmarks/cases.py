@@ -1,0 +1,70 @@
+"""What is measured. The first case of a suite is the baseline of its ratios."""
+
+import dataclasses
+from collections.abc import Iterator
+
+GARDEN, RESNET, TF_RECOMPUTE = "garden_revnet", "garden_resnet", "tf.recompute_grad"
+PYTORCH = ("revlib", "memcnn")
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """Attributes:
+    method: One of our `backprop` values, `exact`, or a rival.
+    workload: `train` is forward, backward and plain SGD for RevNet-104 on fixed tensors, and
+      `infer` its forward pass. `trainer` is Model Garden's whole step, and `pipeline` that step fed
+      with JPEG records. `retinanet` is its whole step, on RevNet-56 or ResNet-50. `blocks` is a
+      stack of dense blocks.
+    mode: `eager`, `function` or `xla`.
+    depth: Multiplies the units in every stage.
+    """
+
+    method: str
+    workload: str = "train"
+    mode: str = "function"
+    precision: str = "float32"
+    batch: int = 8
+    size: int = 224
+    depth: int = 1
+
+    @property
+    def name(self) -> str:
+        fields = f"{self.mode}-{self.precision}-b{self.batch}-{self.size}px-x{self.depth}"
+        return f"{self.workload}-{self.method}-{fields}"
+
+
+def suites(on_gpu: bool) -> dict[str, list[Case]]:
+    base = Case(GARDEN, mode="xla", precision="bfloat16", batch=128) if on_gpu else Case(GARDEN)
+
+    def vary(*methods: str, **choices: tuple) -> list[Case]:
+        return list(_product([dataclasses.replace(base, method=each) for each in methods], choices))
+
+    return {
+        "headline": vary(GARDEN, "reverse", "exact", "recompute", "store", TF_RECOMPUTE, RESNET),
+        "depth": vary(GARDEN, "reverse", "recompute", depth=(1, 2, 3)),
+        "size": vary(GARDEN, "reverse", size=(160, 224, 320)),
+        "batch": vary(GARDEN, "reverse", batch=(16, 32, 64)),
+        "modes": vary(GARDEN, "reverse", mode=("function", "eager", "xla")),
+        "inference": vary("store", "reverse", workload=("infer",)),
+        "trainer": vary(GARDEN, "reverse", workload=("trainer", "pipeline")),
+        "retinanet": vary(
+            RESNET, "reverse", workload=("retinanet",), size=(640,), batch=(16 if on_gpu else 2,)
+        ),
+        "library": vary(
+            "store",
+            TF_RECOMPUTE,
+            "recompute",
+            workload=("blocks",),
+            mode=("function", "eager", "xla"),
+        ),
+        "pytorch": vary(GARDEN) + vary(*PYTORCH, mode=("eager",)),
+    }
+
+
+def _product(cases: list[Case], choices: dict[str, tuple]) -> Iterator[Case]:
+    if not choices:
+        yield from cases
+        return
+    (field, values), *rest = choices.items()
+    for value in values:
+        yield from _product([dataclasses.replace(c, **{field: value}) for c in cases], dict(rest))

@@ -1,0 +1,59 @@
+"""RevNet-104 in `layout: garden`, as each method builds it."""
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+from official.vision.modeling.backbones import resnet, revnet
+from tf_keras.src.mixed_precision import autocast_variable
+
+from benchmarks import cases
+from official_revnet import RevNet
+from official_revnet.modeling import specs
+
+
+def build(case: cases.Case, **options: Any) -> tf_keras.Model:
+    shape = tf_keras.layers.InputSpec(shape=[None, case.size, case.size, 3])
+    network = specs.NETWORKS[104]
+    repeats = [count * case.depth for count in network.block_repeats]
+    if case.method == cases.RESNET:
+        return resnet.ResNet(101, shape, **options)
+    if case.method == cases.GARDEN:
+        _let_garden_run_in_half_precision()
+        stages = zip(network.filters, repeats, strict=True)
+        revnet.REVNET_SPECS[104] = [("bottleneck", *stage) for stage in stages]
+        return revnet.RevNet(104, shape, **options)
+    backprop = {"exact": "reverse", cases.TF_RECOMPUTE: "store"}.get(case.method, case.method)
+    model = RevNet(
+        104,
+        shape,
+        block_repeats=repeats,
+        backprop=backprop,
+        exact=case.method == "exact",
+        **options,
+    )
+    if case.method == cases.TF_RECOMPUTE:
+        _, stem, *stages_built = model.layers
+        stem.call = functools.partial(_in_stock_recompute, [stem.call])
+        for stage in stages_built:
+            stage.call = functools.partial(_in_stock_recompute, list(stage.units))
+    return model
+
+
+def _in_stock_recompute(units: list[Any], x: tf.Tensor, training: Any = None) -> tf.Tensor:
+    for unit in units:
+        if isinstance(unit, tf_keras.layers.Layer):
+            unit._manual_grads = False
+        x = tf.recompute_grad(functools.partial(_in_training, unit))(x)
+    return x
+
+
+def _in_training(unit: Any, x: tf.Tensor) -> tf.Tensor:
+    with autocast_variable.enable_auto_cast_variables(x.dtype):
+        return unit(x, training=True)
+
+
+def _let_garden_run_in_half_precision() -> None:
+    """Its backward pass looks weights up by `ref()`, which differs for the casting wrapper."""
+    autocast_variable.AutoCastVariable.ref = lambda self: self._variable.ref()

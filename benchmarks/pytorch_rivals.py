@@ -1,0 +1,119 @@
+"""The same RevNet-104 on PyTorch's RevLib and MemCNN. Needs the `pytorch-rivals` extra.
+
+What cannot be inverted, the stem and each stage's first unit, is checkpointed, as it is in ours.
+"""
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import checkpoint
+
+from benchmarks import cases, measuring
+
+_FILTERS, _REPEATS = (128, 256, 512, 832), (2, 2, 11, 2)
+
+
+def _inner(channels: int, width: int, stride: int = 1, norm_first: bool = False) -> nn.Module:
+    def norm(count: int) -> list[nn.Module]:
+        return [nn.BatchNorm2d(count), nn.ReLU(inplace=True)]
+
+    return nn.Sequential(
+        *(norm(channels) if norm_first else ()),
+        nn.Conv2d(channels, width, 1, stride, bias=False),
+        *norm(width),
+        nn.Conv2d(width, width, 3, padding=1, bias=False),
+        *norm(width),
+        nn.Conv2d(width, 4 * width, 1, bias=False),
+    )
+
+
+class _FirstUnit(nn.Module):
+    def __init__(self, channels: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.f = _inner(channels // 2, width, stride, norm_first=stride > 1)
+        self.g = _inner(4 * width, width, norm_first=stride > 1)
+        self.stride, self.missing = stride, 4 * width - channels // 2
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x1, x2 = x.chunk(2, 1)
+        y1 = self._shortcut(x1) + self.f(x2)
+        return torch.cat([y1, self._shortcut(x2) + self.g(y1)], 1)
+
+    def _shortcut(self, x: torch.Tensor) -> torch.Tensor:
+        x = nn.functional.avg_pool2d(x, self.stride) if self.stride > 1 else x
+        return nn.functional.pad(x, (0, 0, 0, 0, self.missing // 2, self.missing // 2))
+
+
+class _Checkpointed(nn.Sequential):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return checkpoint.checkpoint(super().forward, x, use_reentrant=False)
+
+
+def _reversible(library: str, functions: list[nn.Module]) -> nn.Module:
+    if library == "revlib":
+        import revlib
+
+        return revlib.ReversibleSequential(*functions, split_dim=1)
+    import memcnn
+
+    pairs = zip(functions[::2], functions[1::2], strict=True)
+    units = (memcnn.InvertibleModuleWrapper(memcnn.AdditiveCoupling(*pair)) for pair in pairs)
+    return nn.Sequential(*units)
+
+
+def _network(case: cases.Case) -> nn.Module:
+    channels = _FILTERS[0]
+    convolution = nn.Conv2d(3, channels, 7, 2, 3, bias=False)
+    stem = (convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1))
+    layers: list[nn.Module] = [_Checkpointed(*stem)]
+    for index, (filters, repeats) in enumerate(zip(_FILTERS, _REPEATS, strict=True)):
+        width = filters // 2
+        layers.append(_Checkpointed(_FirstUnit(channels, width, 2 if index else 1)))
+        functions = [_inner(4 * width, width) for _ in range(2 * (repeats * case.depth - 1))]
+        layers.append(_reversible(case.method, functions))
+        channels = 4 * filters
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
+
+
+def measure(case: cases.Case, on_gpu: bool, seconds: float) -> dict[str, Any]:
+    start, device = time.perf_counter(), "cuda" if on_gpu else "cpu"
+    model = _network(case).to(device)
+    images = torch.randn(case.batch, 3, case.size, case.size, device=device)
+    labels = torch.arange(case.batch, device=device)
+
+    def descend(weight: torch.Tensor) -> None:
+        """At once, as the TensorFlow graph does, so that gradients do not pile up."""
+        weight.data.sub_(weight.grad, alpha=1e-6)
+        weight.grad = None
+
+    for weight in model.parameters():
+        weight.register_post_accumulate_grad_hook(descend)
+
+    def run() -> None:
+        with torch.autocast(device, torch.bfloat16, enabled=case.precision == "bfloat16"):
+            loss = nn.functional.cross_entropy(model(images), labels)
+            loss.backward()
+        loss.item()
+
+    run()
+    first_step = time.perf_counter() - start
+    timing = measuring.time_steps(run, case, seconds)
+    return {"peak_mib": _peak(run, on_gpu) / measuring.MIB, "first_step_s": first_step, **timing}
+
+
+def _peak(run: Callable[[], None], on_gpu: bool) -> int:
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+        run()
+        return torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [
+        each for each in profile.profiler.kineto_results.events() if each.name() == "[memory]"
+    ]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events))

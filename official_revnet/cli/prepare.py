@@ -1,0 +1,44 @@
+"""`revnet prepare`."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from official_revnet.cli import terminal
+from official_revnet.data import examples, preparation
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="revnet prepare",
+        description="Writes TFRecords, class names and an experiment.yaml that fits the data.",
+    )
+    parser.add_argument(
+        "source", type=terminal.path, help="class folders, Pascal VOC, COCO JSON or IDX files"
+    )
+    parser.add_argument("out", type=terminal.path, help="a new folder")
+    parser.add_argument("--task", choices=examples.TASKS, help="if the data has labels for several")
+    parser.add_argument("--seed", type=int, default=0, help="for the shuffle and the split")
+    options = parser.parse_args(arguments)
+    with terminal.session() as console:
+        report = preparation.prepare(
+            options.source, options.out, options.task, options.seed, console.out
+        )
+        console.say(_summary(report, options.out))
+
+
+def _summary(report: preparation.Report, out: Path) -> str:
+    counts = ", ".join(f"{count:,} {split}" for split, count in report.census.examples.items())
+    source, skips = report.source, report.skips
+    lines = [f"{source.format}, for {source.task}: {report.class_count} classes; {counts} images"]
+    if skips.count:
+        lines.append(f"Skipped {skips.count:,}, all listed in {out / preparation.SKIPPED_FILE}:")
+        lines += [f"  {line}" for line in skips.first]
+    flags = {
+        "experiment": report.experiment,
+        "config_file": out / "experiment.yaml",
+        "model_dir": Path("runs", out.resolve().name),
+    }
+    command = " ".join(f"--{name}={shlex.quote(str(value))}" for name, value in flags.items())
+    return "\n".join([*lines, "Train with:", f"  revnet train {command}"])

@@ -1,0 +1,103 @@
+"""Reads images as people have them, into upright 8-bit RGB."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from official_revnet.errors import InputError
+
+MAX_PIXELS = 80_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+NOT_AN_IMAGE = "not a JPEG, PNG, WebP, BMP, GIF or TIFF image"
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableImageError(InputError):
+    """Its message gives the reason without the file's name."""
+
+
+def has_image_suffix(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def entries(folder: Path) -> list[Path]:
+    """A folder's contents in order, without what operating systems leave there."""
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if not path.name.startswith(".") and path.name.lower() not in _SYSTEM_FILES
+    )
+
+
+def files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Every file at any depth. Links are followed, except those that lead in a circle."""
+    if folder.resolve() in ancestors:
+        return
+    for path in entries(folder):
+        yield from files_under(path, (*ancestors, folder.resolve())) if path.is_dir() else [path]
+
+
+def expand(paths: Sequence[Path]) -> list[Path]:
+    """Replaces each folder with the images under it."""
+    found = []
+    for path in paths:
+        files = list(filter(has_image_suffix, files_under(path))) if path.is_dir() else [path]
+        if not files or not path.exists():
+            raise InputError(f"There is no image at {path}. Give image files or folders of them.")
+        found += files
+    return found
+
+
+def read(path: Path) -> Image.Image:
+    """The first frame, as a viewer shows it."""
+    return to_rgb(upright(load(path)))
+
+
+def load(path: Path) -> Image.Image:
+    """The first frame as stored. Its size is checked before it is decoded."""
+    too_large = f"more than the limit of {MAX_PIXELS:,} pixels; scale it down"
+    try:
+        with path.open("rb") as file:
+            image = Image.open(file, formats=_FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+            with contextlib.suppress(Exception):  # Damaged EXIF data spoils no pixel.
+                image.info["orientation"] = image.getexif().get(ExifTags.Base.Orientation)
+            return image
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(too_large) from error
+    except Image.UnidentifiedImageError as error:
+        raise UnreadableImageError(NOT_AN_IMAGE) from error
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        reason = getattr(error, "strerror", None) or error
+        raise UnreadableImageError(f"cannot be read: {reason}") from error
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """Applies the EXIF orientation. Returns `image` itself if there is none."""
+    if image.info.get("orientation") not in range(2, 9):
+        return image
+    bare = image.copy()
+    bare.info = {key: image.info[key] for key in ("transparency",) if key in image.info}
+    bare.getexif()[ExifTags.Base.Orientation] = image.info["orientation"]
+    return ImageOps.exif_transpose(bare)
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Transparent parts become white. Returns `image` itself if it is RGB already."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        values, white = np.asarray(image), 1 if image.mode == "F" else 2**16 - 1
+        if not (values.min() >= 0 and values.max() <= white):
+            raise UnreadableImageError(f"has values outside 0 to {white}; save it in 8 or 16 bits")
+        image = Image.fromarray(np.round(values * np.float32(255 / white)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,1 @@
+"""Exports trained models, and runs them on images."""

@@ -1,0 +1,109 @@
+"""What a user of an exported model must know about it. Every export carries this as JSON."""
+
+import dataclasses
+import json
+from typing import Any
+
+import tensorflow as tf
+from official.vision import configs
+from official.vision.ops import preprocess_ops
+
+from official_revnet.errors import InputError
+from official_revnet.garden import model_dirs, small_images
+
+FILE_NAME = "revnet.json"
+FORMAT = 1
+CLASSIFIER, DETECTOR, SEGMENTER = "classifier", "detector", "segmenter"
+
+
+@dataclasses.dataclass(frozen=True)
+class Interface:
+    """Attributes:
+    input_size: The network's height, width and channels.
+    mean: Per channel, of pixels from 0 to 255. It is subtracted before `stddev` divides.
+    crop_fraction: A central square of this share of the shorter side is cut out first.
+    keeps_aspect: The image is scaled to fit and padded below or on the right, not stretched.
+    normalized_boxes: Boxes are shares of the image, not pixels of the network's input.
+    rescaled_logits: A segmenter's output has the image's size, not the input's.
+    """
+
+    kind: str
+    class_names: list[str]
+    input_size: list[int]
+    mean: list[float]
+    stddev: list[float]
+    crop_fraction: float | None = None
+    resize_method: str = "bilinear"
+    keeps_aspect: bool = False
+    normalized_boxes: bool = False
+    rescaled_logits: bool = False
+
+    def prepare(self, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the network's input, as in evaluation, and its scale against the image."""
+        size = self.input_size[:2]
+        image = (tf.cast(image, tf.float32) - self.mean) / self.stddev
+        if self.keeps_aspect:
+            image, info = preprocess_ops.resize_and_crop_image(image, size, size)
+            return tf.reshape(image, self.input_size), info[2]
+        if self.crop_fraction:
+            image = preprocess_ops.center_crop_image(image, self.crop_fraction)
+        scale = size / tf.cast(tf.shape(image)[:2], tf.float32)
+        return tf.reshape(tf.image.resize(image, size, self.resize_method), self.input_size), scale
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2) + "\n"
+
+
+def from_json(text: bytes, place: object) -> Interface:
+    try:
+        fields = json.loads(text)
+        if (version := fields.pop("format")) == FORMAT:
+            return Interface(**fields)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{place} is damaged ({error!r}). Export the model again.") from error
+    raise InputError(f"{place} has format {version}, not {FORMAT}. Upgrade official_revnet.")
+
+
+def of(description: model_dirs.Description) -> Interface:
+    task = description.config.task
+    data, count = task.validation_data, task.model.num_classes
+    names = description.class_names or []
+    fields: dict[str, Any] = {
+        "class_names": names if len(names) == count else [str(label) for label in range(count)],
+        "input_size": list(task.model.input_size),
+        "mean": list(preprocess_ops.MEAN_RGB),
+        "stddev": list(preprocess_ops.STDDEV_RGB),
+    }
+    if isinstance(task, small_images.TaskConfig):
+        fields |= {"kind": CLASSIFIER, "mean": list(data.mean), "stddev": list(data.stddev)}
+    elif isinstance(task, configs.image_classification.ImageClassificationTask):
+        crop = data.center_crop_fraction if data.aug_crop else None
+        fields |= {
+            "kind": CLASSIFIER,
+            "crop_fraction": crop,
+            "resize_method": data.tf_resize_method,
+        }
+    elif isinstance(task, configs.retinanet.RetinaNetTask):
+        fields |= {
+            "kind": DETECTOR,
+            "keeps_aspect": task.train_data.parser.keep_aspect_ratio,
+            "normalized_boxes": task.export_config.output_normalized_coordinates,
+        }
+    elif isinstance(task, configs.maskrcnn.MaskRCNNTask):
+        fields |= {"kind": DETECTOR, "keeps_aspect": True}
+    elif isinstance(task, configs.semantic_segmentation.SemanticSegmentationTask):
+        feature = task.train_data.image_feature
+        fields |= {
+            "kind": SEGMENTER,
+            "input_size": [*data.output_size, feature.num_channels],
+            "mean": list(feature.mean),
+            "stddev": list(feature.stddev),
+            "keeps_aspect": task.train_data.preserve_aspect_ratio,
+            "rescaled_logits": task.export_config.rescale_output,
+        }
+    else:
+        raise InputError(
+            f"{description.experiment} is not image classification, detection or segmentation. "
+            "Export it with Model Garden's own tools."
+        )
+    return Interface(**fields)

@@ -1,0 +1,41 @@
+"""Writes a SavedModel that plain TensorFlow can serve, and whose backbone can be fine-tuned."""
+
+from pathlib import Path
+
+import tensorflow as tf
+import tf_keras
+
+from official_revnet.serving import interface, trained
+
+DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+INTERFACE_FILE = Path("assets.extra", interface.FILE_NAME)
+_INPUT_TYPES = ("image_tensor", "image_bytes", "tf_example")
+
+
+def write(model: trained.Trained, path: Path) -> None:
+    signatures = model.module.get_inference_signatures({name: name for name in _INPUT_TYPES})
+    signatures[DEFAULT_SIGNATURE] = signatures["image_tensor"]
+    root = weights_only(model.module.model)
+    root.backbone = _reusable(model.module.model.backbone)
+    tf.saved_model.save(root, str(path), signatures)
+    (path / INTERFACE_FILE).parent.mkdir(exist_ok=True)
+    (path / INTERFACE_FILE).write_text(model.interface.to_json(), encoding="utf-8")
+
+
+def weights_only(model: tf_keras.Model) -> tf.train.Checkpoint:
+    """Saving the Keras model itself would trace every layer several times over."""
+    return tf.train.Checkpoint(variables=list(model.variables))
+
+
+def _reusable(backbone: tf_keras.Model) -> tf.train.Checkpoint:
+    """Follows TensorFlow Hub's interface for reusable models."""
+    images = tf.TensorSpec(backbone.input_shape, tf.float32)
+    call = tf.function(lambda images, training=False: backbone(images, training=training))
+    for training in (False, True):
+        call.get_concrete_function(images, training)
+    reusable = weights_only(backbone)
+    reusable.__call__ = call
+    reusable.trainable_variables = list(backbone.trainable_variables)
+    penalty = tf.function(lambda: tf.add_n([0.0, *backbone.losses]), input_signature=[])
+    reusable.regularization_losses = [penalty]
+    return reusable

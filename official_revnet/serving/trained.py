@@ -1,0 +1,130 @@
+"""Loads a model directory into one of Model Garden's export modules."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+from official.core import task_factory, train_utils
+from official.vision.serving import detection, export_base, semantic_segmentation
+
+from official_revnet.garden import checkpoints, config_rules, model_dirs
+from official_revnet.serving import interface
+
+Outputs = Mapping[str, tf.Tensor]
+_FLOAT32 = {"mixed_precision_dtype": None}
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """`module.serve` takes 8-bit images, or for TFLite the network's own input."""
+
+    module: export_base.ExportModule
+    interface: interface.Interface
+    task: Any
+    checkpoint: str
+
+
+def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) -> Trained:
+    """Builds the network from plain float32 ops, so that no export needs this package."""
+    description = model_dirs.read(model_dir)
+    checkpoint = checkpoints.newest(model_dir, warn)
+    facts = interface.of(description)
+    config = description.config.replace(task=_serving_changes(description.config, for_tflite))
+    task = task_factory.get_task(config.task)
+    model = task.build_model()
+    checkpoints.load_model(model, checkpoint)
+    if config.trainer.optimizer_config.ema:  # Evaluation uses the averaged weights.
+        optimizer = train_utils.create_optimizer(task, config.replace(runtime=_FLOAT32))
+        optimizer.shadow_copy(model)
+        checkpoints.load_model(model, checkpoint, optimizer=optimizer)
+        with tf.distribute.OneDeviceStrategy("CPU:0").scope():
+            optimizer.swap_weights()
+
+    *size, channels = facts.input_size
+    nms_version = (config.task.model.get("detection_generator") or {}).get("nms_version")
+    one_image = for_tflite or facts.rescaled_logits or nms_version == "v1"
+    arguments = {
+        "params": config,
+        "model": model,
+        "batch_size": 1 if one_image else None,
+        "input_image_size": size,
+        "num_channels": channels,
+        "input_type": "tflite" if for_tflite else "image_tensor",
+    }
+    if facts.kind == interface.CLASSIFIER:
+        module = _ClassifierModule(None if for_tflite else facts.prepare, **arguments)
+    elif facts.kind == interface.DETECTOR:
+        module = detection.DetectionModule(**arguments)
+    else:
+        module = semantic_segmentation.SegmentationModule(**arguments)
+    # Model Garden's default leaves `training` to whatever surrounds the call.
+    module.inference_step = lambda images: model(images, training=False)
+    return Trained(module, facts, task, checkpoint)
+
+
+def _serving_changes(config: Any, for_tflite: bool) -> dict[str, Any]:
+    changes: dict[str, Any] = {"freeze_backbone": False, "recompute_heads": False}
+    changes = {key: value for key, value in changes.items() if key in config.task}
+    model: dict[str, Any] = {"norm_activation": {"use_sync_bn": False}}
+    if config_rules.revnet_of(config):
+        model["backbone"] = {"revnet": {"backprop": "store"}}
+    generator = config.task.model.get("detection_generator") or {}
+    if "tflite_post_processing" in generator:
+        changes["export_config"] = {"output_normalized_coordinates": False} if for_tflite else {}
+        if for_tflite and generator.get("nms_version") != "tflite":
+            model["detection_generator"] = _tflite_suppression(generator)
+        elif not for_tflite and generator.get("nms_version") == "tflite":
+            model["detection_generator"] = {"nms_version": "v2"}
+    return {**changes, "model": model, "validation_data": {"dtype": "float32"}}
+
+
+def _tflite_suppression(generator: Any) -> dict[str, Any]:
+    """TFLite's own op for it, set to keep the boxes that evaluation keeps."""
+    settings = {
+        "use_regular_nms": True,
+        "max_classes_per_detection": 1,
+        "max_detections": generator.max_num_detections,
+        "detections_per_class": generator.max_num_detections,
+        "nms_score_threshold": generator.pre_nms_score_threshold,
+        "nms_iou_threshold": generator.nms_iou_threshold,
+    }
+    return {"nms_version": "tflite", "tflite_post_processing": settings}
+
+
+class _ClassifierModule(export_base.ExportModule):
+    """Unlike the stock module, takes grey images and prepares them exactly as evaluation does."""
+
+    def __init__(self, prepare: Callable[..., Any] | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._prepare = prepare
+        self._channels = kwargs["num_channels"]
+
+    def serve(self, images: tf.Tensor) -> Outputs:
+        return self._classify(self._prepared(images, tf.identity) if self._prepare else images)
+
+    @tf.function
+    def inference_from_image_bytes(self, inputs: tf.Tensor) -> Outputs:
+        return self._classify(self._prepared(inputs, self._decode))
+
+    @tf.function
+    def inference_from_tf_example(self, inputs: tf.Tensor) -> Outputs:
+        feature = {"image/encoded": tf.io.FixedLenFeature((), tf.string)}
+        encoded = tf.io.parse_example(inputs, feature)["image/encoded"]
+        return self._classify(self._prepared(encoded, self._decode))
+
+    def _decode(self, encoded: tf.Tensor) -> tf.Tensor:
+        image = tf.io.decode_image(encoded, channels=3, expand_animations=False)
+        return tf.image.rgb_to_grayscale(image) if self._channels == 1 else image
+
+    def _prepared(self, batch: tf.Tensor, to_image: Callable[..., tf.Tensor]) -> tf.Tensor:
+        prepare = self._prepare
+        assert prepare
+        return tf.map_fn(
+            lambda each: prepare(to_image(each))[0], batch, fn_output_signature="float32"
+        )
+
+    def _classify(self, images: tf.Tensor) -> Outputs:
+        logits = self.inference_step(images)
+        squash = tf.sigmoid if self.params.task.train_data.is_multilabel else tf.nn.softmax
+        return {"logits": logits, "probs": squash(logits)}

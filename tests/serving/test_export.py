@@ -1,0 +1,200 @@
+"""Exports give what evaluation gives, and need only TensorFlow."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from official.core import task_factory
+from PIL import Image
+from support import commands, datasets, tiny
+
+from official_revnet import registry_imports  # noqa: F401
+from official_revnet.errors import InputError
+from official_revnet.garden import checkpoints, model_dirs
+from official_revnet.serving import exporting, findings, predictors
+
+
+def export(run, out, int8=False, calibration=None):
+    exporting.export(str(run), out, int8, calibration, print)
+    return out
+
+
+def as_trained(run):
+    """The task and its model, built as for training."""
+    task = task_factory.get_task(model_dirs.read(str(run)).config.task)
+    model = task.build_model()
+    checkpoints.load_model(model, checkpoints.newest(str(run), print))
+    return task, model
+
+
+def found(model, image):
+    predictor = predictors.load(str(model), print)
+    return findings.read(predictor(image), predictor.interface, image.size, 3, threshold=0.3)
+
+
+def overlap(a, b):
+    sides = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    areas = sum(np.prod(np.subtract(box[2:], box[:2])) for box in (a, b))
+    return sides.prod() / (areas - sides.prod())
+
+
+def assert_finds_the_objects(results, objects, scale=1):
+    for name, corners in objects:
+        best = next(each for each in results if each.name == name)
+        assert overlap(np.multiply(corners, scale), best.box) > 0.6
+
+
+@pytest.fixture(scope="module")
+def photo_export(once, photo_run):
+    return once("photo_export", lambda out: export(photo_run, out))
+
+
+def test_every_signature_matches_evaluation(photo_run, photo_data, photo_export):
+    task, model = as_trained(photo_run)
+    data = task.task_config.validation_data.replace(decode_jpeg_only=False)
+    expected = model(next(iter(task.build_inputs(data)))[0], training=False)
+    records = next(iter(datasets.raw_records(photo_data, "val").batch(6)))
+    jpegs = tf.io.parse_example(records, {"image/encoded": tf.io.FixedLenFeature((), tf.string)})
+    images = tf.stack([tf.io.decode_jpeg(each) for each in jpegs["image/encoded"]])
+
+    loaded = tf.saved_model.load(str(photo_export))
+
+    batches = {
+        "serving_default": images,
+        "image_bytes": jpegs["image/encoded"],
+        "tf_example": records,
+    }
+    for name, batch in batches.items():
+        np.testing.assert_allclose(loaded.signatures[name](batch)["logits"], expected, atol=1e-5)
+
+
+FINE_TUNE = """
+import sys
+sys.modules["official_revnet"] = None
+import tensorflow as tf
+backbone = tf.saved_model.load({path!r}).backbone
+images = tf.random.normal([4, 64, 64, 3])
+statistics = [each.numpy() for each in backbone.variables if not each.trainable]
+with tf.GradientTape() as tape:
+    loss = tf.reduce_sum(tf.sin(backbone(images, training=True)["5"]))
+grads = tape.gradient(loss, backbone.trainable_variables)
+assert len(grads) > 20 and all(grad.numpy().any() for grad in grads)
+moved = [each.numpy() for each in backbone.variables if not each.trainable]
+assert all((old != new).any() for old, new in zip(statistics, moved))
+assert backbone.regularization_losses[0]() > 0
+sys.exit()
+"""
+
+
+def test_the_backbone_can_be_fine_tuned_without_this_package(photo_export):
+    commands.revnet(setup=FINE_TUNE.format(path=str(photo_export))).succeeded()
+
+
+def test_a_classifier_in_tflite(photo_run, tmp_path):
+    images = [datasets.noisy(colour, (70, 90), 99) for colour in datasets.COLOURS.values()]
+    files = export(photo_run, tmp_path / "a.tflite"), export(photo_run, tmp_path / "b.tflite", True)
+    trained, floats, integers = (predictors.load(str(each), print) for each in (photo_run, *files))
+    for label, image in enumerate(images):
+        np.testing.assert_allclose(floats(image)["logits"], trained(image)["logits"], atol=1e-4)
+        assert integers(image)["probs"].argmax() == label
+    interpreter = tf.lite.Interpreter(str(files[1]))
+    assert sum(each["dtype"] == np.int8 for each in interpreter.get_tensor_details()) > 30
+
+
+def test_a_grey_classifier_with_averaged_weights(tmp_path):
+    changes = {**tiny.digits(20, 20), f"{tiny.REVNET}.exact": True}
+    changes["trainer.optimizer_config.ema"] = {
+        "average_decay": 0.9,
+        "trainable_weights_only": False,
+    }
+    commands.train("revnet_digits", run := tmp_path / "run", changes).succeeded()
+    task, _ = as_trained(run)
+    data = task.task_config.validation_data.replace(mean=[0.0], stddev=[1.0], global_batch_size=360)
+    images, labels = next(iter(task.build_inputs(data)))
+    images = tf.cast(images, tf.uint8)
+
+    loaded = tf.saved_model.load(str(export(run, tmp_path / "saved")))
+    lite = predictors.load(str(export(run, tmp_path / "grey.tflite")), print)
+
+    logits = loaded.signatures["serving_default"](images)["logits"]
+    assert np.mean(np.argmax(logits, -1) == labels) == pytest.approx(
+        commands.metrics(run)["accuracy"]
+    )
+    first = Image.fromarray(images[0, ..., 0].numpy()).convert("RGB")
+    # `exact` rounds to steps of 2^-12, and a sum in another order may land on the next one.
+    np.testing.assert_allclose(lite(first)["logits"], logits[0], atol=1e-3)
+
+
+def test_retinanet_exports_agree(retinanet_run, tmp_path):
+    image, _, objects = datasets.scene(1)
+    (tmp_path / "samples").mkdir()
+    for index in range(4):
+        datasets.scene(index)[0].save(tmp_path / f"samples/{index}.png")
+    large = image.resize((192, 128))
+    expected = found(retinanet_run, large)
+    assert_finds_the_objects(expected, objects, scale=2)
+
+    for name, tolerance in (("saved", 1e-5), ("float.tflite", 1e-4)):
+        actual = found(export(retinanet_run, tmp_path / name), large)
+        assert [each.name for each in actual] == [each.name for each in expected]
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert ours.score == pytest.approx(theirs.score, abs=tolerance)
+            assert ours.box == pytest.approx(theirs.box, abs=192 * tolerance)
+    quantized = export(retinanet_run, tmp_path / "int8.tflite", True, tmp_path / "samples")
+    assert_finds_the_objects(found(quantized, image), objects)
+
+
+def test_mask_rcnn_overfits_and_exports(maskrcnn_run, tmp_path):
+    metrics = commands.metrics(maskrcnn_run)
+    assert min(metrics["AP50"], metrics["mask_AP50"]) > 0.9
+    image, _, objects = datasets.scene(1)
+    results = found(export(maskrcnn_run, tmp_path / "saved"), image)
+    assert_finds_the_objects(results, objects)
+    assert np.mean(results[0].mask) > 0.7
+    with pytest.raises(InputError, match="classifiers and RetinaNet"):
+        export(maskrcnn_run, tmp_path / "a.tflite")
+
+
+def test_deeplab_overfits_and_exports(deeplab_run, tmp_path):
+    assert commands.metrics(deeplab_run)["mean_iou"] > 0.8
+    image, mask, _ = datasets.scene(1)
+    narrow = (0, 0, 48, 64)  # The network's input gets padded.
+    results = found(export(deeplab_run, tmp_path / "saved"), image.crop(narrow))
+    labels = sum(each.label * np.asarray(each.mask) for each in results)
+    assert np.mean(labels == np.asarray(mask.crop(narrow))) > 0.85
+
+
+def test_int8_says_what_it_needs_when_the_data_has_gone(photo_run, photo_data, tmp_path):
+    run = shutil.copytree(photo_run, tmp_path / "run")
+    params = run / "params.yaml"
+    params.write_text(params.read_text().replace(str(photo_data), str(tmp_path)))
+    result = commands.revnet("export", run, tmp_path / "a.tflite", "--int8")
+    result.refused("--calibration")
+    assert list(tmp_path.iterdir()) == [run]
+
+
+def test_predict_prints_json_and_goes_on_past_a_bad_file(photo_export, tmp_path):
+    datasets.class_folders(tmp_path / "new", per_class=1)
+    (tmp_path / "new/bad.png").touch()
+    result = commands.revnet("predict", photo_export, "new", "--json", "--top_k=2", cwd=tmp_path)
+    result.refused("bad.png", "1 of 4")
+    best = {each["image"]: each["predictions"][0]["name"] for each in json.loads(result.out)}
+    assert best == {f"new/{name}/0.jpg": name for name in datasets.COLOURS}
+
+
+def test_predict_prints_a_table_and_draws(maskrcnn_run, tmp_path):
+    image = datasets.scene(1)[0]
+    for name in ("a.png", "a.bmp"):
+        image.save(tmp_path / name)
+    result = commands.revnet("predict", maskrcnn_run, "a.png", "a.bmp", cwd=tmp_path).succeeded()
+    assert "a.bmp -> predictions/a-2.predicted.jpg" in result.out
+    assert result.out.count(" blue ") >= 2
+    drawn = np.asarray(Image.open(tmp_path / "predictions/a.predicted.jpg"), int)
+    assert 0.1 < np.mean(np.abs(drawn - np.asarray(image)).max(-1) > 30) < 0.7
+
+
+def test_predict_refuses_what_is_no_model(tmp_path):
+    datasets.scene(0)[0].save(tmp_path / "a.png")
+    commands.revnet("predict", tmp_path, tmp_path / "a.png").refused("not a model directory")

@@ -1,0 +1,122 @@
+"""Generates small data sets of coloured shapes, in each layout that `revnet prepare` reads."""
+
+import gzip
+import json
+import struct
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageDraw
+
+COLOURS = {"blue": (30, 30, 230), "green": (30, 230, 30), "red": (230, 30, 30)}
+
+
+def noisy(colour, size, seed):
+    noise = np.random.default_rng(seed).integers(-20, 20, (size[1], size[0], 3))
+    return Image.fromarray(np.clip(noise + colour, 0, 255).astype(np.uint8))
+
+
+def class_folders(root, per_class=10, size=(80, 76)):
+    for name, colour in COLOURS.items():
+        (root / name).mkdir(parents=True)
+        for index in range(per_class):
+            noisy(colour, size, index).save(root / name / f"{index}.jpg")
+    return root
+
+
+def scene(index):
+    """A 96x64 image, its mask, and its objects: a name and corners for each."""
+    random = np.random.default_rng(index)
+    image, mask = noisy((120, 120, 120), (96, 64), index), Image.new("P", (96, 64))
+    mask.putpalette([value for label in range(256) for value in (label, 255 - label, 7)])
+    objects = []
+    for half, name in enumerate(random.permutation(["blue", "red"]).tolist()):
+        left, top = 48 * half + int(random.integers(2, 14)), int(random.integers(2, 28))
+        width, height = random.integers(24, 32, 2).tolist()
+        pixels = (left, top, left + width - 1, top + height - 1)
+        ImageDraw.Draw(image).rectangle(pixels, COLOURS[name])
+        ImageDraw.Draw(mask).rectangle(pixels, 1 if name == "blue" else 2)
+        objects.append((name, (left, top, left + width, top + height)))
+    return image, mask, objects
+
+
+def voc_xml(objects, size=(96, 64)):
+    box = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+    lines = [
+        f"<object><name>{name}</name><bndbox>{box.format(*corners)}</bndbox></object>"
+        for name, corners in objects
+    ]
+    stated = "<size><width>{}</width><height>{}</height></size>".format(*size)
+    return "\n".join(["<annotation>", stated, *lines, "</annotation>"])
+
+
+def voc(root, count=5):
+    for name in ("JPEGImages", "Annotations", "SegmentationClass"):
+        (root / name).mkdir(parents=True)
+    for index in range(count):
+        image, mask, objects = scene(index)
+        image.save(root / f"JPEGImages/{index}.jpg", quality=95)
+        mask.save(root / f"SegmentationClass/{index}.png")
+        (root / f"Annotations/{index}.xml").write_text(voc_xml(objects))
+    return root
+
+
+def coco_dict(count):
+    ids = {"blue": 3, "red": 17}
+    annotations = [
+        {
+            "image_id": index,
+            "category_id": ids[name],
+            "bbox": [left, top, right - left, bottom - top],
+            "segmentation": [[left, top, right, top, right, bottom, left, bottom]],
+        }
+        for index in range(count)
+        for name, (left, top, right, bottom) in scene(index)[2]
+    ]
+    return {
+        "images": [
+            {"id": index, "file_name": f"{index}.jpg", "width": 96, "height": 64}
+            for index in range(count)
+        ],
+        "annotations": annotations,
+        "categories": [{"id": number, "name": name} for name, number in ids.items()],
+    }
+
+
+def coco(root, count=4):
+    """Its train and val splits hold the same images, for models to overfit."""
+    (root / "annotations").mkdir(parents=True)
+    for split in ("train2017", "val2017"):
+        (root / split).mkdir()
+        for index in range(count):
+            scene(index)[0].save(root / f"{split}/{index}.jpg", quality=95)
+        (root / f"annotations/instances_{split}.json").write_text(json.dumps(coco_dict(count)))
+    return root
+
+
+def idx(root, counts=(40, 13), side=28):
+    """Each image is as bright as its label is high."""
+    root.mkdir(parents=True, exist_ok=True)
+    for prefix, count in zip(("train", "t10k"), counts, strict=True):
+        labels = (np.arange(count) % 10).astype(np.uint8)
+        images = np.repeat(labels * 25, side * side)
+        header = struct.pack(">4I", 0x803, count, side, side)
+        (root / f"{prefix}-images-idx3-ubyte.gz").write_bytes(
+            gzip.compress(header + images.tobytes())
+        )
+        header = struct.pack(">2I", 0x801, count)
+        (root / f"{prefix}-labels-idx1-ubyte").write_bytes(header + labels.tobytes())
+    return root
+
+
+def raw_records(folder, split):
+    return tf.data.TFRecordDataset(sorted(map(str, folder.glob(f"{split}-*.tfrecord"))))
+
+
+def rewrite_record(path, position, change):
+    """`change` is given the features of one record."""
+    examples = [tf.train.Example.FromString(each.numpy()) for each in tf.data.TFRecordDataset(path)]
+    change(examples[position].features.feature)
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for example in examples:
+            writer.write(example.SerializeToString())

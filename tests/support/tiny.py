@@ -1,0 +1,66 @@
+"""Config changes that make experiments small enough to test."""
+
+REVNET = "task.model.backbone.revnet"
+SCHEDULE = "trainer.optimizer_config.learning_rate"
+
+
+def steps(count, loop=None, rate=None):
+    """One evaluation at the end, and a checkpoint after every loop."""
+    loop = loop or count
+    schedule = {f"{SCHEDULE}.type": "cosine", f"{SCHEDULE}.cosine.decay_steps": count}
+    if rate:
+        schedule[f"{SCHEDULE}.cosine.initial_learning_rate"] = rate
+    return {
+        "trainer.train_steps": count,
+        "trainer.steps_per_loop": loop,
+        "trainer.summary_interval": loop,
+        "trainer.checkpoint_interval": loop,
+        "trainer.validation_interval": count,
+        "trainer.optimizer_config.warmup.linear.warmup_steps": 1,
+        **schedule,
+    }
+
+
+def constant_rate(rate):
+    return {
+        f"{SCHEDULE}.type": "constant",
+        f"{SCHEDULE}.constant.learning_rate": rate,
+        "trainer.optimizer_config.warmup.type": None,
+    }
+
+
+def digits(count=4, loop=2):
+    changes = {f"{REVNET}.filters": [8], f"{REVNET}.block_repeats": [2], **steps(count, loop)}
+    return {key: value for key, value in changes.items() if SCHEDULE not in key}
+
+
+def four_stages(width=8):
+    return {
+        f"{REVNET}.model_id": 38,
+        f"{REVNET}.filters": [width] * 4,
+        f"{REVNET}.block_repeats": [1] * 4,
+    }
+
+
+def records(folder, batch=4):
+    """For data that `revnet prepare` wrote."""
+    return {
+        "task.train_data.input_path": f"{folder}/train-*",
+        "task.train_data.global_batch_size": batch,
+        "task.train_data.shuffle_buffer_size": 16,
+        "task.validation_data.input_path": f"{folder}/val-*",
+        "task.validation_data.global_batch_size": batch,
+    }
+
+
+def photos(folder, count=2):
+    """For `revnet_imagenet`, on the three classes of `datasets.class_folders`."""
+    return {
+        "task.model.num_classes": 3,
+        "task.model.input_size": [32, 32, 3],
+        f"{REVNET}.model_id": 38,
+        f"{REVNET}.filters": [8],
+        f"{REVNET}.block_repeats": [1],
+        **records(folder),
+        **steps(count, rate=0.05),
+    }

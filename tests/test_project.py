@@ -1,0 +1,72 @@
+"""Rules that hold across the package."""
+
+import ast
+import re
+import subprocess
+import sys
+
+import pytest
+from support.commands import ROOT
+
+PACKAGE = ROOT / "official_revnet"
+MAY_IMPORT = {
+    "reversible": set(),
+    "modeling": {"reversible"},
+    "garden": {"modeling", "reversible"},
+    "serving": {"garden", "modeling", "reversible"},
+    "planning": {"garden", "modeling", "reversible"},
+    "data": set(),
+}
+PRIVATE_MODULE = re.compile(r"tensorflow\.(python|compiler|core)|(tf_)?keras\.src")
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports_point_one_way(layer):
+    names = [name for path in (PACKAGE / layer).glob("*.py") for name in imports(path)]
+    used = {name.split(".")[1] for name in names if name.startswith("official_revnet.")}
+    assert names
+    assert used & {*MAY_IMPORT, "cli"} <= MAY_IMPORT[layer] | {layer}
+    if layer in ("reversible", "data"):
+        assert not [name for name in names if name.startswith("official.")]
+
+
+def test_private_modules_are_imported_in_one_place_each():
+    """Those files name what they use as they load, so any test fails if something moves."""
+    users = {p.name for p in PACKAGE.rglob("*.py") if any(map(PRIVATE_MODULE.match, imports(p)))}
+    assert users == {"tf_internals.py", "keras_internals.py", "garden_internals.py"}
+
+
+def python(text):
+    subprocess.run([sys.executable, "-c", text], cwd=ROOT, check=True)
+
+
+def test_importing_the_package_and_asking_for_help_load_no_tensorflow():
+    python(
+        "import sys, official_revnet\n"
+        "from official_revnet.cli import check, export, import_, plan, predict, prepare, train\n"
+        "assert 'tensorflow' not in sys.modules and 'RevNet' in dir(official_revnet)"
+    )
+
+
+def test_the_plugin_may_be_imported_before_model_garden():
+    """Other tests, whose processes load Model Garden first, cover the other order."""
+    python(
+        "import official_revnet\n"
+        "official_revnet.RevNet\n"
+        "from official.vision.configs import backbones\n"
+        "assert not hasattr(backbones.RevNet(), 'layout')\n"
+        "import official_revnet.registry_imports\n"
+        "import official.vision.train\n"
+        "from official.core import exp_factory\n"
+        "config = exp_factory.get_exp_config('retinanet_resnetfpn_coco').task.model.backbone\n"
+        "config.override({'type': 'revnet', 'revnet': {'layout': 'paper'}})\n"
+        "assert config.revnet.layout == 'paper' and exp_factory.get_exp_config('revnet_digits')"
+    )
