@@ -42,7 +42,7 @@ def parse(arguments: Sequence[str], usage: str) -> flags.FlagValues:
     return flags.FLAGS
 
 
-def load_config(options: flags.FlagValues) -> Any:
+def load_config(options: flags.FlagValues, on_this_machine: bool = True) -> Any:
     """Loads TensorFlow and the plugin, and returns the experiment's config."""
     import gin
 
@@ -58,5 +58,9 @@ def load_config(options: flags.FlagValues) -> Any:
         service = {"tf_data_service_address": options.tf_data_service}
         from_flags["task"] = {"train_data": service, "validation_data": service}
     return config_loading.load(
-        options.experiment, options.config_file or (), options.params_override, from_flags
+        options.experiment,
+        options.config_file or (),
+        options.params_override,
+        from_flags,
+        on_this_machine,
     )

@@ -11,6 +11,7 @@ _COMMANDS = {
     "predict": "run a trained model on images",
     "export": "write a SavedModel or a TFLite file",
     "import": "turn a run of Model Garden's own RevNet into a model directory",
+    "plan": "estimate what fits in a given memory",
     "check": "compare an experiment's gradients and memory with plain backpropagation",
 }
 

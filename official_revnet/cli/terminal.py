@@ -15,9 +15,14 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from official_revnet.cli import last_words
 from official_revnet.errors import InputError, Stopped
 
 _STDOUT, _STDERR = 1, 2
+_KILLED = (
+    "error: The process crashed or was killed. Out of memory is the usual cause: lower the batch "
+    "or the image size. Whatever was saved before is intact."
+)
 
 
 class Terminal:
@@ -32,6 +37,7 @@ class Terminal:
         descriptor, name = tempfile.mkstemp(prefix="revnet-", suffix=".log")
         os.close(descriptor)
         self.log = self._scratch_log = Path(name)
+        self.last_words = last_words.LastWords(self._err)
         self._redirect()
 
     def say(self, line: str) -> None:
@@ -46,6 +52,7 @@ class Terminal:
         self._redirect()
 
     def _redirect(self) -> None:
+        self.last_words.set(_KILLED + ("" if self._verbose else f" The log is {self.log}"))
         if self._verbose:
             return
         with self.log.open("ab") as file:
@@ -90,6 +97,8 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
     except Exception:
         terminal.warn(traceback.format_exc() + ("" if verbose else f"The log is {terminal.log}"))
         sys.exit(1)
+    finally:
+        terminal.last_words.withdraw()
     terminal.discard_scratch_log()
 
 

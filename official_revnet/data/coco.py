@@ -1,10 +1,11 @@
 """COCO JSON. The files are streamed into a table on disk, since one can outgrow memory."""
 
-import codecs
 import contextlib
+import io
 import json
 import re
 import sqlite3
+import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,8 @@ def _opened(path: Path) -> Iterator[Any]:
     annotation_files.check_size(path, MAX_JSON_BYTES)
     try:
         with path.open("rb") as file:
-            yield codecs.EncodedFile(file, "utf-8", text_files.unicode_encoding(file.peek(4)[:4]))
+            text = io.TextIOWrapper(file, text_files.unicode_encoding(file.peek(4)[:4]))
+            yield types.SimpleNamespace(read=lambda size: text.read(size).encode())
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
     except ijson.JSONError as error:

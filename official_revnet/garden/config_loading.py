@@ -21,6 +21,7 @@ def load(
     config_files: Sequence[str] = (),
     params_override: str | None = None,
     from_flags: Mapping[str, Any] | None = None,
+    on_this_machine: bool = True,
 ) -> config_definitions.ExperimentConfig:
     """Applies the files in order, then `from_flags`, then `params_override`."""
     config = _base(experiment)
@@ -44,6 +45,8 @@ def load(
         place = next((reader.places[key] for key in keys if key in reader.places), experiment)
         raise InputError(f"{place}: {problem}")
     devices.fill_in_defaults(config.runtime)
+    if on_this_machine:
+        devices.check_present(config.runtime)
     try:
         config.validate()
     except KeyError as error:

@@ -36,8 +36,6 @@ class _RecomputedHeads:
 
     def build_model(self) -> tf_keras.Model:
         model = super().build_model()  # type: ignore[misc]
-        if self.task_config.freeze_backbone:  # The stock segmentation task ignores this.
-            model.backbone.trainable = False
         if self.task_config.recompute_heads:
             parts = tf.nest.flatten([model.checkpoint_items.get(name) for name in _PARTS])
             for part in filter(None, parts):

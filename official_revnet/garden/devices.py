@@ -18,21 +18,24 @@ def fill_in_defaults(runtime: config_definitions.RuntimeConfig) -> None:
     if runtime.num_gpus is None:
         limits = {"one_device": 1, "off": 1, "tpu": 0}
         runtime.num_gpus = min(visible, limits.get(runtime.distribution_strategy, visible))
-    if runtime.num_gpus > visible:
+    if runtime.enable_xla is None:
+        # On a CPU, XLA is slower than the plain graph and keeps most activations.
+        runtime.enable_xla = runtime.num_gpus > 0
+
+
+def check_present(runtime: config_definitions.RuntimeConfig) -> None:
+    if runtime.num_gpus > (visible := len(tf.config.get_visible_devices("GPU"))):
         raise InputError(
             f"runtime.num_gpus is {runtime.num_gpus}, but TensorFlow sees {visible}. Lower it, or "
             "leave it out to use every visible GPU. GPUs need this package's `gpu` extra."
         )
-    if runtime.enable_xla is None:
-        # On a CPU, XLA is slower than the plain graph and keeps most activations.
-        runtime.enable_xla = runtime.num_gpus > 0
 
 
 def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.Strategy:
     name = runtime.distribution_strategy
     if name == "multi_worker_mirrored":
         _check_cluster()
-    if name == "mirrored" and not runtime.num_gpus:
+    if name == "mirrored" and not runtime.num_gpus:  # Several only if virtual ones were set up.
         cpus = tf.config.list_logical_devices("CPU")
         if len(cpus) > 1:
             return tf.distribute.MirroredStrategy(cpus)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+import tf_keras
 from official.core import base_trainer
 from official.modeling import optimization
 
 from official_revnet.errors import InputError, Stopped
-from official_revnet.garden import devices, drift, faults, inputs
+from official_revnet.garden import devices, drift, empty_batches, faults, inputs
 
 _SLICE_SECONDS = 1.0
 
@@ -106,23 +107,28 @@ class Trainer(base_trainer.Trainer):
         return logs
 
     def eval_step(self, iterator: Any) -> Any:
-        def replica_step(batch: Any) -> Any:
-            logs = self.task.validation_step(batch, self.model, self.validation_metrics)
-            size = tf.shape(tf.nest.flatten(batch)[0])[0]
-            # The last batch may be short, and empty on some replicas.
-            loss = tf.where(size > 0, tf.cast(logs.get(self.task.loss, 0), tf.float32), 0)
-            self.validation_loss.update_state(loss, sample_weight=size)
-            return logs
+        own = [
+            each for each in vars(self.task).values() if isinstance(each, tf_keras.metrics.Metric)
+        ]
 
-        outputs = self.strategy.run(replica_step, (self.next_eval_inputs(iterator)[0],))
-        return tf.nest.map_structure(self.strategy.experimental_local_results, outputs)
+        def replica_step(batch: Any, stand_in: Any) -> Any:
+            with empty_batches.filled(
+                batch, stand_in, [*own, *self.validation_metrics]
+            ) as examples:
+                logs = self.task.validation_step(examples, self.model, self.validation_metrics)
+            size = empty_batches.size_of(batch)
+            self.validation_loss.update_state(logs.get(self.task.loss, 0), sample_weight=size)
+            return logs, size
+
+        batches = self.next_eval_inputs(iterator)[0]
+        arguments = (batches, empty_batches.stand_in(self.strategy, batches))
+        return self.strategy.experimental_local_results(self.strategy.run(replica_step, arguments))
 
     def eval_reduce(self, state: Any = None, step_outputs: Any = None) -> Any:
-        if tf.executing_eagerly():
-            self._agree([])
-            if self.stopping:
-                raise Stopped(self.stopping)
-        return super().eval_reduce(state, step_outputs)
+        self._agree([])
+        if self.stopping:
+            raise Stopped(self.stopping)
+        return super().eval_reduce(state, empty_batches.without_stand_ins(step_outputs))
 
     def eval_end(self, aggregated_logs: Any = None) -> dict[str, Any]:
         self.join()

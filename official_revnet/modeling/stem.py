@@ -24,7 +24,7 @@ class Stem(data_format.ImageLayer):
         super().__init__(**kwargs)
         specs.check_choice("stem", kind, list(specs.STEM_LEVELS))
         self._kind = kind
-        self._recomputed = recomputed
+        self.recomputed = recomputed
         self._parts = parts.Parts(**options)
         self._activation_fn = self._parts.activation_function()
         size, strides = (7, 2) if kind == "imagenet" else (3, 1)
@@ -47,7 +47,7 @@ class Stem(data_format.ImageLayer):
             outputs = data_format.in_channels_last(convolve, images, self._axis)
             return [tf.concat([*earlier, outputs], self._axis)]
 
-        if not self._recomputed:
+        if not self.recomputed:
             return run(None, inputs)[0]
         half = self._conv2d.filters // 2
         in_halves = self._kind == "imagenet" and training is True
@@ -77,6 +77,6 @@ class Stem(data_format.ImageLayer):
             **super().get_config(),
             "kind": self._kind,
             "filters": self._conv2d.filters,
-            "recomputed": self._recomputed,
+            "recomputed": self.recomputed,
             "options": self._parts.get_config(),
         }

@@ -101,9 +101,14 @@ class Segment:
             return []
         output_count, compiled, source_ids = len(outputs), self._compiled, list(sources)
         kept: list[tf.Tensor] = []
+        scope = f"{tf.get_current_name_scope()}/replay".lstrip("/")
 
         def gradient(*output_grads: Gradient) -> list[Gradient]:
-            with passes.assume_compiled(compiled), tf_internals.capturing_like_a_function():
+            with (
+                tf.name_scope(scope),
+                passes.assume_compiled(compiled),
+                tf_internals.capturing_like_a_function(),
+            ):
                 helper = Backward()
                 input_grads = backward(helper, list(kept), [_dense(each) for each in output_grads])
                 grads = [*input_grads, *map(helper.source_grads.get, source_ids)]

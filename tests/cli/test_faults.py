@@ -115,11 +115,15 @@ def test_divergence_is_never_saved(count, what, digits_copy):
     assert kept_files(digits_copy) == before
 
 
-def test_out_of_memory(digits_copy):
+@pytest.mark.parametrize("onednn", ["0", "1"])
+def test_out_of_memory(onednn, digits_copy):
+    """oneDNN's kernels abort the process, where others raise an error."""
     before = kept_files(digits_copy)
     changes = {**tiny.digits(6), "task.train_data.global_batch_size": 20_000}
-    limit = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "64"}
-    commands.train("revnet_digits", digits_copy, changes, env=limit).refused("Out of memory")
+    env = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "64", "TF_ENABLE_ONEDNN_OPTS": onednn}
+    result = commands.train("revnet_digits", digits_copy, changes, env=env, fresh=True)
+    assert result.status != 0
+    assert re.fullmatch(r"error: .*Out of memory.*intact.*\n", result.err)
     assert kept_files(digits_copy) == before
 
 

@@ -46,11 +46,6 @@ def assert_finds_the_objects(results, objects, scale=1):
         assert overlap(np.multiply(corners, scale), best.box) > 0.6
 
 
-@pytest.fixture(scope="module")
-def photo_export(once, photo_run):
-    return once("photo_export", lambda out: export(photo_run, out))
-
-
 def test_every_signature_matches_evaluation(photo_run, photo_data, photo_export):
     task, model = as_trained(photo_run)
     data = task.task_config.validation_data.replace(decode_jpeg_only=False)

@@ -41,15 +41,19 @@ class Result:
 
 
 class Command:
-    """`setup` is Python text to run first. `program` is a script, or else a module."""
+    """`setup` is Python text to run first. `program` is a script, or else a module.
 
-    def __init__(self, *arguments, program=None, cwd=None, env=None, setup=""):
+    `fresh` imports TensorFlow anew, for settings that it reads as it loads.
+    """
+
+    def __init__(self, *arguments, program=None, cwd=None, env=None, setup="", fresh=False):
         self._folder = tempfile.TemporaryDirectory()
         self._files = [Path(self._folder.name, name) for name in ("out", "err")]
         for file in self._files:
             file.touch()
         task = ([str(each) for each in arguments], program, cwd or self._folder.name, env, setup)
-        self.process = _processes.Process(target=_main, args=(self._files, *task), daemon=True)
+        processes = multiprocessing.get_context("spawn") if fresh else _processes
+        self.process = processes.Process(target=_main, args=(self._files, *task), daemon=True)
         self.process.start()
 
     def wait_for(self, text):
@@ -68,6 +72,8 @@ class Command:
         self.process.join(timeout)
         self.process.kill()
         self.process.join()
+        if self.process.exitcode < 0:
+            time.sleep(1)  # Another process reports a crash.
         with self._folder:
             return Result(self.process.exitcode, *(file.read_text() for file in self._files))
 

@@ -77,6 +77,11 @@ def photo_run(once, photo_data):
     return _trained(once, "photo_run", "revnet_imagenet", changes, config)
 
 
+@pytest.fixture(scope="session")
+def photo_export(once, photo_run):
+    return once("photo_export", lambda out: commands.revnet("export", photo_run, out).succeeded())
+
+
 _SMALL_FPN = {**tiny.four_stages(16), "task.model.decoder.fpn.num_filters": 16}
 
 

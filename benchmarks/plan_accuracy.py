@@ -1,0 +1,69 @@
+"""Compares `revnet plan`'s estimates with the measured peak of the same step on the CPU.
+
+python -m benchmarks.plan_accuracy
+"""
+
+import json
+import multiprocessing
+from concurrent import futures
+from typing import Any
+
+from official_revnet.cli import terminal
+
+# Experiment, batch, image size, and the `revnet:` block.
+CONFIGURATIONS: list[tuple[str, int, int, dict[str, Any]]] = [
+    ("revnet_imagenet", 16, 224, {}),
+    ("revnet_imagenet", 12, 192, {"backprop": "store"}),
+    ("revnet_imagenet", 6, 320, {"backprop": "recompute", "layout": "paper"}),
+    ("revnet_imagenet", 24, 160, {"backprop": ["reverse", "recompute", "store", "store"]}),
+    ("revnet_imagenet", 64, 224, {"model_id": 38, "exact": True}),
+    ("revnet_cifar10", 256, 32, {}),
+    ("revnet_cifar10", 64, 32, {"model_id": 110, "backprop": "store"}),
+    ("revnet_cifar100", 100, 32, {"model_id": 164, "backprop": "recompute"}),
+    ("retinanet_revnetfpn_coco", 2, 512, {}),
+    ("seg_revnet_pascal", 4, 320, {}),
+]
+
+
+def compare(experiment: str, batch: int, size: int, revnet: dict[str, Any]) -> tuple[int, int]:
+    """Returns the estimate and the measurement, in bytes, weights and optimizer state included."""
+    import tensorflow as tf
+
+    from official_revnet import registry_imports  # noqa: F401
+    from official_revnet.garden import config_loading
+    from official_revnet.modeling import specs
+    from official_revnet.planning import steps
+
+    data: dict[str, Any] = {"global_batch_size": batch}
+    if experiment.startswith("seg"):
+        data["output_size"] = [size, size]
+    task = {"model": {"input_size": size, "backbone": {"revnet": revnet}}, "train_data": data}
+    config = config_loading.load(experiment, [], json.dumps({"task": task}))
+    step = steps.Step(config)
+    modes = specs.backprop_per_stage(revnet.get("backprop", "reverse"), len(step.stage_names))
+    estimate = step.peak(step.profile(modes), batch)
+    inputs = tf.nest.map_structure(
+        lambda x: tf.ones([batch, *x.shape[1:]], x.dtype), step.input_spec
+    )
+    function = step.function()
+    function(inputs)
+    tf.config.experimental.reset_memory_stats("CPU:0")
+    function(inputs)
+    return estimate, tf.config.experimental.get_memory_info("CPU:0")["peak"]
+
+
+def main() -> None:
+    terminal.tune_tensorflow()
+    multiprocessing.set_forkserver_preload(["official_revnet.registry_imports"])
+    print("| Experiment | Batch | Size | revnet | Estimate MiB | Measured MiB | Error |")
+    print("|---|---|---|---|---|---|---|")
+    for configuration in CONFIGURATIONS:
+        with futures.ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            estimate, measured = pool.submit(compare, *configuration).result()
+        sizes = (f"{each / 2**20:,.0f}" for each in (estimate, measured))
+        cells = [*map(str, configuration), *sizes, f"{estimate / measured - 1:+.0%}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""`revnet plan`."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from official_revnet.cli import experiment_flags, terminal
+from official_revnet.errors import InputError
+
+if TYPE_CHECKING:
+    from official_revnet.planning import plans
+
+_USAGE = """\
+usage: revnet plan --experiment=NAME --memory=SIZE [flags]
+
+Estimates what a training step needs under each `backprop`, and finds the fastest mix that fits.
+Needs neither the device nor the data.
+
+  --memory=SIZE           of one device, such as 16GiB or 8000MiB
+"""
+_UNITS = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30}
+
+
+def main(arguments: Sequence[str]) -> None:
+    experiment_flags.define()
+    flags.DEFINE_string("memory", None, "The memory of one device.")
+    options = experiment_flags.parse(arguments, _USAGE)
+    with terminal.session(options.verbose) as console:
+        memory = _bytes(options.memory)
+        config = experiment_flags.load_config(options, on_this_machine=False)
+        from official_revnet.planning import plans
+
+        plan = plans.make(config, memory)
+        console.say(
+            f"{options.experiment}: estimates for a batch of {plan.batch} on one device with "
+            f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve\n\n{_table(plan)}\n"
+        )
+        if plan.fastest is None:
+            raise InputError(_advice(plan))
+        console.say(
+            f"# The fastest mix that fits peaks at {_mib(plan.fastest.peak)} MiB.\n"
+            "task:\n  model:\n    backbone:\n      revnet:\n"
+            f"        backprop: [{', '.join(plan.fastest.backprop)}]"
+        )
+
+
+def _bytes(text: str | None) -> int:
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]+)\s*", (text or "").lower())
+    if not match or match[2] not in _UNITS or not float(match[1]):
+        problem = f"is {text!r}" if text else "is missing"
+        raise InputError(f"--memory {problem}. Give a size with its unit, such as 16GiB.")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _mib(size: float) -> str:
+    return f"{size / 2**20:,.0f}"
+
+
+def _table(plan: "plans.Plan") -> str:
+    step, options = plan.step, list(plan.uniform.values())
+    rows = {
+        "weights": [_mib(step.weight_bytes)] * len(options),
+        "their gradients": [_mib(step.gradient_bytes)] * len(options),
+        "optimizer state": [_mib(step.optimizer_bytes)] * len(options),
+    }
+    for index, name in enumerate([*step.stage_names, "heads and loss"]):
+        rows[f"activations, {name}"] = [_mib(each.kept[index]) for each in options]
+    rows["peak"] = [_mib(each.peak) for each in options]
+    rows["largest batch"] = [f"{each.largest_batch:,}" for each in options]
+    lines = {"MiB": list(plan.uniform), **rows}
+    return "\n".join(
+        f"{label:32}{''.join(f'{cell:>11}' for cell in cells)}" for label, cells in lines.items()
+    )
+
+
+def _advice(plan: "plans.Plan") -> str:
+    largest = max(each.largest_batch for each in plan.uniform.values())
+    smaller = f"Use a batch of {largest} per device" if largest else "Use a smaller network"
+    return (
+        f"A batch of {plan.batch} does not fit. {smaller}, smaller images, or "
+        "runtime.mixed_precision_dtype."
+    )

@@ -1,0 +1,1 @@
+"""Estimates memory from a traced train step, without running it."""

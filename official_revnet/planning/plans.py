@@ -1,0 +1,73 @@
+"""Runs `revnet plan`: what fits in a given memory, and the fastest `backprop` that does."""
+
+import dataclasses
+import itertools
+
+from official.core import config_definitions
+
+from official_revnet.errors import InputError
+from official_revnet.garden import config_rules
+from official_revnet.planning import profiles, steps
+from official_revnet.reversible import couplings
+
+# For the driver, the kernels' scratch space and the allocator's gaps.
+RESERVE = 0.15
+_MIXES_TRACED = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """Sizes are in bytes at the configured batch. `kept` is by stage, and last for the heads."""
+
+    backprop: tuple[str, ...]
+    kept: list[int]
+    peak: int
+    largest_batch: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """`batch` is one device's share. `fastest` is None if nothing fits it."""
+
+    step: steps.Step
+    batch: int
+    uniform: dict[str, Option]
+    fastest: Option | None
+
+
+def make(config: config_definitions.ExperimentConfig, memory: int) -> Plan:
+    if not config_rules.revnet_of(config):
+        raise InputError("There is nothing to plan. Set task.model.backbone.type to revnet.")
+    batch = config.task.train_data.global_batch_size // max(config.runtime.num_gpus, 1)
+    if batch < 1:
+        raise InputError("Set task.train_data.global_batch_size to at least the number of GPUs.")
+    step = steps.Step(config)
+    count = len(step.stage_names)
+    traced = {mode: step.profile([mode] * count) for mode in couplings.BACKPROP_MODES}
+    room = memory * (1 - RESERVE) - step.weight_bytes - step.optimizer_bytes
+
+    def option(backprop: tuple[str, ...]) -> Option:
+        profile = traced[backprop[0]] if len(set(backprop)) == 1 else step.profile(backprop)
+        return Option(
+            backprop,
+            [int(batch * each) for each in profile.kept],
+            step.peak(profile, batch),
+            profile.largest_batch(room, step.input_bytes),
+        )
+
+    def cost(backprop: tuple[str, ...]) -> tuple[float, int]:
+        """A replay repeats the forward pass. `reverse` also subtracts, and rounds."""
+        pairs = zip(traced["store"].flops, backprop, strict=False)
+        return sum(flops for flops, mode in pairs if mode != "store"), backprop.count("reverse")
+
+    uniform = {mode: option((mode,) * count) for mode in traced}
+    promising = (
+        mix
+        for mix in sorted(itertools.product(traced, repeat=count), key=cost)
+        if profiles.mixed_peak([traced[mode] for mode in mix], batch)
+        <= room - batch * step.input_bytes
+    )
+    tried = map(option, itertools.islice(promising, _MIXES_TRACED))
+    candidates = itertools.chain(tried, reversed(uniform.values()))
+    fastest = next((each for each in candidates if each.largest_batch >= batch), None)
+    return Plan(step, batch, uniform, fastest)

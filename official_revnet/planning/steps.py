@@ -1,0 +1,71 @@
+"""Traces an experiment's train step. That allocates its weights, but no activation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from official.core import config_definitions, task_factory, train_utils
+from official.modeling import optimization, performance
+
+from official_revnet.garden import small_images
+from official_revnet.planning import liveness, profiles
+
+_PRIMES = (251, 257, 263, 269, 271, 277, 281, 283)
+
+
+class Step:
+    """Sizes are in bytes. `input_bytes` is per example."""
+
+    def __init__(self, config: config_definitions.ExperimentConfig) -> None:
+        if config.runtime.mixed_precision_dtype:
+            performance.set_mixed_precision_policy(config.runtime.mixed_precision_dtype)
+        self._task = task_factory.get_task(config.task)
+        self._model = self._task.build_model()
+        self._optimizer = train_utils.create_optimizer(self._task, config)
+        if isinstance(self._optimizer, optimization.ExponentialMovingAverage):
+            self._optimizer.shadow_copy(self._model)
+        _, self._stem, *self._stages = self._model.backbone.layers
+        self.stage_names = [stage.name for stage in self._stages]
+        self.weight_bytes = _total(self._model.variables)
+        self.gradient_bytes = _total(self._model.trainable_variables)
+        sizes = [each.shape.num_elements() for each in self._model.variables]
+        sizes += filter(None, config.task.model.input_size)
+        self._batch = next(p for p in _PRIMES if all(size % p for size in sizes))
+        self.input_spec = self._spec_of(config.task.train_data)
+        self.input_bytes = _total(tf.nest.flatten(self.input_spec)) // self._batch
+
+    @property
+    def optimizer_bytes(self) -> int:
+        """Known once a step has been traced."""
+        return _total(self._optimizer.variables())
+
+    def profile(self, backprop: Sequence[str]) -> profiles.Profile:
+        self._stem.recomputed = backprop[0] != "store"
+        for stage, mode in zip(self._stages, backprop, strict=True):
+            stage.backprop = mode
+        graph = self.function().get_concrete_function(self.input_spec).graph
+        return profiles.of(graph, self._batch, self.stage_names)
+
+    def peak(self, profile: profiles.Profile, batch: int) -> int:
+        resident = self.weight_bytes + self.optimizer_bytes
+        return resident + batch * self.input_bytes + profile.peak(batch)
+
+    def function(self) -> Any:
+        metrics = self._task.build_metrics(training=True)
+        return tf.function(
+            lambda x: self._task.train_step(x, self._model, self._optimizer, metrics)
+        )
+
+    def _spec_of(self, data: config_definitions.DataConfig) -> Any:
+        """Needs no data: the pipeline is built and never read."""
+        if isinstance(data, small_images.DataConfig):
+            shape = [self._batch, *self._task.task_config.model.input_size]
+            return tf.TensorSpec(shape, data.dtype), tf.TensorSpec([self._batch], tf.int32)
+        unread = data.replace(
+            input_path="unread", tfds_name="", global_batch_size=self._batch, drop_remainder=True
+        )
+        return self._task.build_inputs(unread).element_spec
+
+
+def _total(tensors: Sequence[Any]) -> int:
+    return sum(map(liveness.size_of, tensors))

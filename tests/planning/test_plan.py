@@ -1,0 +1,68 @@
+import itertools
+import re
+
+import pytest
+import tensorflow as tf
+from support import commands, memory, tiny
+
+from official_revnet import registry_imports  # noqa: F401
+from official_revnet.garden import config_loading
+from official_revnet.planning import profiles, steps
+
+CHANGES = {
+    "task.model.input_size": 64,
+    f"{tiny.REVNET}.filters": [16, 32],
+    f"{tiny.REVNET}.block_repeats": [3, 4],
+}
+MODES = ("reverse", "recompute", "store")
+
+
+@pytest.fixture(scope="module")
+def step():
+    changes = commands.nested({**CHANGES, "task.model.num_classes": 10})
+    return steps.Step(config_loading.load("revnet_cifar10", [], changes))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_estimate_is_near_the_measured_peak(mode, step):
+    estimate = step.profile([mode] * 2).peak(16)
+    function, batch = step.function(), (tf.random.normal([16, 64, 64, 3]), tf.range(16) % 10)
+    measured = memory.activation_peak(lambda: [function(batch)["loss"]])
+    assert estimate == pytest.approx(measured, rel=0.15)
+
+
+def test_a_mix_is_estimated_from_the_uniform_traces(step):
+    uniform = {mode: step.profile([mode] * 2) for mode in MODES}
+    for mix in itertools.permutations(("reverse", "store")):
+        composed = profiles.mixed_peak([uniform[mode] for mode in mix], 64)
+        assert composed == pytest.approx(step.profile(mix).peak(64), rel=0.1)
+
+
+def plan(memory, batch=100_000):
+    changes = {**CHANGES, "task.train_data.global_batch_size": 8 * batch, "runtime.num_gpus": 8}
+    override = f"--params_override={commands.nested(changes)}"
+    return commands.revnet("plan", "--experiment=revnet_cifar10", f"--memory={memory}", override)
+
+
+def test_plans_for_devices_and_batches_that_this_machine_lacks(tmp_path):
+    refused = plan("16GiB").refused("A batch of 100000 does not fit")
+    row = re.search(r"largest batch(.*)", refused.out)[1]
+    reverse, recompute, store = (int(each.replace(",", "")) for each in row.split())
+    assert reverse > recompute > store
+    assert f"Use a batch of {reverse} per device" in refused.err
+
+    def chosen(batch):
+        text = plan("16GiB", batch).succeeded().out
+        (tmp_path / "mix.yaml").write_text(text[text.index("#") :])
+        config = config_loading.load(
+            "revnet_cifar10", [f"{tmp_path}/mix.yaml"], commands.nested(CHANGES)
+        )
+        return list(config.task.model.backbone.revnet.backprop)
+
+    assert chosen(store) == ["store", "store"]
+    assert chosen(store + 1).count("store") == 1
+
+
+@pytest.mark.parametrize("size", ["16", "", "0GiB"])
+def test_memory_needs_a_size_and_a_unit(size):
+    plan(size).refused("such as 16GiB")
