@@ -13,7 +13,7 @@ _LEGEND = {cases.GARDEN: "Model Garden's RevNet"}
 
 
 def table(suite: list[cases.Case], results: Results) -> str:
-    """Each ratio is to the suite's first method under the same conditions, or else its first case."""
+    """Each ratio is to the nearest case above that has the suite's first method."""
     lines = [
         "| Case | Peak MiB | Ratio | Resident MiB | Step s | Ratio | Images/s | First step s |",
         "|---|---|---|---|---|---|---|---|",

@@ -31,3 +31,9 @@ def fresh_keras_settings():
 @pytest.fixture(params=[tf_keras, keras], ids=["tf_keras", "keras3"])
 def library(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def strategy():
+    """One for all tests: the collectives of two strategies in one process get mixed up."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])

@@ -35,8 +35,9 @@ def main(arguments: Sequence[str]) -> None:
         plan = plans.make(config, memory)
         console.say(
             f"{options.experiment}: estimates for a batch of {plan.batch} on one device with "
-            f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve\n\n{_table(plan)}\n"
+            f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve\n"
         )
+        console.say(_table(plan) + "\n")
         if plan.fastest is None:
             raise InputError(_advice(plan))
         console.say(

@@ -94,6 +94,9 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
         terminal.warn(str(stopped))
         terminal.discard_scratch_log()
         sys.exit(stopped.exit_status)
+    except BrokenPipeError:  # As after `| head`.
+        terminal.discard_scratch_log()
+        sys.exit(128 + signal.SIGPIPE)
     except Exception:
         terminal.warn(traceback.format_exc() + ("" if verbose else f"The log is {terminal.log}"))
         sys.exit(1)

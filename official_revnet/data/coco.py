@@ -119,7 +119,8 @@ def _labels(path: Path, class_names: list[str]) -> dict[str, int]:
     """Maps category ids to labels without gaps. Files agree by name, as their ids may differ."""
     labels: dict[str, int] = {}
     for category in _items(path, "categories", "id", "name"):
-        name, key = examples.clean_name(str(category["name"])), _key(category["id"])
+        key = _key(category["id"])
+        name = examples.clean_name(str(category["name"])) or key
         if name not in class_names[1:]:
             class_names.append(name)
         if labels.setdefault(key, class_names.index(name, 1)) != class_names.index(name, 1):

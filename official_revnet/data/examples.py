@@ -77,7 +77,8 @@ def split_named(word: str) -> str | None:
 
 def clean_name(text: str) -> str:
     """One line, with accents composed: macOS stores them apart from their letters."""
-    return " ".join(unicodedata.normalize("NFC", text).encode(errors="replace").decode().split())
+    text = unicodedata.normalize("NFC", text).encode(errors="replace").decode()
+    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())
 
 
 def choose_task(wanted: str | None, offered: list[str], source_format: str) -> str:

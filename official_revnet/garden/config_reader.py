@@ -15,6 +15,7 @@ from official_revnet.garden import config_rules, config_text, config_values
 from official_revnet.garden.config_values import WrongValueError
 
 _PATH_KEY = re.compile(r".*(_path|_dir|_file|init_checkpoint)")
+_CHOICE_NEEDED = ("backbone", "decoder", "optimizer", "learning_rate")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
 
@@ -126,7 +127,11 @@ class Reader:
             if isinstance(block, hyperparams.OneOfConfig):
                 if name != "type":
                     self._blocks.append(child)
-                elif value is not None:
+                elif value is None or value == "":
+                    if key.endswith(_CHOICE_NEEDED):
+                        raise InputError(f"{place}: {child} has no value. Give one, or remove it.")
+                    value = None
+                else:
                     try:
                         value = _choice(block, value)
                     except WrongValueError as error:

@@ -125,7 +125,8 @@ def revnet_of(config: config_definitions.ExperimentConfig) -> Any:
 
 def _levels_read(model: hyperparams.Config) -> Iterator[tuple[str, int]]:
     """Each level that the decoder or head takes from the backbone, and the key that names it."""
-    decoder, head = model.get("decoder"), model.get("head") or {}
+    decoder = model.get("decoder")
+    head: Any = model.get("head") or {}
     if decoder is None:
         return
     if decoder.type == "aspp":

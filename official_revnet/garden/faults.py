@@ -22,7 +22,7 @@ _KEPT = "The last checkpoint is intact"
 
 
 class StopRequest:
-    """Notes SIGTERM or Ctrl-C, so that the run can save first. A second one is not held back."""
+    """Notes a signal to stop, so that the run can save first. A second one is not held back."""
 
     def __init__(self) -> None:
         self.signal_number = 0
@@ -30,7 +30,9 @@ class StopRequest:
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
+        if is_main and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+            numbers.append(signal.SIGHUP)
         earlier = {number: signal.signal(number, self._note) for number in numbers}
         try:
             yield

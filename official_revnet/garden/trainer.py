@@ -9,6 +9,7 @@ import tensorflow as tf
 import tf_keras
 from official.core import base_trainer
 from official.modeling import optimization
+from official.vision import tasks
 
 from official_revnet.errors import InputError, Stopped
 from official_revnet.garden import devices, drift, empty_batches, faults, inputs
@@ -106,15 +107,16 @@ class Trainer(base_trainer.Trainer):
         self.is_evaluating = False
         return logs
 
+    def eval_begin(self) -> None:
+        super().eval_begin()
+        for metric in self._metrics_of_task():
+            metric.reset_state()
+
     def eval_step(self, iterator: Any) -> Any:
-        own = [
-            each for each in vars(self.task).values() if isinstance(each, tf_keras.metrics.Metric)
-        ]
+        metrics = [*self._metrics_of_task(), *self.validation_metrics]
 
         def replica_step(batch: Any, stand_in: Any) -> Any:
-            with empty_batches.filled(
-                batch, stand_in, [*own, *self.validation_metrics]
-            ) as examples:
+            with empty_batches.filled(batch, stand_in, metrics) as examples:
                 logs = self.task.validation_step(examples, self.model, self.validation_metrics)
             size = empty_batches.size_of(batch)
             self.validation_loss.update_state(logs.get(self.task.loss, 0), sample_weight=size)
@@ -128,6 +130,10 @@ class Trainer(base_trainer.Trainer):
         self._agree([])
         if self.stopping:
             raise Stopped(self.stopping)
+        if state is None and isinstance(self.task, tasks.SemanticSegmentationTask):
+            state = {
+                "begun": True
+            }  # Given None, it would forget the batch that it has just scored.
         return super().eval_reduce(state, empty_batches.without_stand_ins(step_outputs))
 
     def eval_end(self, aggregated_logs: Any = None) -> dict[str, Any]:
@@ -139,6 +145,11 @@ class Trainer(base_trainer.Trainer):
                 "task.validation_data.drop_remainder to false."
             )
         return {**super().eval_end(aggregated_logs), "examples": scored}
+
+    def _metrics_of_task(self) -> list[tf_keras.metrics.Metric]:
+        return [
+            each for each in vars(self.task).values() if isinstance(each, tf_keras.metrics.Metric)
+        ]
 
     def _local(self, variable: tf.Variable) -> Any:
         return self.strategy.experimental_local_results(variable)[0].numpy()

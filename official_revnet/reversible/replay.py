@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import tensorflow as tf
 
@@ -16,7 +16,7 @@ from official_revnet.reversible import (
     tf_internals,
 )
 
-Gradient = tf.Tensor | tf.IndexedSlices | None
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 TensorFunction = Callable[..., Sequence[tf.Tensor]]
 
 

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import tensorflow as tf
@@ -35,6 +35,12 @@ class RevBlock(metaclass=_PicksKeras):
 
     `forward(x1, x2)` returns `(y1, y2)`, and `backward(y1, y2)` returns `(x1, x2)`.
     """
+
+    if TYPE_CHECKING:  # The metaclass returns an instance of another class.
+
+        def __init__(self, f: Any, g: Any, *args: Any, **kwargs: Any) -> None: ...
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+        def __getattr__(self, name: str) -> Any: ...
 
     @staticmethod
     def from_config(config: dict[str, Any]) -> Any:

@@ -22,9 +22,11 @@ def draw(image: Image.Image, findings: Sequence[Finding]) -> Image.Image:
     pen = ImageDraw.Draw(picture)
     text_size = max(10, max(image.size) // 50)
     font = ImageFont.load_default(text_size)
-    for row, finding in enumerate(reversed(shown)):
+    for finding in shown:
         if finding.box:
             pen.rectangle(finding.box, outline=_colour(finding), width=text_size // 6)
+    for row, finding in enumerate(shown):
+        if finding.box:
             place, text = (finding.box[0], finding.box[1]), f"{finding.name} {finding.score:.2f}"
         else:
             place, text = (0, 1.4 * row * text_size), finding.name

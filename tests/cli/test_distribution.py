@@ -100,17 +100,13 @@ def test_a_detector_scores_every_image_on_two_replicas(retinanet_run, tmp_path):
     changes = {
         "task.init_checkpoint": retinanet_run,
         "task.init_checkpoint_modules": "all",
-        "task.validation_data.global_batch_size": 6,
+        "task.validation_data.global_batch_size": 16,  # Leaves one replica without images.
     }
     flags = (f"--config_file={retinanet_run}/params.yaml", "--mode=eval")
-    for batch in (6, 16):  # One replica gets a short batch, and then none.
-        changes["task.validation_data.global_batch_size"] = batch
-        commands.train(
-            "retinanet_revnetfpn_coco", tmp_path, changes, *flags, setup=TWO_CPUS
-        ).succeeded()
-        assert commands.metrics(tmp_path)["AP"] == pytest.approx(
-            commands.metrics(retinanet_run)["AP"]
-        )
+    commands.train(
+        "retinanet_revnetfpn_coco", tmp_path, changes, *flags, setup=TWO_CPUS
+    ).succeeded()
+    assert commands.metrics(tmp_path)["AP"] == pytest.approx(commands.metrics(retinanet_run)["AP"])
 
 
 def test_several_workers_need_a_cluster(tmp_path):

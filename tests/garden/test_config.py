@@ -105,6 +105,7 @@ def optimization(text):
         (changed("revnet}", "revnet, revnet: {output_stride: 12}}"), "4, 8, 16, 32"),
         (optimization("{learning_rate: {stepwise: {values: [1]}}}"), "one more value"),
         (changed("  train_data:", "  validation_data:\n    is_training: true"), "is_training is"),
+        (changed("type: revnet", "type: "), "backbone.type has no value"),
         (changed("10000", "10.5"), "train_steps is '10.5'. Give a whole number"),
         (changed("0.0001", "-1"), "must be above 0"),
         (changed("false", "maybe"), "true or false"),

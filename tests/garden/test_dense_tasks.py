@@ -98,11 +98,8 @@ def test_recomputed_heads_change_neither_gradients_nor_checkpoints(
 
 def test_recomputed_heads_are_not_held_together_with_the_loss(box_data):
     changes = {**RETINANET, **tiny.records(box_data, batch=2), "task.model.num_classes": 60}
-    changes |= {"task.model.input_size": [256, 256, 3], "task.model.head.num_filters": 128}
-    changes["task.model.head"] = {
-        "num_convs": 4,
-        "num_filters": changes.pop("task.model.head.num_filters"),
-    }
+    changes["task.model.input_size"] = [256, 256, 3]
+    changes["task.model.head"] = {"num_convs": 4, "num_filters": 128}
 
     def peak(recompute):
         config = load("retinanet_revnetfpn_coco", {**changes, "task.recompute_heads": recompute})

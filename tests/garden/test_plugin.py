@@ -26,14 +26,22 @@ def test_a_yaml_file_for_model_gardens_revnet_builds_the_same_shapes():
     assert repr(backbone.output_specs) == repr(dict(stock.output_specs))
 
 
+def test_the_papers_head_saves_and_reloads(tmp_path):
+    model = task_for("revnet_digits", tiny.digits()).build_model()
+    model.save(tmp_path / "model.keras")
+    images = tf.random.normal([2, 8, 8, 1])
+    np.testing.assert_array_equal(
+        tf_keras.models.load_model(tmp_path / "model.keras")(images), model(images)
+    )
+
+
 def test_imagenet_says_how_to_get_its_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=r"imagenet-2012-tfrecord/train.*revnet prepare"):
         inputs.Pipeline(task_for("revnet_imagenet", {}), "train_data").build()
 
 
-@pytest.mark.parametrize(("experiment", "name"), [("revnet_cifar100", "cifar100")])
-def test_cifar_pads_crops_and_flips_in_training_only(experiment, name, monkeypatch):
+def test_cifar_pads_crops_and_flips_in_training_only(monkeypatch):
     image = np.zeros([32, 32, 3], np.uint8)
     image[16, 8] = 255
     asked = []
@@ -43,7 +51,7 @@ def test_cifar_pads_crops_and_flips_in_training_only(experiment, name, monkeypat
         return tf.data.Dataset.from_tensor_slices(([image] * 130, [99] * 130))
 
     monkeypatch.setattr(tfds, "load", load)
-    task = task_for(experiment, {})
+    task = task_for("revnet_cifar100", {})
 
     def bright_spots(key):
         batches = inputs.Pipeline(task, key).build().take(20)
@@ -54,7 +62,7 @@ def test_cifar_pads_crops_and_flips_in_training_only(experiment, name, monkeypat
     assert set(rows) == set(range(12, 21))
     assert set(columns) == {*range(4, 13), *range(19, 28)}
     assert bright_spots("validation_data").tolist() == [[16, 8]] * 130
-    assert asked == [(name, "train"), (name, "test")]
+    assert asked == [("cifar100", "train"), ("cifar100", "test")]
 
 
 def test_tfds_that_cannot_be_had_says_what_to_do(monkeypatch):

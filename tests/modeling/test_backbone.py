@@ -46,6 +46,35 @@ def test_outputs_are_keyed_by_log2_of_their_stride(stem, expected):
     assert {level: shape.as_list() for level, shape in model.output_specs.items()} == expected
 
 
+@pytest.mark.parametrize(("model_id", "layout"), [(38, "garden"), (56, "paper")])
+def test_output_stride_dilates_and_keeps_the_weights(model_id, layout):
+    sizes = {
+        "filters": [4] * 4,
+        "block_repeats": [1, 1, 2, 1],
+        "layout": layout,
+        "dtype": "float64",
+    }
+    dilated = RevNet(model_id, output_stride=8, **sizes)
+    stored = RevNet.from_config({**dilated.get_config(), "backprop": "store"})
+    weights = RevNet(model_id, **sizes).get_weights()
+    for model in (dilated, stored):
+        model.set_weights(weights)
+    images = tf.random.normal([2, 41, 64, 3], dtype=tf.float64)
+
+    shapes = {level: each.shape[1:3] for level, each in dilated(images).items()}
+    assert shapes == {"2": (11, 16), "3": (6, 8)}
+    for stage, rate in zip(stored.layers[2:], (1, 1, 2, 4), strict=True):
+        wide = [
+            each for each in sublayers(stage, tf_keras.layers.Conv2D) if each.kernel_size[0] > 1
+        ]
+        assert {each.dilation_rate for each in wide} == {(rate, rate)}
+    actual, expected = (
+        compare.gradients(lambda x, m=m: m(x, True), [images], lambda m=m: m.trainable_variables)
+        for m in (dilated, stored)
+    )
+    assert compare.relative_error(actual, expected) < 1e-6
+
+
 def test_every_option_reaches_every_block():
     regularizer = tf_keras.regularizers.l2(0.1)
     activated = []

@@ -228,9 +228,8 @@ def test_stochastic_depth_gradient_is_the_slope_of_the_same_random_network(mode)
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
-def test_synchronized_replicas_equal_one_device_on_the_whole_batch(policy):
+def test_synchronized_replicas_equal_one_device_on_the_whole_batch(policy, strategy):
     tf_keras.mixed_precision.set_global_policy(policy)
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     with strategy.scope():
         model, reference = build(use_sync_bn=True)
     reference.unbiased = False

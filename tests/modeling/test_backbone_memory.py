@@ -23,6 +23,24 @@ def test_four_times_the_units_need_at_most_a_tenth_more(mode, options):
     assert peak(8, mode, **options) <= 1.1 * peak(2, mode, **options)
 
 
+def test_the_saving_holds_on_synchronized_replicas(strategy):
+    images = tf.random.normal([8, 64, 64, 3])
+
+    def both_replicas(units):
+        with strategy.scope():
+            model = RevNet(38, use_sync_bn=True, stem="cifar", filters=[16], block_repeats=[units])
+        step = memory.training_step(
+            lambda: model(images, training=True), lambda: model.trainable_variables, "eager"
+        )
+        local = strategy.experimental_local_results
+        return memory.activation_peak(
+            tf.function(lambda: tf.nest.flatten(local(strategy.run(step))))
+        )
+
+    # The replicas' peaks overlap by chance. Stored activations would give about 4.
+    assert both_replicas(8) <= 1.3 * both_replicas(2)
+
+
 @pytest.mark.parametrize("mode", ["eager", "function"])
 def test_each_backprop_saves_more_than_the_next(mode):
     reverse, recompute, store = (

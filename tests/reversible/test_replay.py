@@ -101,8 +101,7 @@ def test_state_that_changes_between_the_passes(mode):
     assert scale.numpy() == 5
 
 
-def test_mirrored_state_is_updated_once():
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+def test_mirrored_state_is_updated_once(strategy):
     with strategy.scope():
         total = tf.Variable(1.0, trainable=False, aggregation=tf.VariableAggregation.SUM)
 
