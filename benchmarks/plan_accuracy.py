@@ -12,16 +12,16 @@ from official_revnet.cli import terminal
 
 # Experiment, batch, image size, and the `revnet:` block.
 CONFIGURATIONS: list[tuple[str, int, int, dict[str, Any]]] = [
-    ("revnet_imagenet", 16, 224, {}),
-    ("revnet_imagenet", 12, 192, {"backprop": "store"}),
-    ("revnet_imagenet", 6, 320, {"backprop": "recompute", "layout": "paper"}),
-    ("revnet_imagenet", 24, 160, {"backprop": ["reverse", "recompute", "store", "store"]}),
-    ("revnet_imagenet", 64, 224, {"model_id": 38, "exact": True}),
-    ("revnet_cifar10", 256, 32, {}),
-    ("revnet_cifar10", 64, 32, {"model_id": 110, "backprop": "store"}),
-    ("revnet_cifar100", 100, 32, {"model_id": 164, "backprop": "recompute"}),
-    ("retinanet_revnetfpn_coco", 2, 512, {}),
-    ("seg_revnet_pascal", 4, 320, {}),
+    ("revnet_imagenet", 12, 256, {"model_id": 104}),
+    ("revnet_imagenet", 20, 128, {"backprop": "store", "layout": "paper"}),
+    ("revnet_imagenet", 10, 288, {"backprop": "recompute"}),
+    ("revnet_imagenet", 16, 192, {"backprop": ["recompute", "reverse", "store", "reverse"]}),
+    ("revnet_imagenet", 14, 224, {"exact": True, "layout": "paper"}),
+    ("revnet_cifar10", 200, 32, {"model_id": 110}),
+    ("revnet_cifar10", 128, 32, {"backprop": "store"}),
+    ("revnet_cifar100", 150, 32, {"backprop": "recompute", "layout": "garden"}),
+    ("retinanet_revnetfpn_coco", 3, 384, {}),
+    ("seg_revnet_pascal", 2, 384, {"backprop": "recompute"}),
 ]
 
 

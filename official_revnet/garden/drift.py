@@ -9,8 +9,8 @@ import tf_keras
 from official_revnet.modeling.reversible_layers import Stage
 
 _PREFIX = "reconstruction_error/"
-# At about this relative error, gradients are a few degrees off.
-WARNING_LEVEL = 0.02
+# At this relative error, gradients are about four degrees off; at ten times it, about ten.
+WARNING_LEVEL = 0.001
 
 
 class Monitor:
@@ -46,6 +46,6 @@ class Warner:
             self._warned = True
             self._say(
                 f"warning: {name.removeprefix(_PREFIX)} rebuilds its activations with an error of "
-                f"{error:.1%}, enough to bend the gradients. Set `exact: true` under "
+                f"{error:.2%}, enough to bend the gradients. Set `exact: true` under "
                 "task.model.backbone.revnet to remove it; `revnet check` measures the effect."
             )

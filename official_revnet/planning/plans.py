@@ -10,8 +10,8 @@ from official_revnet.garden import config_rules
 from official_revnet.planning import profiles, steps
 from official_revnet.reversible import couplings
 
-# For the driver, the kernels' scratch space and the allocator's gaps.
-RESERVE = 0.15
+# For the driver and the kernels' scratch space.
+RESERVE = 0.1
 _MIXES_TRACED = 3
 
 
@@ -44,7 +44,7 @@ def make(config: config_definitions.ExperimentConfig, memory: int) -> Plan:
     step = steps.Step(config)
     count = len(step.stage_names)
     traced = {mode: step.profile([mode] * count) for mode in couplings.BACKPROP_MODES}
-    room = memory * (1 - RESERVE) - step.weight_bytes - step.optimizer_bytes
+    room = step.room_in(memory * (1 - RESERVE))
 
     def option(backprop: tuple[str, ...]) -> Option:
         profile = traced[backprop[0]] if len(set(backprop)) == 1 else step.profile(backprop)

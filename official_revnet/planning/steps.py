@@ -10,6 +10,9 @@ from official.modeling import optimization, performance
 from official_revnet.garden import small_images
 from official_revnet.planning import liveness, profiles
 
+# The allocator hands out more than it is asked for. This is the median of ten measured steps,
+# none of them among those in benchmarks/plan_accuracy.py.
+_ALLOCATOR_SLACK = 1.11
 _PRIMES = (251, 257, 263, 269, 271, 277, 281, 283)
 
 
@@ -48,7 +51,11 @@ class Step:
 
     def peak(self, profile: profiles.Profile, batch: int) -> int:
         resident = self.weight_bytes + self.optimizer_bytes
-        return resident + batch * self.input_bytes + profile.peak(batch)
+        return int(_ALLOCATOR_SLACK * (resident + batch * self.input_bytes + profile.peak(batch)))
+
+    def room_in(self, memory: float) -> float:
+        """What is left for the batch and a profile's tensors."""
+        return memory / _ALLOCATOR_SLACK - self.weight_bytes - self.optimizer_bytes
 
     def function(self) -> Any:
         metrics = self._task.build_metrics(training=True)

@@ -80,7 +80,7 @@ def test_drift_in_half_precision_is_warned_of_unless_exact(exact, tmp_path):
     changes = {
         **tiny.digits(2),
         "runtime.mixed_precision_dtype": "bfloat16",
-        f"{tiny.REVNET}.block_repeats": [12],
+        f"{tiny.REVNET}.block_repeats": [3],
         f"{tiny.REVNET}.exact": exact,
     }
     result = commands.train("revnet_digits", tmp_path, changes, "--mode=train").succeeded()

@@ -71,7 +71,9 @@ def assert_same_statistics(model, reference, tolerance):
         np.testing.assert_allclose(actual[name].numpy(), expected, atol=tolerance, err_msg=name)
 
 
-@pytest.mark.parametrize(("model_id", "mode", "backprop", "layout", "dtype"), every_pair(FACTORS))
+@pytest.mark.parametrize(
+    ("model_id", "mode", "backprop", "layout", "dtype"), list(every_pair(FACTORS))
+)
 def test_gradients_and_statistics_match_the_reference(model_id, mode, backprop, layout, dtype):
     tf_keras.mixed_precision.set_global_policy(dtype)
     model, reference = build(model_id, layout, backprop=backprop)

@@ -51,7 +51,8 @@ def test_build_makes_the_weights_that_a_call_would(name):
 
 @pytest.mark.parametrize("in_function", [False, True])
 @pytest.mark.parametrize("devices", [["CPU:0"], ["CPU:0", "CPU:1"]])
-def test_first_call_inside_strategy_run(in_function, devices, strategy):
+def test_first_call_inside_strategy_run(in_function, devices):
+    strategy = tf.distribute.MirroredStrategy(devices)  # Makes no collective op.
     inputs = tf.random.normal([2, 6, 6, 4])
     with strategy.scope():
         layer = unit(filters=4, strides=2)
