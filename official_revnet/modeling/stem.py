@@ -44,6 +44,8 @@ class Stem(data_format.ImageLayer):
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         def run(channels: slice | None, images: tf.Tensor, *earlier: tf.Tensor) -> list[tf.Tensor]:
             convolve = functools.partial(self._convolve, channels=channels, training=training)
+            with tf.control_dependencies(earlier):
+                images = tf.identity(images)
             outputs = data_format.in_channels_last(convolve, images, self._axis)
             return [tf.concat([*earlier, outputs], self._axis)]
 

@@ -168,7 +168,7 @@ class _RecordedRun(_Run):
 
     def __init__(self, couplings: Sequence[Coupling], options: Options) -> None:
         super().__init__(couplings, options)
-        self._segment = segment.Segment()
+        self._segment = segment.Segment(foreign=options.verify)
         self._reverse = options.backprop == "reverse"
         self._calls: list[segment.Call] = []
         self._sources: list[tf.Tensor] = []

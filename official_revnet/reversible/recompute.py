@@ -21,7 +21,7 @@ def recomputed(
     """Returns `function(*inputs)`, a list of tensors. See `Segment` for the options."""
     if not segment.is_worthwhile():
         return list(function(*inputs))
-    current = segment.Segment()
+    current = segment.Segment(foreign=verify)
     with current.forward():
         outputs, call = current.call(function, inputs, name, verify)
 

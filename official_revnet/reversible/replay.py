@@ -44,13 +44,13 @@ class Recording:
         self._variable_scope = tf.compat.v1.get_variable_scope()
         self._variable_scope_counts = dict(tf_internals.variable_scope_counts())
 
-    def run(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """Makes the first pass."""
+    def run(self, inputs: Sequence[tf.Tensor], hold_back: bool) -> list[tf.Tensor]:
+        """Makes the first pass. See `_after` for `hold_back`."""
         self._masks = [keras_internals.get_mask(tensor) for tensor in inputs]
         # Fresh tensors tell an argument from the same tensor used through a closure.
         inputs = self._fresh(inputs)
         self.seen = first_pass.FirstPass(self.name, inputs)
-        with _after(inputs), self.seen.watch():
+        with _after(inputs if hold_back else []), self.seen.watch():
             outputs = [_copy(output) for output in self._function(*inputs)]
         self.kept = ([memo.value for memo in self.seen.memos], self.seen.earlier_values)
         self._origins = [
@@ -150,7 +150,8 @@ def add_gradients(*grads: Gradient) -> Gradient:
 def _after(inputs: Sequence[tf.Tensor]) -> contextlib.AbstractContextManager[None]:
     """Holds back ops that do not use the inputs: a graph would make all dropout masks at once.
 
-    A replay needs none of this, since its seeds come through the fence. XLA ignores it.
+    A replay needs none of this, since its seeds come through the fence. XLA ignores it. It keeps
+    kernels from being fused, so it is not for code that is known to draw nothing large.
     """
     return tf.control_dependencies([] if passes.is_compiled() else inputs)
 

@@ -48,9 +48,14 @@ class Call:
 
 
 class Segment:
-    """Use `call` inside `forward()` any number of times, then `finish` once."""
+    """Use `call` inside `forward()` any number of times, then `finish` once.
 
-    def __init__(self) -> None:
+    Args:
+      foreign: Whether the functions are code that is not ours.
+    """
+
+    def __init__(self, foreign: bool) -> None:
+        self._foreign = foreign
         self._recordings: list[replay.Recording] = []
         self._compiled = passes.is_compiled()
 
@@ -64,7 +69,7 @@ class Segment:
         """Runs `function`. With `verify`, its replay must give the same results."""
         recording = replay.Recording(function, name)
         self._recordings.append(recording)
-        outputs = recording.run(inputs)
+        outputs = recording.run(inputs, hold_back=self._foreign)
         taken = {
             index: samples.take(output)
             for index, output in enumerate(outputs)
