@@ -2,15 +2,13 @@
 
 import argparse
 import dataclasses
-import importlib.util
 import json
 import multiprocessing
 import os
-from concurrent import futures
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cases, measuring, report
+from benchmarks import cases, measuring, report, turns
 from official_revnet.cli import terminal
 
 
@@ -20,14 +18,15 @@ def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if not options.gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # The server imports TensorFlow once and starts nothing, so each fork begins afresh.
+    multiprocessing.set_forkserver_preload(["benchmarks.workloads"])
     options.out.mkdir(parents=True, exist_ok=True)
-    suites, results = cases.suites(options.gpu or options.export), report.Results()
+    suites = cases.suites(options.gpu or options.export)
+    rows: list[dict[str, Any]] = []
     for name in options.suites or suites:
-        for case in suites[name]:
-            if case not in results:
-                results[case] = _run(case, options)
-                rows = [{**dataclasses.asdict(each), **row} for each, row in results.items()]
-                (options.out / "results.json").write_text(json.dumps(rows, indent=1) + "\n")
+        results = _run(suites[name], options)
+        rows += [{"suite": name, **dataclasses.asdict(c), **row} for c, row in results.items()]
+        (options.out / "results.json").write_text(json.dumps(rows, indent=1) + "\n")
         print(f"\n## {name}\n\n{report.table(suites[name], results)}", flush=True)
         report.plot(name, suites[name], results, options.out)
 
@@ -46,21 +45,24 @@ def _parse() -> argparse.Namespace:
     return options
 
 
-def _run(case: cases.Case, options: argparse.Namespace) -> dict[str, Any]:
-    if options.export and case.mode != "xla":
+def _run(suite: list[cases.Case], options: argparse.Namespace) -> report.Results:
+    if options.export:
+        return {case: _export(case, options.out) for case in suite}
+    # A baseline takes turns with the cases after it. On a GPU they would not fit side by side.
+    groups: list[list[cases.Case]] = []
+    for case in suite:
+        if options.gpu or case.method == suite[0].method:
+            groups.append([])
+        groups[-1].append(case)
+    measured = (turns.measure(group, options.gpu, options.seconds) for group in groups)
+    return {case: result for results in measured for case, result in results.items()}
+
+
+def _export(case: cases.Case, folder: Path) -> dict[str, Any]:
+    if case.mode != "xla":
         return {"error": "not an XLA program"}
-    if case.method in cases.PYTORCH and not importlib.util.find_spec(case.method):
-        return {"error": "needs the pytorch-rivals extra"}
-    # The server imports TensorFlow once and starts nothing, so each fork begins afresh.
-    context = multiprocessing.get_context("spawn" if case.method in cases.PYTORCH else "forkserver")
-    multiprocessing.set_forkserver_preload(["benchmarks.workloads"])
-    with futures.ProcessPoolExecutor(1, context) as pool:
-        if options.export:
-            return pool.submit(measuring.export, case, options.out).result()
-        try:
-            return pool.submit(measuring.measure, case, options.gpu, options.seconds).result()
-        except futures.BrokenExecutor:
-            return {"error": "its process was killed, most likely for lack of memory"}
+    with turns.new_process(case) as process:
+        return process.submit(measuring.export, case, folder).result()
 
 
 if __name__ == "__main__":

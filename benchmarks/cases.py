@@ -1,4 +1,4 @@
-"""What is measured. The first case of a suite is the baseline of its ratios."""
+"""What is measured. A suite's first method is the baseline of its ratios."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -40,13 +40,17 @@ def suites(on_gpu: bool) -> dict[str, list[Case]]:
         return list(_product([dataclasses.replace(base, method=each) for each in methods], choices))
 
     return {
-        "headline": vary(GARDEN, "reverse", "exact", "recompute", "store", TF_RECOMPUTE, RESNET),
+        "headline": vary(GARDEN, "reverse", "exact", "recompute", "store", TF_RECOMPUTE, RESNET)
+        + vary(*PYTORCH, mode=("eager",)),
         "depth": vary(GARDEN, "reverse", "recompute", depth=(1, 2, 3)),
-        "size": vary(GARDEN, "reverse", size=(160, 224, 320)),
+        "size": vary(GARDEN, "reverse", size=(128, 192, 320)),
         "batch": vary(GARDEN, "reverse", batch=(16, 32, 64)),
-        "modes": vary(GARDEN, "reverse", mode=("function", "eager", "xla")),
+        "modes": vary(
+            GARDEN, "reverse", mode=("function", "eager") if on_gpu else ("eager", "xla")
+        ),
         "inference": vary("store", "reverse", workload=("infer",)),
-        "trainer": vary(GARDEN, "reverse", workload=("trainer", "pipeline")),
+        "trainer": vary(GARDEN, "reverse", workload=("trainer",))
+        + vary("reverse", workload=("pipeline",)),
         "retinanet": vary(
             RESNET, "reverse", workload=("retinanet",), size=(640,), batch=(16 if on_gpu else 2,)
         ),
@@ -57,7 +61,6 @@ def suites(on_gpu: bool) -> dict[str, list[Case]]:
             workload=("blocks",),
             mode=("function", "eager", "xla"),
         ),
-        "pytorch": vary(GARDEN) + vary(*PYTORCH, mode=("eager",)),
     }
 
 

@@ -1,4 +1,4 @@
-"""Measures one case. Each call is meant for a new process, since allocators and caches persist."""
+"""Prepares one case and runs its steps. A process holds one case, since allocators persist."""
 
 import gzip
 import statistics
@@ -11,54 +11,67 @@ from typing import Any
 from benchmarks import cases
 
 MIB = 2**20
-_FEWEST_STEPS, _MOST_STEPS = 3, 50
 
 
-def measure(case: cases.Case, on_gpu: bool, seconds: float) -> dict[str, Any]:
-    """`peak_mib` is what a step needs beyond `resident_mib`: weights, optimizer state and batch."""
-    if case.method in cases.PYTORCH:
-        from benchmarks import pytorch_rivals
+class Subject:
+    """Building it runs the first step, which traces and compiles."""
 
-        return pytorch_rivals.measure(case, on_gpu, seconds)
+    def __init__(self, case: cases.Case, on_gpu: bool) -> None:
+        self._case, self._scratch = case, tempfile.TemporaryDirectory()
+        self._times: list[float] = []
+        start = time.perf_counter()
+        if case.method in cases.PYTORCH:
+            from benchmarks import pytorch_rivals
+
+            self._run, self._memory = pytorch_rivals.prepare(case, on_gpu)
+        else:
+            self._run, self._memory = _prepare(case, on_gpu, Path(self._scratch.name))
+        self._run()
+        self._first_step = time.perf_counter() - start
+
+    def step(self) -> float:
+        start = time.perf_counter()
+        self._run()
+        self._times.append(time.perf_counter() - start)
+        return self._times[-1]
+
+    def result(self) -> dict[str, Any]:
+        """`peak_mib` is what a step needs beyond `resident_mib`: weights, optimizer and batch."""
+        self._scratch.cleanup()
+        median = statistics.median(self._times)
+        return {
+            **self._memory(),
+            "first_step_s": self._first_step,
+            "step_s": median,
+            "images_per_s": self._case.batch / median,
+            "every_step_s": self._times,
+        }
+
+
+def _prepare(
+    case: cases.Case, on_gpu: bool, scratch: Path
+) -> tuple[Callable[[], None], Callable[[], dict[str, float]]]:
     import tensorflow as tf
 
     from benchmarks import workloads
 
-    device = "GPU:0" if on_gpu else "CPU:0"
-    memory = tf.config.experimental
-    with tempfile.TemporaryDirectory() as scratch:
-        start = time.perf_counter()
-        step, batches = workloads.build(case, Path(scratch))
-        peaks = []
+    device, allocator = "GPU:0" if on_gpu else "CPU:0", tf.config.experimental
+    step, batches = workloads.build(case, scratch)
+    peaks = []
 
-        def run() -> None:
-            memory.reset_memory_stats(device)
-            float(step(*next(batches)))
-            peaks.append(memory.get_memory_info(device)["peak"])
-
+    def run() -> None:
+        allocator.reset_memory_stats(device)
         try:
-            run()
-            first_step = time.perf_counter() - start
-            timing = time_steps(run, case, seconds)
+            float(step(*next(batches)))
         except tf.errors.ResourceExhaustedError:
-            return {"error": "out of memory"}
-        resident = memory.get_memory_info(device)["current"]
-    return {
-        "peak_mib": (statistics.median(peaks[1:]) - resident) / MIB,
-        "resident_mib": resident / MIB,
-        "first_step_s": first_step,
-        **timing,
-    }
+            raise MemoryError from None
+        peaks.append(allocator.get_memory_info(device)["peak"] / MIB)
 
+    def memory() -> dict[str, float]:
+        resident = allocator.get_memory_info(device)["current"] / MIB
+        return {"peak_mib": statistics.median(peaks[1:]) - resident, "resident_mib": resident}
 
-def time_steps(run: Callable[[], None], case: cases.Case, seconds: float) -> dict[str, float]:
-    times: list[float] = []
-    while len(times) < _FEWEST_STEPS or (sum(times) < seconds and len(times) < _MOST_STEPS):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    median = statistics.median(times)
-    return {"step_s": median, "images_per_s": case.batch / median, "steps": len(times)}
+    return run, memory
 
 
 def export(case: cases.Case, folder: Path) -> dict[str, Any]:

@@ -4,7 +4,6 @@ What cannot be inverted, the stem and each stage's first unit, is checkpointed, 
 """
 
 import itertools
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -79,8 +78,8 @@ def _network(case: cases.Case) -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
 
 
-def measure(case: cases.Case, on_gpu: bool, seconds: float) -> dict[str, Any]:
-    start, device = time.perf_counter(), "cuda" if on_gpu else "cpu"
+def prepare(case: cases.Case, on_gpu: bool) -> tuple[Callable[[], None], Callable[[], Any]]:
+    device = "cuda" if on_gpu else "cpu"
     model = _network(case).to(device)
     images = torch.randn(case.batch, 3, case.size, case.size, device=device)
     labels = torch.arange(case.batch, device=device)
@@ -99,10 +98,7 @@ def measure(case: cases.Case, on_gpu: bool, seconds: float) -> dict[str, Any]:
             loss.backward()
         loss.item()
 
-    run()
-    first_step = time.perf_counter() - start
-    timing = measuring.time_steps(run, case, seconds)
-    return {"peak_mib": _peak(run, on_gpu) / measuring.MIB, "first_step_s": first_step, **timing}
+    return run, lambda: {"peak_mib": _peak(run, on_gpu) / measuring.MIB}
 
 
 def _peak(run: Callable[[], None], on_gpu: bool) -> int:

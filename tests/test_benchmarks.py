@@ -2,13 +2,13 @@
 
 import gzip
 
-from benchmarks import cases, measuring, report
+from benchmarks import cases, measuring, report, turns
 from official_revnet.modeling import specs
 
 
 def test_measures_tabulates_and_plots(tmp_path):
     suite = [cases.Case(name, "blocks", batch=n) for n in (1, 2) for name in ("store", "recompute")]
-    results = {case: measuring.measure(case, on_gpu=False, seconds=0) for case in suite}
+    results = turns.measure(suite, on_gpu=False, seconds=0)
     rows = [line.split(" | ") for line in report.table(suite, results).splitlines()[2:]]
     assert [float(row[2]) < 0.6 for row in rows] == [False, True, False, True]
     report.plot("batch", suite, results, tmp_path)

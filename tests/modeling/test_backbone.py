@@ -75,6 +75,15 @@ def test_output_stride_dilates_and_keeps_the_weights(model_id, layout):
     assert compare.relative_error(actual, expected) < 1e-6
 
 
+def test_nothing_keeps_inference_from_fusing_a_convolution_with_its_norm():
+    model = RevNet(38, **TINY)
+    call = tf.function(lambda x: model(x, training=False))
+    graph = call.get_concrete_function(tf.TensorSpec([1, 8, 8, 3])).graph
+    ops = [op for op in graph.get_operations() if op.type.startswith(("Conv2D", "FusedBatchNorm"))]
+    assert ops
+    assert not any(op.control_inputs for op in ops)
+
+
 def test_every_option_reaches_every_block():
     regularizer = tf_keras.regularizers.l2(0.1)
     activated = []
