@@ -1,7 +1,9 @@
 import os
+import platform
 
-# Read as TensorFlow loads. The BFC allocator is the one that reports its peak.
+# Read as TensorFlow loads, and set as the commands set them.
 os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1" if platform.machine() == "x86_64" else "0")
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

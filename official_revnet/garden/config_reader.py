@@ -128,7 +128,7 @@ class Reader:
                 if name != "type":
                     self._blocks.append(child)
                 elif value is None or value == "":
-                    if key.endswith(_CHOICE_NEEDED):
+                    if present and key.endswith(_CHOICE_NEEDED):
                         raise InputError(f"{place}: {child} has no value. Give one, or remove it.")
                     value = None
                 else:

@@ -52,6 +52,7 @@ def test_one_synchronized_step_is_the_same_on_every_strategy(photo_data, tmp_pat
         **tiny.records(photo_data, batch=24),
         f"{tiny.REVNET}.block_repeats": [2],
         "task.model.norm_activation.use_sync_bn": True,
+        "task.model.num_classes": 4,  # With three balanced ones, the biases' gradients cancel.
         "task.losses.l2_weight_decay": 0.1,
         "task.train_data.shuffle_buffer_size": 1,
         "task.train_data.aug_crop": False,

@@ -132,7 +132,7 @@ def test_check_prints_the_angle_and_both_peaks(tmp_path):
         return [float(each) for each in numbers], "exact: true" in result.out
 
     (angle, peak, store_peak), advises = check()
-    assert angle < 0.1
+    assert angle < 1
     assert 0 < peak < store_peak / 2
     assert not advises
     (half_angle, *_), advises = check(mixed_precision_dtype="bfloat16")

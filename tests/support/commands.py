@@ -9,6 +9,7 @@ import json
 import multiprocessing
 import os
 import runpy
+import signal
 import sys
 import tempfile
 import time
@@ -81,8 +82,11 @@ class Command:
 def _main(files, arguments, program, cwd, env, setup):
     for descriptor, file in enumerate(files, 1):
         os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), descriptor)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Ignored if started with `&`.
     os.chdir(cwd)
     os.environ.update(env or {})
+    if "tf_keras" in sys.modules:
+        sys.modules["tf_keras"].utils.set_random_seed(0)
     exec(setup, {})
     sys.argv = ["revnet", *arguments]
     if program is None:
