@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from official_revnet.reversible import fences, replay, segment, tf_internals
+from official_revnet.reversible import fences, passes, replay, segment, tf_internals
 from official_revnet.reversible.replay import Gradient
 
 
@@ -27,7 +27,8 @@ def recomputed(
 
     def backward(helper: segment.Backward, _: object, grads: list[Gradient]) -> list[Gradient]:
         fenced_inputs, grads = helper.prepare(call, (list(inputs), grads))
-        if use_data_dep:
+        # On a CPU, XLA drops the fence and would merge the replay with the forward pass.
+        if use_data_dep or (verify and passes.is_compiled()):
             fenced_inputs = fences.after_values(fenced_inputs, grads)
         return helper.replay(call, fenced_inputs, grads)[1]
 

@@ -23,7 +23,7 @@ def test_32_transformer_layers_with_dropout_need_what_4_do(mode):
     assert peak(32) <= 1.1 * peak(4)
 
 
-@pytest.mark.parametrize("mode", ["eager", "function", "tape_outside"])
+@pytest.mark.parametrize("mode", ["eager", "function", "xla", "tape_outside"])
 @pytest.mark.parametrize("options", [{}, {"use_data_dep": True, "tupleize_grads": True}], ids=str)
 def test_recompute_grad_saves_memory(mode, options):
     inputs = tf.random.normal([4096, 32])
@@ -44,4 +44,5 @@ def test_recompute_grad_saves_memory(mode, options):
             step = memory.training_step(forward, lambda: kernels, mode)
         return memory.activation_peak(step)
 
-    assert peak(recompute_grad(block, **options)) < 0.45 * peak(block)
+    # XLA on a CPU overlaps replays.
+    assert peak(recompute_grad(block, **options)) < (0.7 if mode == "xla" else 0.45) * peak(block)

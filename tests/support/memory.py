@@ -59,4 +59,4 @@ def training_step(forward, variables, mode):
             loss = tf.add_n([tf.reduce_mean(tf.square(y)) for y in tf.nest.flatten(forward())])
         return tape.gradient(loss, variables())
 
-    return step if mode == "eager" else tf.function(step)
+    return step if mode == "eager" else tf.function(step, jit_compile=mode == "xla")

@@ -87,7 +87,7 @@ _SMALL_FPN = {**tiny.four_stages(16), "task.model.decoder.fpn.num_filters": 16}
 
 @pytest.fixture(scope="session")
 def retinanet_run(once, box_data):
-    changes = {**_SMALL_FPN, **tiny.steps(200, rate=0.01), "task.model.head.num_convs": 1}
+    changes = {**_SMALL_FPN, **tiny.steps(260, rate=0.003), "task.model.head.num_convs": 1}
     config = f"--config_file={box_data}/experiment.yaml"
     return _trained(once, "retinanet_run", "retinanet_revnetfpn_coco", changes, config)
 
