@@ -216,6 +216,11 @@ class RevNet(tf_keras.Model):
         return Stage(units, backprop, self._exact, dtype=self._policy, name=name)(inputs)
 
 
+def stem_and_stages(model: RevNet) -> tuple[Stem, list[Stage]]:
+    stages = [layer for layer in model.layers if isinstance(layer, Stage)]
+    return model.get_layer("stem"), stages
+
+
 def as_policy(dtype: Any) -> tf_keras.mixed_precision.Policy:
     """The policy that a `dtype` argument stands for."""
     if dtype is None:

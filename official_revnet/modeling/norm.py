@@ -44,7 +44,7 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
 
         mean, variance, count = passes.remember("batch statistics", lambda: self._measure(inputs))
         if passes.is_replaying():
-            mean, variance = self._differentiable(inputs, mean, variance, count)
+            return self._with_kept_statistics(inputs, mean, variance, count, channels)
         # Keras corrects the moving variance for bias only where it uses the fused kernel.
         correction = count / tf.maximum(count - 1, 1) if self.fused else 1
         passes.once(lambda: self._update(mean, variance * correction, inputs, channels))
@@ -71,7 +71,18 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
     def _normalize(
         self, inputs: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, channels: Channels
     ) -> tf.Tensor:
-        gamma, beta = _read(channels, self.gamma, self.beta)
+        return self._scale_and_shift(
+            inputs, mean, variance, *_read(channels, self.gamma, self.beta)
+        )
+
+    def _scale_and_shift(
+        self,
+        inputs: tf.Tensor,
+        mean: tf.Tensor,
+        variance: tf.Tensor,
+        gamma: tf.Tensor,
+        beta: tf.Tensor,
+    ) -> tf.Tensor:
         scale = tf.math.rsqrt(variance + self.epsilon) * gamma
         return tf.cast((tf.cast(inputs, mean.dtype) - mean) * scale + beta, inputs.dtype)
 
@@ -86,23 +97,33 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
         mean = total / count
         return mean, tf.maximum(squares / count - tf.square(mean), 0), count
 
-    def _differentiable(
-        self, inputs: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, count: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Gives kept statistics the gradient that measuring them again would."""
+    def _with_kept_statistics(
+        self,
+        inputs: tf.Tensor,
+        mean: tf.Tensor,
+        variance: tf.Tensor,
+        count: tf.Tensor,
+        channels: Channels,
+    ) -> tf.Tensor:
+        """Has the gradient that measuring them again would give, in two passes over the images."""
 
         @tf.custom_gradient
         @tf_internals.unconverted
-        def attach(*tensors: tf.Tensor) -> tuple[tuple[tf.Tensor, ...], Callable[..., Any]]:
-            def gradient(*grads: tf.Tensor) -> tuple[tf.Tensor | None, ...]:
-                mean_grad, variance_grad = self._over_replicas(*grads)
-                centered = tf.cast(inputs, mean.dtype) - mean
-                grad = mean_grad / count + centered * (2 * variance_grad / count)
-                return None, None, tf.cast(grad, inputs.dtype)
+        def normalize(
+            inputs: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor
+        ) -> tuple[tf.Tensor, Callable[..., Any]]:
+            def gradient(grad: tf.Tensor) -> tuple[tf.Tensor, ...]:
+                grad, centered = tf.cast(grad, mean.dtype), tf.cast(inputs, mean.dtype) - mean
+                inverse = tf.math.rsqrt(variance + self.epsilon)
+                beta_grad = tf.reduce_sum(grad, _IMAGE_AXES)
+                gamma_grad = tf.reduce_sum(grad * centered, _IMAGE_AXES) * inverse
+                shift, slope = self._over_replicas(beta_grad / count, gamma_grad * inverse / count)
+                inputs_grad = (grad - shift - centered * slope) * (inverse * gamma)
+                return tf.cast(inputs_grad, inputs.dtype), gamma_grad, beta_grad
 
-            return tensors[:2], gradient
+            return self._scale_and_shift(inputs, mean, variance, gamma, beta), gradient
 
-        return attach(mean, variance, inputs)
+        return normalize(inputs, *_read(channels, self.gamma, self.beta))
 
     def _over_replicas(self, *vectors: tf.Tensor) -> list[tf.Tensor]:
         context = tf.distribute.get_replica_context()

@@ -9,8 +9,23 @@ import tf_keras
 from official.modeling import tf_utils
 
 from official_revnet.modeling import norm
+from official_revnet.reversible import fences, passes, tf_internals
 
 Activation = str | Callable[[tf.Tensor], tf.Tensor]
+
+
+@tf_keras.utils.register_keras_serializable(package="official_revnet")
+class ReplayableConv(tf_keras.layers.Conv2D):
+    """Its kernel's gradient keeps its input alive, so a replay does not run ahead of that.
+
+    XLA orders the two well by itself.
+    """
+
+    @tf_internals.unconverted
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        if not passes.is_compiled():
+            inputs, kernel = fences.gradients_together([inputs, tf.convert_to_tensor(kernel)])
+        return super().convolution_op(inputs, kernel)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +55,7 @@ class Parts:
     ) -> tf_keras.layers.Conv2D:
         # One unseeded initializer object would give equal values to every kernel of one shape.
         initializer = tf_utils.clone_initializer(tf_keras.initializers.get(self.kernel_initializer))
-        return tf_keras.layers.Conv2D(
+        return ReplayableConv(
             filters,
             size,
             strides,

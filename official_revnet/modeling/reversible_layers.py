@@ -12,6 +12,7 @@ from official_revnet.reversible import (
     couplings,
     errors,
     fences,
+    halves,
     keras_versions,
     tf_internals,
 )
@@ -50,7 +51,7 @@ class ReversibleLayer(data_format.ImageLayer):
 
     def build(self, input_shape: tf.TensorShape) -> None:
         sizes = tf.TensorShape(input_shape).as_list()
-        sizes[self._axis] = couplings.stream_channels(sizes[self._axis], self.name)
+        sizes[self._axis] = halves.stream_channels(sizes[self._axis], self.name)
         shape = tf.TensorShape(sizes)
         for layer in (self._f, *(self._projections or ())):
             _build(layer, shape)
@@ -87,12 +88,11 @@ class ReversibleLayer(data_format.ImageLayer):
         restored["projections"] = [callables.deserialize(each) for each in config["projections"]]
         return cls(**{**config, **restored})
 
-    def _entry(self, training: bool | None) -> Callable[[tf.Tensor], list[tf.Tensor]]:
-        """The half of the unit that may change the shape: the split, F and the shortcuts."""
+    def _entry(self, training: bool | None) -> Callable[..., list[tf.Tensor]]:
+        """The half of the unit that may change the shape: F and the shortcuts."""
         f = callables.bind(self._f, training)
 
-        def enter(inputs: tf.Tensor) -> list[tf.Tensor]:
-            streams = couplings.split_streams(inputs, self._axis, self.name)
+        def enter(*streams: tf.Tensor) -> list[tf.Tensor]:
             if isinstance(self._f, inner_blocks.InnerBlock):
                 x1, x2 = self._shortcuts(streams, self._f.compute_output_shape(streams[1].shape))
                 # The shortcuts' gradients are large, so they wait until F is done with.
@@ -101,12 +101,12 @@ class ReversibleLayer(data_format.ImageLayer):
             else:
                 residual = f(streams[1])
                 x1, x2 = self._shortcuts(streams, residual.shape)
-            residual = tf.cast(residual, inputs.dtype)
-            return [x1 + couplings.shaped_like(x1, residual, f"F of {self.name}"), x2]
+            residual = tf.cast(residual, streams[0].dtype)
+            return [x1 + halves.shaped_like(x1, residual, f"F of {self.name}"), x2]
 
         return enter
 
-    def _shortcuts(self, streams: list[tf.Tensor], like: tf.TensorShape) -> list[tf.Tensor]:
+    def _shortcuts(self, streams: Sequence[tf.Tensor], like: tf.TensorShape) -> list[tf.Tensor]:
         if self._projections:
             return [layer(x) for layer, x in zip(self._projections, streams, strict=True)]
         strides = getattr(self._f, "strides", None)
@@ -187,16 +187,13 @@ def _run_units(
         )
         for index, function in enumerate(functions)
     ]
-    return couplings.forward(
+    entry, foreign = units[0]._entry(training), not all(map(_is_ours, functions))
+    return couplings.forward_joined(
         steps[1:],
-        [inputs],
-        couplings.Options(
-            entry=units[0]._entry(training),
-            concat_axis=units[0]._axis,
-            verify=not all(map(_is_ours, functions)),
-            **options,
-        ),
-    )[0]
+        inputs,
+        units[0]._axis,
+        couplings.Options(entry=entry, foreign=foreign, **options),
+    )
 
 
 def _is_ours(function: object) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import data_format, parts, specs
-from official_revnet.reversible import recompute, tf_internals
+from official_revnet.modeling import data_format, parts, pooling, specs
+from official_revnet.reversible import passes, recompute, tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -52,7 +52,7 @@ class Stem(data_format.ImageLayer):
         if not self.recomputed:
             return run(None, inputs)[0]
         half = self._conv2d.filters // 2
-        in_halves = self._kind == "imagenet" and training is True
+        in_halves = self._kind == "imagenet" and training is True and not passes.is_compiled()
         outputs: list[tf.Tensor] = []
         # Taking the first half as an input makes the second run after it, and be replayed before.
         for channels in [slice(0, half), slice(half, 2 * half)] if in_halves else [None]:
@@ -60,7 +60,7 @@ class Stem(data_format.ImageLayer):
                 functools.partial(run, channels),
                 [inputs, *outputs],
                 self.name,
-                verify=False,
+                foreign=False,
                 release_together=True,
             )
         return outputs[0]
@@ -72,7 +72,7 @@ class Stem(data_format.ImageLayer):
             kernel = tf.cast(self._conv2d.kernel, x.dtype)[..., channels]
             x = self._conv2d.convolution_op(x, kernel)
         x = self._activation_fn(self._batch_norm(x, training=training, channels=channels))
-        return tf.nn.max_pool2d(x, 3, 2, "SAME") if self._kind == "imagenet" else x
+        return pooling.max_pool(x) if self._kind == "imagenet" else x
 
     def get_config(self) -> dict[str, Any]:
         return {

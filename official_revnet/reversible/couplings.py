@@ -22,9 +22,9 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from official_revnet.reversible import (
-    errors,
     exact,
     fences,
+    halves,
     keras_internals,
     passes,
     replay,
@@ -32,6 +32,7 @@ from official_revnet.reversible import (
     segment,
     tf_internals,
 )
+from official_revnet.reversible.fences import Structure
 from official_revnet.reversible.replay import Gradient
 
 BACKPROP_MODES = ("reverse", "recompute", "store")
@@ -55,9 +56,8 @@ class Options:
       backprop: `reverse` rebuilds each function's input, `recompute` keeps it, and `store` is
         plain autodiff.
       exact: Rounds the streams so that they can be rebuilt bit for bit, whatever `backprop` is.
-      entry: Makes the two streams from the inputs. Without it, the inputs are the streams.
-      concat_axis: Joins the streams into one output. The backward pass then keeps that alone.
-      verify: Checks each replay against a sample of the first pass. For code that is not ours.
+      entry: Maps the two inputs to the first streams. Without it, the inputs are the streams.
+      foreign: Whether the functions are code that is not ours. See `segment.Segment`.
       on_drift: Called in the backward pass with the relative error of the last stream rebuilt.
     """
 
@@ -65,8 +65,7 @@ class Options:
     backprop: str = "reverse"
     exact: bool = False
     entry: replay.TensorFunction | None = None
-    concat_axis: int | None = None
-    verify: bool = True
+    foreign: bool = True
     on_drift: Callable[[tf.Tensor], None] | None = None
 
     def __post_init__(self) -> None:
@@ -82,13 +81,28 @@ def check_backprop(mode: object) -> None:
 def forward(
     couplings: Sequence[Coupling], inputs: Sequence[tf.Tensor], options: Options
 ) -> list[tf.Tensor]:
-    """Returns the two streams after all couplings, or their concatenation."""
-    plain = options.backprop == "store" or not segment.is_worthwhile()
-    run = (_Run if plain else _RecordedRun)(couplings, options)
-    outputs = run.forward(inputs)
-    masks = run.masks[: len(outputs)]
-    pairs = zip(outputs, masks, strict=True)
-    return [keras_internals.with_mask(tf.cast(output, run.dtype), mask) for output, mask in pairs]
+    """Returns the two streams after all couplings."""
+    return _new_run(couplings, options, None).forward(inputs)
+
+
+@tf_internals.unconverted
+def forward_joined(
+    couplings: Sequence[Coupling], inputs: tf.Tensor, axis: int, options: Options
+) -> tf.Tensor:
+    """`forward` with an entry, for streams that come and go as the halves of one tensor.
+
+    The backward pass keeps the joined output, which the next layer keeps too. XLA, though, cancels
+    a join against the next split, provided that no fence comes between. There it keeps the halves.
+    """
+    if passes.is_compiled():
+        streams = halves.split(inputs, axis, options.name)
+        return halves.join(forward(couplings, streams, options), axis)
+    entry = options.entry
+    assert entry
+    options = dataclasses.replace(
+        options, entry=lambda joined: entry(*halves.split(joined, axis, options.name))
+    )
+    return _new_run(couplings, options, axis).forward([inputs])[0]
 
 
 @tf_internals.unconverted
@@ -103,53 +117,73 @@ def inverse(
     return forward([negated(coupling) for coupling in reversed(couplings)], outputs, options)
 
 
+def _new_run(couplings: Sequence[Coupling], options: Options, join_axis: int | None) -> "_Run":
+    plain = options.backprop == "store" or not segment.is_worthwhile()
+    return (_Run if plain else _RecordedRun)(couplings, options, join_axis)
+
+
 class _Run:
-    """The forward computation, as plain ops.
+    """The forward computation, as plain ops."""
 
-    Attributes:
-      dtype: The type in which the functions compute. With `exact`, the streams are wider.
-      masks: Each stream's Keras mask, which it keeps throughout.
-    """
-
-    def __init__(self, couplings: Sequence[Coupling], options: Options) -> None:
+    def __init__(
+        self, couplings: Sequence[Coupling], options: Options, join_axis: int | None
+    ) -> None:
         self._couplings = couplings
         self._options = options
+        self._join_axis = join_axis
+        self._rests: list[tf.Tensor | None] = [None, None]  # See `exact`.
 
     def forward(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        options = self._options
-        streams = list(self._enter(inputs) if options.entry else inputs)
-        self.dtype = streams[0].dtype
-        self.masks = [keras_internals.get_mask(stream) for stream in streams]
-        if options.exact:
-            streams = [exact.to_grid(stream) for stream in streams]
-            peak = tf.maximum(*map(exact.magnitude, streams))
+        streams = list(self._enter(inputs) if self._options.entry else inputs)
+        self._dtype = streams[0].dtype
+        self._masks = [keras_internals.get_mask(stream) for stream in streams]
+        if self._options.exact:
+            streams = self._couple_exactly(streams)
+        else:
+            for index, coupling in enumerate(self._couplings):
+                streams[coupling.target] += self._residual(index, streams)
+        streams = list(map(keras_internals.with_mask, streams, self._masks))
+        return streams if self._join_axis is None else [halves.join(streams, self._join_axis)]
+
+    def _couple_exactly(self, streams: list[tf.Tensor]) -> list[tf.Tensor]:
+        rests, peak = self._rests, tf.constant(0.0)
+
+        def settle(index: int, total: tf.Tensor, *terms: tf.Tensor) -> tf.Tensor:
+            rounded, rests[index] = exact.apart(total, self._dtype)
+            streams[index] = self._as_sum_of(terms, rounded)
+            return tf.maximum(peak, exact.magnitude(total))
+
+        for index in range(2):
+            peak = settle(index, exact.to_grid(streams[index]), streams[index])
         for index, coupling in enumerate(self._couplings):
-            target = coupling.target
-            residual = self._residual(index, streams[1 - target])
-            streams[target] += shaped_like(streams[target], residual, coupling.name)
-            del residual
-            if options.exact:
-                peak = tf.maximum(peak, exact.magnitude(streams[target]))
-                streams, peak = self._hold(streams, peak)
-        if options.exact:
-            streams = exact.require_in_range(peak, streams, options.name)
-        if options.concat_axis is None:
-            return streams
-        return [tf.concat(streams, options.concat_axis)]
+            streams[:], rests[:], peak = self._hold((streams, rests, peak))
+            target, residual = coupling.target, self._residual(index, streams)
+            total = exact.total_of(streams[target], rests[target]) + exact.to_grid(residual)
+            peak = settle(target, total, streams[target], residual)
+            del residual, total
+        return exact.require_in_range(peak, streams, self._options.name)
 
     def _enter(self, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
         assert self._options.entry
         return self._options.entry(*inputs)
 
-    def _residual(self, index: int, source: tf.Tensor) -> tf.Tensor:
+    def _residual(self, index: int, streams: list[tf.Tensor]) -> tf.Tensor:
+        coupling = self._couplings[index]
+        residual = self._apply(index, streams[1 - coupling.target])
+        return halves.shaped_like(streams[coupling.target], residual, coupling.name)
+
+    def _apply(self, index: int, source: tf.Tensor) -> tf.Tensor:
         return self._function(index)(source)[0]
 
-    def _hold(self, streams: list[tf.Tensor], peak: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-        return streams, peak
+    def _as_sum_of(self, terms: Sequence[tf.Tensor], rounded: tf.Tensor) -> tf.Tensor:
+        return exact.with_gradient_of(tf.add_n(terms), rounded)
+
+    def _hold(self, values: Structure) -> Structure:
+        return values
 
     def _function(self, index: int) -> replay.TensorFunction:
-        coupling, dtype, is_exact = self._couplings[index], self.dtype, self._options.exact
-        mask = self.masks[1 - coupling.target]
+        coupling, dtype = self._couplings[index], self._dtype
+        mask = self._masks[1 - coupling.target]
 
         def function(source: tf.Tensor) -> list[tf.Tensor]:
             residual = coupling.function(keras_internals.with_mask(tf.cast(source, dtype), mask))
@@ -158,7 +192,7 @@ class _Run:
                     f"{coupling.name} must return one tensor, not a {type(residual).__name__}."
                 )
             # A mixed-precision layer may answer float32 streams in half precision.
-            return [exact.to_grid(residual) if is_exact else tf.cast(residual, dtype)]
+            return [tf.cast(residual, dtype)]
 
         return function
 
@@ -166,9 +200,11 @@ class _Run:
 class _RecordedRun(_Run):
     """The same computation, with the backward pass that makes storing it unnecessary."""
 
-    def __init__(self, couplings: Sequence[Coupling], options: Options) -> None:
-        super().__init__(couplings, options)
-        self._segment = segment.Segment(foreign=options.verify)
+    def __init__(
+        self, couplings: Sequence[Coupling], options: Options, join_axis: int | None
+    ) -> None:
+        super().__init__(couplings, options, join_axis)
+        self._segment = segment.Segment(options.foreign)
         self._reverse = options.backprop == "reverse"
         self._calls: list[segment.Call] = []
         self._sources: list[tf.Tensor] = []
@@ -177,109 +213,95 @@ class _RecordedRun(_Run):
     def forward(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         with self._segment.forward():
             outputs = super().forward(inputs)
+        if not self._reverse:
+            self._rests = [None, None]
         return self._segment.finish(inputs, outputs, self._backward, keep_outputs=self._reverse)
 
     def _enter(self, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
         options = self._options
         assert options.entry
         self._inputs = list(inputs)
-        streams, self._entry_call = self._segment.call(
-            options.entry, inputs, options.name, options.verify
-        )
+        streams, self._entry_call = self._segment.call(options.entry, inputs, options.name)
         return streams
 
-    def _residual(self, index: int, source: tf.Tensor) -> tf.Tensor:
+    def _apply(self, index: int, source: tf.Tensor) -> tf.Tensor:
         options = self._options
         if not self._reverse:
             self._sources.append(source)
         elif index == 0 and options.on_drift:
             source, self._drift_sample = fences.fence((source, samples.take(source)))
         # In half precision, drift alone can change a replay beyond recognition.
-        repeats = not self._reverse or options.exact or self.dtype.size >= 4
+        repeats = not self._reverse or options.exact or self._dtype.size >= 4
         (residual,), call = self._segment.call(
-            self._function(index), [source], self._couplings[index].name, options.verify and repeats
+            self._function(index), [source], self._couplings[index].name, repeats=repeats
         )
         self._calls.append(call)
         return residual
 
-    def _hold(self, streams: list[tf.Tensor], peak: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-        """Measures a stream at once, so that it is not kept alive to be measured later."""
-        return fences.fence((streams, peak))
+    def _as_sum_of(self, terms: Sequence[tf.Tensor], rounded: tf.Tensor) -> tf.Tensor:
+        return rounded
+
+    def _hold(self, values: Structure) -> Structure:
+        """Measures a total at once, so that it is not kept alive to be measured later.
+
+        It also makes XLA round the source as it will for the replay, which a fence precedes too.
+        """
+        return fences.fence(values)
 
     def _backward(
         self, helper: segment.Backward, outputs: list[tf.Tensor], output_grads: list[Gradient]
     ) -> list[Gradient]:
-        options = self._options
-        streams: list[tf.Tensor | None] = [None, None]
-        if self._reverse:
-            # Waiting for the gradient keeps the split from being made, and kept, any earlier.
-            outputs, output_grads = fences.fence((outputs, output_grads))
-            streams = self._split(outputs)
-            if options.concat_axis is not None:  # A split copies, so make one at a time.
-                streams, output_grads = fences.fence((streams, output_grads))
-        grads = self._split(output_grads)
+        streams, grads = self._split(outputs, output_grads)
+        rests = list(self._rests)
         del outputs, output_grads
-
         for index in reversed(range(len(self._couplings))):
-            target = self._couplings[index].target
+            call, target = self._calls[index], self._couplings[index].target
             source = 1 - target
             if not self._reverse:
                 streams[source] = self._sources[index]
             if index == 0 or not self._reverse:
-                streams[target] = None  # Nothing needs it.
-            streams, grads = helper.prepare(self._calls[index], (streams, grads))
-            if index == 0 and options.on_drift and self._drift_sample is not None:
-                now = samples.take(streams[source])
-                streams, now = fences.fence((streams, now))
-                options.on_drift(samples.relative_error(self._drift_sample, now))
-            (residual,), (grad,) = helper.replay(
-                self._calls[index], [streams[source]], [grads[target]]
-            )
+                streams[target], rests = None, [None, None]  # Nothing needs them.
+            streams, rests, grads = helper.prepare(call, (streams, rests, grads))
+            if index == 0 and self._options.on_drift and self._drift_sample is not None:
+                streams, now = fences.fence((streams, samples.take(streams[source])))
+                self._options.on_drift(samples.relative_error(self._drift_sample, now))
+            replayed = helper.replay(call, [streams[source]])
             if streams[target] is not None:
-                streams[target] -= residual
+                # The fence frees the residual before the gradients need room.
+                (streams[target], rests[target]), grads[target] = fences.fence(
+                    (
+                        self._without(streams[target], rests[target], *replayed.outputs),
+                        grads[target],
+                    )
+                )
+            (grad,) = helper.backpropagate(call, replayed, [grads[target]])
             grads[source] = replay.add_gradients(grads[source], grad)
-            del residual, grad
+            del replayed, grad
         del streams
 
-        grads = [None if grad is None else tf.cast(grad, self.dtype) for grad in grads]
-        if not options.entry:
+        if not self._options.entry:
             return grads
-        inputs, grads = helper.prepare(self._entry_call, (self._inputs, grads))
-        return helper.replay(self._entry_call, inputs, grads)[1]
+        return helper.recompute(self._entry_call, self._inputs, grads)
 
-    def _split(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-        axis = self._options.concat_axis
-        return list(tensors) if axis is None else tf.split(tensors[0], 2, axis)
+    def _split(
+        self, outputs: list[tf.Tensor], grads: list[Gradient]
+    ) -> tuple[list[tf.Tensor | None], list[Gradient]]:
+        """The last streams, if they were kept, and their gradients."""
+        axis = self._join_axis
+        if axis is None:
+            return list(outputs or [None, None]), grads
+        streams = [None, None]
+        if outputs:
+            # Waiting for the gradient keeps the split from being made, and kept, any earlier.
+            outputs, grads = fences.fence((outputs, grads))
+            # A split copies, so make one at a time.
+            streams, grads = fences.fence((tf.split(outputs[0], 2, axis), grads))
+        return streams, tf.split(grads[0], 2, axis)
 
-
-def split_streams(inputs: tf.Tensor, axis: int, name: str) -> list[tf.Tensor]:
-    stream_channels(inputs.shape[axis], name)
-    mask = keras_internals.get_mask(inputs)
-    return [keras_internals.with_mask(half, mask) for half in tf.split(inputs, 2, axis)]
-
-
-def stream_channels(channels: int | None, name: str) -> int:
-    if channels is None or channels % 2:
-        raise ValueError(
-            f"{name} splits its input into two streams, so it needs a known, even number of "
-            f"channels, not {channels}. Put a layer of even width before it."
-        )
-    return channels // 2
-
-
-def shaped_like(stream: tf.Tensor, residual: tf.Tensor, name: str) -> tf.Tensor:
-    """Refuses a residual that the addition would broadcast."""
-    fix = (
-        "A reversible step must keep the shape. Change shapes between blocks, or in the F of a "
-        "ReversibleLayer."
-    )
-    if not residual.shape.is_compatible_with(stream.shape):
-        raise ValueError(
-            f"{name} returned shape {residual.shape} for a stream of shape {stream.shape}. {fix}"
-        )
-    if stream.shape.is_fully_defined() and residual.shape.is_fully_defined():
-        return residual
-    if passes.is_compiled() or tf_internals.in_save_context():
-        return tf.reshape(residual, tf.shape(stream))
-    same = tf.reduce_all(tf.shape(residual) == tf.shape(stream))
-    return errors.require(same, f"{name} changed the shape of its input. {fix}", [residual])[0]
+    def _without(
+        self, stream: tf.Tensor, rest: tf.Tensor | None, residual: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        if self._options.exact:
+            return exact.apart(exact.total_of(stream, rest) - exact.to_grid(residual), self._dtype)
+        # XLA folds a scaling and a sum into the convolution before them, but not a difference.
+        return stream + residual * -1 if passes.is_compiled() else stream - residual, None

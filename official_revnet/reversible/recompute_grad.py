@@ -160,6 +160,9 @@ class TfKerasRecomputed(_Shell, tf_keras.layers.Layer):
 class Keras3Recomputed(_Shell, keras.layers.Layer):
     """What `recompute_grad` makes of a Keras 3 layer or model."""
 
+    def build(self) -> None:
+        """The layer inside builds itself at its first call."""
+
     @tf_internals.unconverted
     def call(self, *args: Any, **kwargs: Any) -> Any:
         return _call(self.layer, self._ordering, args, kwargs)

@@ -1,7 +1,6 @@
 """Runs a callable now, and once more later under the same conditions, for its gradients."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -20,13 +19,28 @@ Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 TensorFunction = Callable[..., Sequence[tf.Tensor]]
 
 
-@dataclasses.dataclass(frozen=True)
 class Replayed:
-    """The results of a replay. `source_grads` follows the order of `Recording.sources`."""
+    """A replay's outputs, and the means to differentiate them once."""
 
-    outputs: list[tf.Tensor]
-    input_grads: list[Gradient]
-    source_grads: list[Gradient]
+    def __init__(
+        self,
+        tape: tf.GradientTape,
+        inputs: list[tf.Tensor],
+        stand_ins: list[list[tf.Tensor]],
+        outputs: list[tf.Tensor],
+    ) -> None:
+        self.outputs = outputs
+        self._tape, self._watched = tape, [inputs, stand_ins]
+
+    def gradients(self, output_grads: Sequence[Gradient]) -> tuple[list[Gradient], list[Gradient]]:
+        """Those of the inputs, and those of `Recording.sources`."""
+        wanted = [index for index, grad in enumerate(output_grads) if grad is not None]
+        input_grads, stand_in_grads = self._tape.gradient(
+            [self.outputs[index] for index in wanted],
+            self._watched,
+            output_gradients=[output_grads[index] for index in wanted],
+        )
+        return input_grads, [add_gradients(*each) for each in stand_in_grads]
 
 
 class Recording:
@@ -64,9 +78,7 @@ class Recording:
         self.sources = [origins[0] for origins in self._origins]
         return outputs
 
-    def replay(
-        self, inputs: Sequence[tf.Tensor], kept: Any, output_grads: Sequence[Gradient]
-    ) -> Replayed:
+    def replay(self, inputs: Sequence[tf.Tensor], kept: Any) -> Replayed:
         """Calls the function once, for both its outputs and its vector-Jacobian product."""
         memos, earlier_values = kept
         inputs = self._fresh(inputs)
@@ -76,14 +88,7 @@ class Recording:
             with self._first_pass_conditions(memos):
                 outputs = [_copy(output) for output in self._function(*inputs)]
         self._refuse_other_variables(tape.watched_variables())
-
-        wanted = [index for index, grad in enumerate(output_grads) if grad is not None]
-        input_grads, stand_in_grads = tape.gradient(
-            [outputs[index] for index in wanted],
-            [inputs, stand_ins],
-            output_gradients=[output_grads[index] for index in wanted],
-        )
-        return Replayed(outputs, input_grads, [add_gradients(*each) for each in stand_in_grads])
+        return Replayed(tape, inputs, stand_ins, outputs)
 
     def _fresh(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         pairs = zip(inputs, self._masks, strict=True)

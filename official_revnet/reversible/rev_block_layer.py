@@ -11,6 +11,7 @@ import tf_keras
 from official_revnet.reversible import (
     callables,
     couplings,
+    halves,
     keras_versions,
     rev_block,
     tf_internals,
@@ -167,7 +168,7 @@ class _Shell:
         return inputs
 
     def _halves(self, inputs: tf.Tensor) -> list[tf.Tensor]:
-        return couplings.split_streams(inputs, -1, self.name)
+        return halves.split(inputs, -1, self.name)
 
 
 @RevBlock.register

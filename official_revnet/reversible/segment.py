@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
@@ -18,9 +18,8 @@ from official_revnet.reversible import (
     state,
     tf_internals,
 )
-from official_revnet.reversible.replay import Gradient
-
-Structure = TypeVar("Structure")
+from official_revnet.reversible.fences import Structure
+from official_revnet.reversible.replay import Gradient, Replayed
 
 _NO_SECOND_DERIVATIVE = (
     "official_revnet does not support second derivatives. Use plain autodiff for them: "
@@ -51,7 +50,8 @@ class Segment:
     """Use `call` inside `forward()` any number of times, then `finish` once.
 
     Args:
-      foreign: Whether the functions are code that is not ours.
+      foreign: Whether the functions are code that is not ours. Their replays are then checked
+        against samples of the first pass, and their random draws are held back until needed.
     """
 
     def __init__(self, foreign: bool) -> None:
@@ -64,16 +64,20 @@ class Segment:
         return tf_internals.stop_recording() if tf.executing_eagerly() else contextlib.nullcontext()
 
     def call(
-        self, function: replay.TensorFunction, inputs: Sequence[tf.Tensor], name: str, verify: bool
+        self,
+        function: replay.TensorFunction,
+        inputs: Sequence[tf.Tensor],
+        name: str,
+        repeats: bool = True,
     ) -> tuple[list[tf.Tensor], Call]:
-        """Runs `function`. With `verify`, its replay must give the same results."""
+        """Runs `function`. Unless it `repeats`, its replay may give other results."""
         recording = replay.Recording(function, name)
         self._recordings.append(recording)
         outputs = recording.run(inputs, hold_back=self._foreign)
         taken = {
             index: samples.take(output)
             for index, output in enumerate(outputs)
-            if verify and output.dtype.is_floating
+            if self._foreign and repeats and output.dtype.is_floating
         }
         if taken:
             tied, taken = fences.fence((outputs, taken))
@@ -159,13 +163,16 @@ class Backward:
         self.source_grads.update(grads)
         return live
 
-    def replay(
-        self, call: Call, inputs: Sequence[tf.Tensor], output_grads: Sequence[Gradient]
-    ) -> tuple[list[tf.Tensor], list[Gradient]]:
-        """Returns a prepared call's outputs and the gradients of its inputs."""
-        replayed = call.recording.replay(inputs, self._kept, output_grads)
-        input_grads = [_dense(grad) for grad in replayed.input_grads]
-        source_grads = replayed.source_grads
+    def replay(self, call: Call, inputs: Sequence[tf.Tensor]) -> Replayed:
+        """Runs a prepared call again."""
+        return call.recording.replay(inputs, self._kept)
+
+    def backpropagate(
+        self, call: Call, replayed: Replayed, output_grads: Sequence[Gradient]
+    ) -> list[Gradient]:
+        """Returns the gradients of a replay's inputs, and collects those of its sources."""
+        input_grads, source_grads = replayed.gradients(output_grads)
+        input_grads = [_dense(grad) for grad in input_grads]
         if call.samples:
             input_grads, source_grads = _verified(
                 call, replayed.outputs, (input_grads, source_grads)
@@ -173,7 +180,20 @@ class Backward:
         self._unfenced = [id(source) for source in call.recording.sources]
         for key, grad in zip(self._unfenced, source_grads, strict=True):
             self.source_grads[key] = replay.add_gradients(self.source_grads.get(key), grad)
-        return replayed.outputs, input_grads
+        return input_grads
+
+    def recompute(
+        self,
+        call: Call,
+        inputs: Sequence[tf.Tensor],
+        output_grads: list[Gradient],
+        after_values: bool = False,
+    ) -> list[Gradient]:
+        """All three steps, from kept inputs. See `fences.after_values`."""
+        inputs, output_grads = self.prepare(call, (list(inputs), output_grads))
+        if after_values:
+            inputs = fences.after_values(inputs, output_grads)
+        return self.backpropagate(call, self.replay(call, inputs), output_grads)
 
 
 def _verified(call: Call, outputs: Sequence[tf.Tensor], grads: Structure) -> Structure:

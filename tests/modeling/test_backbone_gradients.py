@@ -9,6 +9,8 @@ import tf_keras
 from support import compare, modes, reference_revnet
 
 from official_revnet import RevNet
+from official_revnet.modeling import backbone
+from official_revnet.planning import liveness
 
 FACTORS = (
     (38, 110, 164, 56, 104),
@@ -194,6 +196,24 @@ def test_frozen_layers(mode):
     np.testing.assert_equal(frozen.get_weights(), before)
 
 
+def test_a_graph_replays_no_frozen_stage_that_no_gradient_passes_through():
+    model, _ = build(repeats=(2, 1))
+    stem, (frozen, trained) = backbone.stem_and_stages(model)
+    stem.trainable = frozen.trainable = False
+
+    @tf.function
+    def step(images):
+        return compare.gradients(
+            lambda: model(images, training=True), [], lambda: model.trainable_variables
+        )
+
+    needed = liveness.schedule(step.get_concrete_function(tf.TensorSpec([2, 8, 8, 3])).graph)
+    replayed = {
+        op.name.split("/")[1] for op in needed if op.type == "Conv2D" and "replay" in op.name
+    }
+    assert replayed == {trained.name}
+
+
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_tape_outside_the_function(jit_compile):
     model, reference = build(dtype="float64")
@@ -245,6 +265,10 @@ def test_synchronized_replicas_equal_one_device_on_the_whole_batch(policy, strat
         grads = strategy.run(lambda x: data_and_l2_gradients(model, x)[1:], (halves,))
         return [strategy.reduce("MEAN", grad, axis=None) for grad in grads]
 
-    error = compare.relative_error(step(), reference_gradients(reference, images)[1:])
-    assert error < (1e-4 if policy == "float32" else 0.1)
+    expected, bound = reference_gradients(reference, images)[1:], 1e-4
+    if policy != "float32":  # Rounding costs plain autodiff 3% to 11%, by the draw and the CPU.
+        stored, _ = build(backprop="store")
+        stored.set_weights(model.get_weights())
+        bound = 1.2 * compare.relative_error(data_and_l2_gradients(stored, images)[1:], expected)
+    assert compare.relative_error(step(), expected) < bound
     assert_same_statistics(model, reference, 1e-5 if policy == "float32" else 1e-3)

@@ -5,6 +5,7 @@ from support import blocks, compare, modes
 
 from official_revnet import RevNet, rev_block
 from official_revnet.modeling import inner_blocks
+from official_revnet.reversible import exact
 
 
 def deep_network(policy, **options):
@@ -41,6 +42,27 @@ def test_every_input_is_rebuilt_bit_for_bit_at_18_units(policy, mode, monkeypatc
     assert len(inputs) == 2 * 36
     np.testing.assert_array_equal(compare.flat(inputs[36:][::-1]), compare.flat(inputs[:36]))
     assert compare.degrees(actual, expected) < 0.01
+
+
+@pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
+def test_under_xla_a_stream_and_16_more_bits_hold_every_total(dtype):
+    totals = tf.cast(tf.range(1 - 2**24, 2**24), tf.float32) * (exact.LIMIT / 2**24)
+    stream, rest = modes.run("xla", exact.apart, totals, dtype)
+    assert (stream.dtype, rest.dtype) == (dtype, tf.int16)
+    assert tf.reduce_all(modes.run("xla", exact.total_of, stream, rest) == totals)
+    nearest = tf.cast(tf.cast(totals, dtype), tf.float32)
+    assert tf.reduce_all(abs(tf.cast(stream, tf.float32) - totals) <= abs(nearest - totals))
+
+
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+def test_under_xla_nothing_drifts(policy):
+    model = RevNet(38, stem="cifar", filters=[8], block_repeats=[3], dtype=policy, exact=True)
+    errors = []
+    model.layers[-1].on_drift = errors.append
+    _, (error,) = modes.run(
+        "xla", lambda x: (step(model, x), errors), tf.random.normal([4, 8, 8, 3])
+    )
+    assert error == 0
 
 
 def test_without_it_bfloat16_drifts_and_the_stage_reports_that():

@@ -10,7 +10,7 @@ from tasks import reversible_transformer
 
 @pytest.mark.parametrize("mode", ["eager", "function"])
 def test_32_transformer_layers_with_dropout_need_what_4_do(mode):
-    tokens = tf.random.uniform([8, 256], 0, 16, tf.int32)
+    tokens = tf.random.uniform([2, 256], 0, 16, tf.int32)
 
     def peak(depth):
         model = reversible_transformer.build_model(16, 256, width=16, depth=depth, dropout=0.1)

@@ -100,6 +100,7 @@ def test_v1_default_names_are_found_again():
     assert compare.relative_error(actual, expected) < 1e-6
 
 
+@pytest.mark.filterwarnings("error:.*unbuilt state")
 def test_wrapped_layers_and_models_stay_tracked_and_reload(library, tmp_path):
     layers = library.layers
     inner = library.Sequential([layers.Dense(4, use_bias=False), layers.BatchNormalization()])
