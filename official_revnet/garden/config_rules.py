@@ -123,6 +123,16 @@ def revnet_of(config: config_definitions.ExperimentConfig) -> Any:
     return backbone.revnet if backbone is not None and backbone.type == "revnet" else None
 
 
+def with_plain_backprop(
+    config: config_definitions.ExperimentConfig,
+) -> config_definitions.ExperimentConfig:
+    """The same network, with nothing rebuilt or recomputed."""
+    task: dict[str, Any] = {"recompute_heads": False} if "recompute_heads" in config.task else {}
+    if revnet_of(config):
+        task["model"] = {"backbone": {"revnet": {"backprop": "store"}}}
+    return config.replace(task=task)
+
+
 def _levels_read(model: hyperparams.Config) -> Iterator[tuple[str, int]]:
     """Each level that the decoder or head takes from the backbone, and the key that names it."""
     decoder = model.get("decoder")

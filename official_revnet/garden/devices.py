@@ -1,4 +1,4 @@
-"""Chooses the devices of a run, and reads their peak memory."""
+"""Chooses the devices and the precision of a run, and reads their peak memory."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from official.common import distribute_utils
 from official.core import config_definitions
+from official.modeling import performance
 
 from official_revnet.errors import InputError
 
@@ -29,6 +30,11 @@ def check_present(runtime: config_definitions.RuntimeConfig) -> None:
             f"runtime.num_gpus is {runtime.num_gpus}, but TensorFlow sees {visible}. Lower it, or "
             "leave it out to use every visible GPU. GPUs need this package's `gpu` extra."
         )
+
+
+def set_precision(runtime: config_definitions.RuntimeConfig) -> None:
+    if runtime.mixed_precision_dtype:
+        performance.set_mixed_precision_policy(runtime.mixed_precision_dtype)
 
 
 def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.Strategy:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from official.core import config_definitions, task_factory
-from official.modeling import performance
 
 from official_revnet.errors import InputError
 from official_revnet.garden import checkpoints, config_rules, devices, inputs
@@ -30,15 +29,14 @@ def compare(
     config: config_definitions.ExperimentConfig, model_dir: str | None, warn: Callable[[str], None]
 ) -> Comparison:
     """Uses the first batch of one replica, and the newest weights in `model_dir` if given."""
-    if not (revnet := config_rules.revnet_of(config)):
+    if not config_rules.revnet_of(config):
         raise InputError(
             "There is nothing to check without a RevNet. Set task.model.backbone.type to revnet."
         )
     checkpoint = checkpoints.newest(model_dir, warn) if model_dir else None
-    if config.runtime.mixed_precision_dtype:
-        performance.set_mixed_precision_policy(config.runtime.mixed_precision_dtype)
+    devices.set_precision(config.runtime)
 
-    task = _task(config, revnet.backprop)
+    task = _task(config)
     replicas = tf.distribute.InputContext(num_replicas_in_sync=max(config.runtime.num_gpus, 1))
     pipeline = inputs.Pipeline(task, "train_data")
     dataset = pipeline.build(replicas)
@@ -53,7 +51,7 @@ def compare(
     grads, peak = _step(config, task, model, batch)
     _discard(model)
 
-    task = _task(config, "store")
+    task = _task(config_rules.with_plain_backprop(config))
     model = task.build_model()
     model.set_weights(weights)
     try:
@@ -72,17 +70,12 @@ def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.degrees(2 * np.arcsin(min(np.linalg.norm(first - second) / 2, 1))))
 
 
-def _task(config: config_definitions.ExperimentConfig, backprop: Any) -> Any:
+def _task(config: config_definitions.ExperimentConfig) -> Any:
     """Without dropout, which would differ between the two steps, or the L2 term, which hides."""
-    model: dict[str, Any] = {
-        "backbone": {"revnet": {"backprop": backprop, "stochastic_depth_drop_rate": 0.0}}
-    }
+    model: dict[str, Any] = {"backbone": {"revnet": {"stochastic_depth_drop_rate": 0.0}}}
     if "dropout_rate" in config.task.model:
         model["dropout_rate"] = 0.0
-    changes: dict[str, Any] = {"model": model, "losses": {"l2_weight_decay": 0.0}}
-    if backprop == "store" and "recompute_heads" in config.task:
-        changes["recompute_heads"] = False
-    return task_factory.get_task(config.task.replace(**changes))
+    return task_factory.get_task(config.task.replace(model=model, losses={"l2_weight_decay": 0.0}))
 
 
 def _step(

@@ -12,7 +12,7 @@ from official.vision.configs import backbones
 from official_revnet import staging
 from official_revnet.errors import InputError
 from official_revnet.garden import checkpoints, model_dirs
-from official_revnet.modeling.backbone import RevNet
+from official_revnet.modeling.backbone import RevNet, stem_and_stages
 
 # Each task's model config is the first to have its key.
 _EXPERIMENT_BY_KEY = {
@@ -64,6 +64,6 @@ def _convert(path: str, model_dir: str, is_stock: bool) -> int:
 
 def _as_garden_arranges_it(backbone: RevNet) -> Any:
     """Model Garden has the stem's layers and every unit in one flat list."""
-    _, stem, *stages = backbone.layers
+    stem, stages = stem_and_stages(backbone)
     layers = [*stem.sublayers, *(unit for stage in stages for unit in stage.units)]
     return tf.train.Checkpoint(**{f"layer_with_weights-{i}": each for i, each in enumerate(layers)})

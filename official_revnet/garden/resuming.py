@@ -41,6 +41,7 @@ class Manager(tf.train.CheckpointManager):
             checkpoint_interval=settings.checkpoint_interval or max(settings.train_steps, 1),
             last_checkpoint_step=step,
         )
+        self._next_due = 0 if step is None else step + self.checkpoint_interval
 
     @property
     def directory(self) -> str:
@@ -66,12 +67,11 @@ class Manager(tf.train.CheckpointManager):
     def save(
         self, checkpoint_number: Any = None, check_interval: bool = True, options: Any = None
     ) -> str | None:
-        last = self.latest_checkpoint or self._resumed
-        since = self._trainer.step - int(last.rpartition("-")[2]) if last else None
-        if check_interval and since is not None and since < self.checkpoint_interval:
+        if check_interval and self._trainer.step < self._next_due:
             return None
         if spoilt := checkpoints.not_finite(self._trainer.model.variables):
             raise faults.diverged(f"{spoilt[0].name} is not finite", self._trainer.step)
+        self._next_due = self._trainer.step + self.checkpoint_interval
         return super().save(checkpoint_number, False, options)
 
     def _optimizer_settings(self) -> list[tf.Variable]:

@@ -41,7 +41,8 @@ class Trainer(base_trainer.Trainer):
     def step(self) -> int:
         return int(self._local(self.global_step))
 
-    def distribute_dataset(self, build_inputs: Any, params: Any) -> Any:
+    def distribute_dataset(self, _: Any, params: Any) -> Any:
+        """Is given the task's `build_inputs`, which the pipeline calls by itself."""
         key = "train_data" if params is self.config.task.train_data else "validation_data"
         pipeline = self.pipelines[key] = inputs.Pipeline(self.task, key)
 
@@ -131,9 +132,8 @@ class Trainer(base_trainer.Trainer):
         if self.stopping:
             raise Stopped(self.stopping)
         if state is None and isinstance(self.task, tasks.SemanticSegmentationTask):
-            state = {
-                "begun": True
-            }  # Given None, it would forget the batch that it has just scored.
+            # Given None, it would forget the batch that it has just scored.
+            state = {"begun": True}
         return super().eval_reduce(state, empty_batches.without_stand_ins(step_outputs))
 
     def eval_end(self, aggregated_logs: Any = None) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from official.core import config_definitions, task_factory, train_utils
-from official.modeling import performance
 from official.vision.utils import summary_manager
 
 from official_revnet.errors import InputError, Stopped
@@ -51,8 +50,7 @@ class Request:
 def run(request: Request, display: progress.Progress, before_writing: Callable[[], None]) -> None:
     """The chief calls `before_writing` once everything has been checked."""
     runtime = request.config.runtime
-    if runtime.mixed_precision_dtype:
-        performance.set_mixed_precision_policy(runtime.mixed_precision_dtype)
+    devices.set_precision(runtime)
     strategy = devices.create_strategy(runtime)
     is_chief = strategy.extended.should_checkpoint if devices.workers(strategy) > 1 else True
     with contextlib.ExitStack() as stack:

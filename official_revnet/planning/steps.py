@@ -5,9 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 from official.core import config_definitions, task_factory, train_utils
-from official.modeling import optimization, performance
+from official.modeling import optimization
 
-from official_revnet.garden import small_images
+from official_revnet.garden import devices, small_images
+from official_revnet.modeling import backbone
 from official_revnet.planning import liveness, profiles
 
 # The allocator hands out more than it is asked for. This is the median of ten measured steps,
@@ -20,14 +21,13 @@ class Step:
     """Sizes are in bytes. `input_bytes` is per example."""
 
     def __init__(self, config: config_definitions.ExperimentConfig) -> None:
-        if config.runtime.mixed_precision_dtype:
-            performance.set_mixed_precision_policy(config.runtime.mixed_precision_dtype)
+        devices.set_precision(config.runtime)
         self._task = task_factory.get_task(config.task)
         self._model = self._task.build_model()
         self._optimizer = train_utils.create_optimizer(self._task, config)
         if isinstance(self._optimizer, optimization.ExponentialMovingAverage):
             self._optimizer.shadow_copy(self._model)
-        _, self._stem, *self._stages = self._model.backbone.layers
+        self._stem, self._stages = backbone.stem_and_stages(self._model.backbone)
         self.stage_names = [stage.name for stage in self._stages]
         self.weight_bytes = _total(self._model.variables)
         self.gradient_bytes = _total(self._model.trainable_variables)

@@ -30,16 +30,18 @@ def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) 
     description = model_dirs.read(model_dir)
     checkpoint = checkpoints.newest(model_dir, warn)
     facts = interface.of(description)
-    config = description.config.replace(task=_serving_changes(description.config, for_tflite))
+    config = config_rules.with_plain_backprop(description.config)
+    config = config.replace(task=_serving_changes(config, for_tflite))
     task = task_factory.get_task(config.task)
     model = task.build_model()
-    checkpoints.load_model(model, checkpoint)
     if config.trainer.optimizer_config.ema:  # Evaluation uses the averaged weights.
         optimizer = train_utils.create_optimizer(task, config.replace(runtime=_FLOAT32))
         optimizer.shadow_copy(model)
         checkpoints.load_model(model, checkpoint, optimizer=optimizer)
         with tf.distribute.OneDeviceStrategy("CPU:0").scope():
             optimizer.swap_weights()
+    else:
+        checkpoints.load_model(model, checkpoint)
 
     *size, channels = facts.input_size
     nms_version = (config.task.model.get("detection_generator") or {}).get("nms_version")
@@ -64,11 +66,8 @@ def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) 
 
 
 def _serving_changes(config: Any, for_tflite: bool) -> dict[str, Any]:
-    changes: dict[str, Any] = {"freeze_backbone": False, "recompute_heads": False}
-    changes = {key: value for key, value in changes.items() if key in config.task}
+    changes: dict[str, Any] = {"freeze_backbone": False} if "freeze_backbone" in config.task else {}
     model: dict[str, Any] = {"norm_activation": {"use_sync_bn": False}}
-    if config_rules.revnet_of(config):
-        model["backbone"] = {"revnet": {"backprop": "store"}}
     generator = config.task.model.get("detection_generator") or {}
     if "tflite_post_processing" in generator:
         changes["export_config"] = {"output_normalized_coordinates": False} if for_tflite else {}
