@@ -5,10 +5,11 @@ import dataclasses
 import json
 import multiprocessing
 import os
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cases, measuring, report, turns
+from benchmarks import cases, compiling, measuring, report, turns
 from official_revnet.cli import terminal
 
 
@@ -21,7 +22,7 @@ def main() -> None:
     # The server imports TensorFlow once and starts nothing, so each fork begins afresh.
     multiprocessing.set_forkserver_preload(["benchmarks.workloads"])
     options.out.mkdir(parents=True, exist_ok=True)
-    suites = cases.suites(options.gpu or options.export)
+    suites = cases.suites(options.gpu or options.export or options.compile)
     rows: list[dict[str, Any]] = []
     for name in options.suites or suites:
         results = _run(suites[name], options)
@@ -35,19 +36,26 @@ def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = list(cases.suites(on_gpu=False))
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(names)} (default: all)")
-    parser.add_argument("--gpu", action="store_true", help="bfloat16 and XLA at batch 128")
-    parser.add_argument("--export", action="store_true", help="write --gpu's XLA programs instead")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--gpu", action="store_true", help="bfloat16 and XLA at batch 128")
+    where.add_argument("--export", action="store_true", help="write --gpu's XLA programs instead")
+    where.add_argument("--compile", action="store_true", help="also compile those for an H100")
     parser.add_argument("--seconds", type=float, default=10, help="to time each case for")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     options = parser.parse_args()
     if unknown := set(options.suites) - set(names):
         parser.error(f"there is no suite {unknown.pop()}. Choose from: {', '.join(names)}")
+    if options.compile:
+        compiling.require_compiler()
     return options
 
 
 def _run(suite: list[cases.Case], options: argparse.Namespace) -> report.Results:
-    if options.export:
-        return {case: _export(case, options.out) for case in suite}
+    if options.export or options.compile:
+        # Nothing is timed, so cases may run side by side.
+        with futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as threads:
+            programs = threads.map(lambda case: _export(case, options), suite)
+            return dict(zip(suite, programs, strict=True))
     # A baseline takes turns with the cases after it. On a GPU they would not fit side by side.
     groups: list[list[cases.Case]] = []
     for case in suite:
@@ -58,11 +66,12 @@ def _run(suite: list[cases.Case], options: argparse.Namespace) -> report.Results
     return {case: result for results in measured for case, result in results.items()}
 
 
-def _export(case: cases.Case, folder: Path) -> dict[str, Any]:
+def _export(case: cases.Case, options: argparse.Namespace) -> dict[str, Any]:
     if case.mode != "xla":
         return {"error": "not an XLA program"}
     with turns.new_process(case) as process:
-        return process.submit(measuring.export, case, folder).result()
+        result = process.submit(measuring.export, case, options.out).result()
+    return compiling.for_h100(Path(result["program"])) if options.compile else result
 
 
 if __name__ == "__main__":

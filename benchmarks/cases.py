@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Iterator
 
 GARDEN, RESNET, TF_RECOMPUTE = "garden_revnet", "garden_resnet", "tf.recompute_grad"
+LAST_STORED = "last_stage_stored"
 PYTORCH = ("revlib", "memcnn")
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
     """Attributes:
-    method: One of our `backprop` values, `exact`, or a rival.
+    method: One of our `backprop` values, `exact`, `LAST_STORED`, or a rival.
     workload: `train` is forward, backward and plain SGD for RevNet-104 on fixed tensors, and
       `infer` its forward pass. `trainer` is Model Garden's whole step, and `pipeline` that step fed
       with JPEG records. `retinanet` is its whole step, on RevNet-56 or ResNet-50. `blocks` is a
@@ -39,16 +40,16 @@ def suites(on_gpu: bool) -> dict[str, list[Case]]:
     def vary(*methods: str, **choices: tuple) -> list[Case]:
         return list(_product([dataclasses.replace(base, method=each) for each in methods], choices))
 
+    other_modes = tuple(mode for mode in ("function", "eager", "xla") if mode != base.mode)
     return {
         "headline": vary(GARDEN, "reverse", "exact", "recompute", "store", TF_RECOMPUTE, RESNET)
+        + vary(LAST_STORED)
         + vary(*PYTORCH, mode=("eager",)),
         "depth": vary(GARDEN, "reverse", "recompute", depth=(1, 2, 3)),
         "size": vary(GARDEN, "reverse", size=(128, 192, 320)),
         "batch": vary(GARDEN, "reverse", batch=(16, 32, 64)),
-        "modes": vary(
-            GARDEN, "reverse", mode=("function", "eager") if on_gpu else ("eager", "xla")
-        ),
-        "inference": vary("store", "reverse", workload=("infer",)),
+        "modes": vary(GARDEN, "reverse", mode=other_modes),
+        "inference": vary("store", "reverse", workload=("infer",), mode=(base.mode, *other_modes)),
         "trainer": vary(GARDEN, "reverse", workload=("trainer",))
         + vary("reverse", workload=("pipeline",)),
         "retinanet": vary(

@@ -37,10 +37,11 @@ class Subject:
 
     def result(self) -> dict[str, Any]:
         """`peak_mib` is what a step needs beyond `resident_mib`: weights, optimizer and batch."""
-        self._scratch.cleanup()
+        with self._scratch:
+            memory = self._memory()
         median = statistics.median(self._times)
         return {
-            **self._memory(),
+            **memory,
             "first_step_s": self._first_step,
             "step_s": median,
             "images_per_s": self._case.batch / median,
@@ -53,7 +54,7 @@ def _prepare(
 ) -> tuple[Callable[[], None], Callable[[], dict[str, float]]]:
     import tensorflow as tf
 
-    from benchmarks import workloads
+    from benchmarks import allocations, workloads
 
     device, allocator = "GPU:0" if on_gpu else "CPU:0", tf.config.experimental
     step, batches = workloads.build(case, scratch)
@@ -69,7 +70,8 @@ def _prepare(
 
     def memory() -> dict[str, float]:
         resident = allocator.get_memory_info(device)["current"] / MIB
-        return {"peak_mib": statistics.median(peaks[1:]) - resident, "resident_mib": resident}
+        sizes = {"peak_mib": statistics.median(peaks[1:]) - resident, "resident_mib": resident}
+        return sizes if on_gpu else {**sizes, "asked_mib": allocations.peak(run) / MIB}
 
     return run, memory
 
@@ -79,9 +81,12 @@ def export(case: cases.Case, folder: Path) -> dict[str, Any]:
     from benchmarks import workloads
 
     with tempfile.TemporaryDirectory() as scratch:
-        step: Any
         step, batches = workloads.build(case, Path(scratch))
-        text = step.experimental_get_compiler_ir(*next(batches))(stage="stablehlo")
-    path = folder / f"{case.name}.mlir.gz"
-    path.write_bytes(gzip.compress(text.encode()))
+        path = folder / f"{case.name}.mlir.gz"
+        write_program(step, next(batches), path)
     return {"program": str(path)}
+
+
+def write_program(function: Any, arguments: tuple, path: Path) -> None:
+    text = function.experimental_get_compiler_ir(*arguments)(stage="stablehlo")
+    path.write_bytes(gzip.compress(text.encode()))

@@ -10,7 +10,13 @@ from tf_keras.src.mixed_precision import autocast_variable
 
 from benchmarks import cases
 from official_revnet import RevNet
-from official_revnet.modeling import specs
+from official_revnet.modeling import backbone, specs
+
+_BACKPROP = {
+    "exact": "reverse",
+    cases.TF_RECOMPUTE: "store",
+    cases.LAST_STORED: ["reverse", "reverse", "reverse", "store"],
+}
 
 
 def build(case: cases.Case, **options: Any) -> tf_keras.Model:
@@ -24,20 +30,19 @@ def build(case: cases.Case, **options: Any) -> tf_keras.Model:
         stages = zip(network.filters, repeats, strict=True)
         revnet.REVNET_SPECS[104] = [("bottleneck", *stage) for stage in stages]
         return revnet.RevNet(104, shape, **options)
-    backprop = {"exact": "reverse", cases.TF_RECOMPUTE: "store"}.get(case.method, case.method)
     model = RevNet(
         104,
         shape,
         block_repeats=repeats,
-        backprop=backprop,
+        backprop=_BACKPROP.get(case.method, case.method),
         exact=case.method == "exact",
         **options,
     )
     if case.method == cases.TF_RECOMPUTE:
-        _, stem, *stages_built = model.layers
-        stem.call = functools.partial(_in_stock_recompute, [stem.call])
-        for stage in stages_built:
-            stage.call = functools.partial(_in_stock_recompute, list(stage.units))
+        stem, built_stages = backbone.stem_and_stages(model)
+        units: dict[Any, Any] = {stem: [stem.call], **{each: each.units for each in built_stages}}
+        for layer, own in units.items():
+            layer.call = functools.partial(_in_stock_recompute, list(own))
     return model
 
 

@@ -1,15 +1,17 @@
-"""Compares `revnet plan`'s estimates with the measured peak of the same step on the CPU.
+"""Compares `revnet plan`'s estimates with the measured peak of the same step on the CPU."""
 
-python -m benchmarks.plan_accuracy
-"""
-
+import argparse
 import json
 import multiprocessing
+import tempfile
 from concurrent import futures
+from pathlib import Path
 from typing import Any
 
+from benchmarks import compiling, measuring
 from official_revnet.cli import terminal
 
+_GPU_BATCH_FACTOR = 8
 # Experiment, batch, image size, and the `revnet:` block.
 CONFIGURATIONS: list[tuple[str, int, int, dict[str, Any]]] = [
     ("revnet_imagenet", 12, 256, {"model_id": 104}),
@@ -25,7 +27,9 @@ CONFIGURATIONS: list[tuple[str, int, int, dict[str, Any]]] = [
 ]
 
 
-def compare(experiment: str, batch: int, size: int, revnet: dict[str, Any]) -> tuple[int, int]:
+def compare(
+    experiment: str, batch: int, size: int, revnet: dict[str, Any], for_gpu: bool
+) -> tuple[float, float]:
     """Returns the estimate and the measurement, in bytes, weights and optimizer state included."""
     import tensorflow as tf
 
@@ -35,10 +39,16 @@ def compare(experiment: str, batch: int, size: int, revnet: dict[str, Any]) -> t
     from official_revnet.planning import steps
 
     data: dict[str, Any] = {"global_batch_size": batch}
+    runtime: dict[str, Any] = {}
+    if for_gpu:
+        data["dtype"], runtime = (
+            "bfloat16",
+            {"enable_xla": True, "mixed_precision_dtype": "bfloat16"},
+        )
     if experiment.startswith("seg"):
         data["output_size"] = [size, size]
     task = {"model": {"input_size": size, "backbone": {"revnet": revnet}}, "train_data": data}
-    config = config_loading.load(experiment, [], json.dumps({"task": task}))
+    config = config_loading.load(experiment, [], json.dumps({"task": task, "runtime": runtime}))
     step = steps.Step(config)
     modes = specs.backprop_per_stage(revnet.get("backprop", "reverse"), len(step.stage_names))
     estimate = step.peak(step.profile(modes), batch)
@@ -46,6 +56,12 @@ def compare(experiment: str, batch: int, size: int, revnet: dict[str, Any]) -> t
         lambda x: tf.ones([batch, *x.shape[1:]], x.dtype), step.input_spec
     )
     function = step.function()
+    if for_gpu:
+        with tempfile.TemporaryDirectory() as folder:
+            program = Path(folder, "step.mlir.gz")
+            measuring.write_program(tf.function(function, jit_compile=True), (inputs,), program)
+            sizes = compiling.for_h100(program)
+        return estimate, (sizes["peak_mib"] + sizes["resident_mib"]) * measuring.MIB
     function(inputs)
     tf.config.experimental.reset_memory_stats("CPU:0")
     function(inputs)
@@ -53,14 +69,23 @@ def compare(experiment: str, batch: int, size: int, revnet: dict[str, Any]) -> t
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.plan_accuracy", description=__doc__)
+    parser.add_argument(
+        "--compile",
+        action="store_true",
+        help=f"compare with an H100's program instead: bfloat16, {_GPU_BATCH_FACTOR} times the batch",
+    )
+    if for_gpu := parser.parse_args().compile:
+        compiling.require_compiler()
     terminal.tune_tensorflow()
     multiprocessing.set_forkserver_preload(["official_revnet.registry_imports"])
     print("| Experiment | Batch | Size | revnet | Estimate MiB | Measured MiB | Error |")
     print("|---|---|---|---|---|---|---|")
-    for configuration in CONFIGURATIONS:
+    for experiment, batch, *others in CONFIGURATIONS:
+        configuration: Any = (experiment, batch * (_GPU_BATCH_FACTOR if for_gpu else 1), *others)
         with futures.ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-            estimate, measured = pool.submit(compare, *configuration).result()
-        sizes = (f"{each / 2**20:,.0f}" for each in (estimate, measured))
+            estimate, measured = pool.submit(compare, *configuration, for_gpu).result()
+        sizes = (f"{each / measuring.MIB:,.0f}" for each in (estimate, measured))
         cells = [*map(str, configuration), *sizes, f"{estimate / measured - 1:+.0%}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -10,36 +10,44 @@ from benchmarks import cases
 Results = dict[cases.Case, dict[str, Any]]
 _AXES = {"depth": "units, as a multiple of RevNet-104's", "size": "image size (px)"}
 _LEGEND = {cases.GARDEN: "Model Garden's RevNet"}
+# By key: the title, the format, and whether a ratio follows.
+_COLUMNS = {
+    "peak_mib": ("Peak MiB", ",.0f", True),
+    "asked_mib": ("Asked MiB", ",.0f", False),
+    "resident_mib": ("Resident MiB", ",.0f", False),
+    "step_s": ("Step s", ".3f", True),
+    "images_per_s": ("Images/s", ".2f", False),
+    "first_step_s": ("First step s", ".0f", False),
+    "convolution_tflop": ("Convolution TFLOP", ".2f", True),
+    "moved_gb": ("Moved GB", ".1f", True),
+    "program": ("Program", "", False),
+    "error": ("Not measured", "", False),
+}
 
 
 def table(suite: list[cases.Case], results: Results) -> str:
     """Each ratio is to the nearest case above that has the suite's first method."""
-    lines = [
-        "| Case | Peak MiB | Ratio | Resident MiB | Step s | Ratio | Images/s | First step s |",
-        "|---|---|---|---|---|---|---|---|",
-    ]
+    keys = [key for key in _COLUMNS if any(key in results[case] for case in suite)]
+    titles = ["Case"]
+    for key in keys:
+        title, _, has_ratio = _COLUMNS[key]
+        titles += [title, "Ratio"] if has_ratio else [title]
+    rows = [titles, ["---"] * len(titles)]
     baseline = results[suite[0]]
     for case in suite:
-        result = results[case]
-        baseline = result if case.method == suite[0].method else baseline
-        if "peak_mib" not in result:
-            lines.append(f"| {case.name} | {next(iter(result.values()))} |")
-            continue
-        cells = [
-            f"{result['peak_mib']:,.0f}",
-            _ratio(result, baseline, "peak_mib"),
-            f"{result['resident_mib']:,.0f}" if "resident_mib" in result else "",
-            f"{result['step_s']:.3f}",
-            _ratio(result, baseline, "step_s"),
-            f"{result['images_per_s']:.1f}",
-            f"{result['first_step_s']:.0f}",
-        ]
-        lines.append(f"| {' | '.join([case.name, *cells])} |")
-    return "\n".join(lines)
+        baseline = results[case] if case.method == suite[0].method else baseline
+        rows.append([case.name])
+        for key in keys:
+            rows[-1] += _cells(key, results[case].get(key), baseline.get(key))
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _ratio(result: dict[str, Any], baseline: dict[str, Any], key: str) -> str:
-    return f"{result[key] / baseline[key]:.2f}" if baseline.get(key) else ""
+def _cells(key: str, value: Any, baseline: Any) -> list[str]:
+    _, form, has_ratio = _COLUMNS[key]
+    cell = "" if value is None else format(value, form)
+    if not has_ratio:
+        return [cell]
+    return [cell, f"{value / baseline:.2f}" if value and baseline else ""]
 
 
 def plot(name: str, suite: list[cases.Case], results: Results, folder: Path) -> None:

@@ -1,8 +1,12 @@
 """The benchmark's machinery. No test judges a time."""
 
 import gzip
+import importlib.util
+from pathlib import Path
 
-from benchmarks import cases, measuring, report, turns
+import pytest
+
+from benchmarks import cases, compiling, kernels, measuring, report, turns
 from official_revnet.modeling import specs
 
 
@@ -15,8 +19,45 @@ def test_measures_tabulates_and_plots(tmp_path):
     assert (tmp_path / "memory_against_batch.png").stat().st_size
 
 
-def test_exports_a_fenced_xla_program(tmp_path, monkeypatch):
-    monkeypatch.setitem(specs.NETWORKS, 104, specs.Network(True, (4, 4, 4, 4), (2, 1, 1, 1)))
-    case = cases.Case("reverse", mode="xla", precision="bfloat16", batch=2, size=32)
-    with gzip.open(measuring.export(case, tmp_path)["program"], "rt") as file:
-        assert "optimization_barrier" in file.read()
+def export(folder, monkeypatch, method="reverse", depth=1):
+    monkeypatch.setitem(specs.NETWORKS, 104, specs.Network(True, (16, 16, 16, 16), (2, 1, 1, 1)))
+    case = cases.Case(method, mode="xla", precision="bfloat16", batch=64, size=128, depth=depth)
+    return Path(measuring.export(case, folder)["program"])
+
+
+def test_exports_a_fenced_xla_program_that_scatters_no_pooling_gradient(tmp_path, monkeypatch):
+    program = gzip.decompress(export(tmp_path, monkeypatch).read_bytes()).decode()
+    assert "optimization_barrier" in program
+    assert "select_and_scatter" not in program
+
+
+@pytest.mark.skipif(
+    not importlib.util.find_spec("jax_cuda13_plugin"), reason="needs the gpu-compiler extra"
+)
+def test_compiled_for_a_gpu_memory_does_not_grow_with_depth(tmp_path, monkeypatch):
+    shallow, deep, stored = (
+        compiling.for_h100(export(tmp_path, monkeypatch, *each))["peak_mib"]
+        for each in [("reverse", 1), ("reverse", 3), ("store", 3)]
+    )
+    assert deep < 1.1 * shallow
+    assert deep < 0.4 * stored
+
+
+def test_counts_the_work_of_compiled_kernels():
+    labels = 'dim_labels=b01f_o01i->b01f, custom_call_target="__cudnn$conv'
+    listing = f"""
+%fused (p: bf16[9]) -> bf16[9] {{
+  ROOT %inner = bf16[9]{{0}} negate(%p)
+}}
+
+ENTRY %main {{
+  %x = bf16[2,8,8,3]{{3,2,1,0}} parameter(0)
+  %k = bf16[5,1,1,3]{{3,2,1,0}} parameter(1)
+  %c = (bf16[2,4,4,5]{{3,2,1,0}}, u8[0]{{0}}) custom-call(%x, %k), {labels}Forward"
+  %y = bf16[2,4,4,5]{{3,2,1,0}} get-tuple-element(%c), index=0
+  %dk = (bf16[5,1,1,3]{{3,2,1,0}}, u8[0]{{0}}) custom-call(%x, %y), {labels}BackwardFilter"
+  %dx = (bf16[2,8,8,3]{{3,2,1,0}}, u8[0]{{0}}) custom-call(%y, %k), {labels}BackwardInput"
+  ROOT %f = pred[2,4,4,5]{{3,2,1,0}} fusion(%y), calls=%fused
+}}"""
+    x, k, y = 2 * 8 * 8 * 3, 5 * 3, 2 * 4 * 4 * 5
+    assert kernels.work_of(listing) == (3 * 2 * (x + k + y) + 3 * y, 3 * 2 * k * 2 * 4 * 4)
