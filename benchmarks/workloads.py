@@ -44,10 +44,13 @@ def _bare(case: cases.Case) -> Workload:
     head.build(backbone.output_specs["5"][-1:])
     weights = backbone.trainable_variables + head.trainable_variables
 
-    def loss(images: tf.Tensor, labels: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def loss(images: tf.Tensor, labels: tf.Tensor, training: bool) -> tf.Tensor:
         logits = head(tf.reduce_mean(backbone(images, training=training)["5"], [1, 2]))
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, tf.cast(logits, tf.float32))
         return tf.reduce_mean(losses)
+
+    def infer(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return loss(images, labels, training=False)
 
     def train(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
@@ -57,7 +60,7 @@ def _bare(case: cases.Case) -> Workload:
         return value
 
     images = tf.random.normal([case.batch, case.size, case.size, 3], dtype=case.precision)
-    return train if case.workload == "train" else loss, repeat((images, tf.range(case.batch)))
+    return train if case.workload == "train" else infer, repeat((images, tf.range(case.batch)))
 
 
 def _blocks(case: cases.Case) -> Workload:

@@ -20,6 +20,10 @@ Needs neither the device nor the data.
 
   --memory=SIZE           of one device, such as 16GiB or 8000MiB
 """
+_WITH_XLA = "They are for a GPU with XLA.\n"
+_WITHOUT_XLA = (
+    "They are for a step without XLA. For a GPU, add --params_override=runtime.num_gpus=1.\n"
+)
 _UNITS = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30}
 
 
@@ -35,8 +39,9 @@ def main(arguments: Sequence[str]) -> None:
         plan = plans.make(config, memory)
         console.say(
             f"{options.experiment}: estimates for a batch of {plan.batch} on one device with "
-            f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve\n"
+            f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve"
         )
+        console.say(_WITH_XLA if plan.step.compiled else _WITHOUT_XLA)
         console.say(_table(plan) + "\n")
         if plan.fastest is None:
             raise InputError(_advice(plan))

@@ -10,24 +10,8 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-# Output n is input n under another name.
-_ALIASES = {"Identity", "IdentityN", "PreventGradient", "StopGradient", "EnsureShape"}
-_ALIASES |= {"Reshape", "Squeeze", "ExpandDims"}
-# Their results exist before the step, or are folded into constants.
-_FREE = {"Placeholder", "Const", "ReadVariableOp", "Shape", "ShapeN", "Size", "Rank"}
-# These write over an input that nothing else needs.
-_IN_PLACE = {"AddN", "AddV2", "Sub", "Mul", "RealDiv", "Neg", "BiasAdd", "Maximum", "Minimum"}
-_IN_PLACE |= {
-    "Relu",
-    "Relu6",
-    "ReluGrad",
-    "Relu6Grad",
-    "Sigmoid",
-    "SigmoidGrad",
-    "Tanh",
-    "SelectV2",
-}
-_IN_PLACE |= {"TanhGrad", "Exp", "Log", "Log1p", "Pow", "Square", "Abs", "Round", "Reciprocal"}
+from official_revnet.planning import fusion, op_kinds
+from official_revnet.planning.op_kinds import size_of, values_read
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +29,7 @@ def schedule(graph: tf.Graph) -> list[tf.Operation]:
     pending = [*(tensor.op for tensor in graph.outputs), *graph.control_outputs]
     while pending:
         if (op := pending.pop()) not in needs:
-            needs[op] = {*(tensor.op for tensor in _inputs(op)), *op.control_inputs}
+            needs[op] = {*(tensor.op for tensor in values_read(op)), *op.control_inputs}
             pending += needs[op]
     ordered = [op for op in graph.get_operations() if op in needs]
     waiting = collections.defaultdict(list)
@@ -61,46 +45,33 @@ def schedule(graph: tf.Graph) -> list[tf.Operation]:
     return ready
 
 
-def buffers(ops: list[tf.Operation]) -> Iterator[Buffer]:
-    owner: dict[str, str] = {}
+def buffers(ops: list[tf.Operation], compiled: bool) -> Iterator[Buffer]:
+    """With `compiled`, as XLA would lay them out for a GPU."""
+    roots = fusion.roots(ops) if compiled else _aliases(ops)
     made: dict[str, tuple[tf.Tensor, int]] = {}
     last_use: dict[str, int] = {}
+
+    def buffers_read(op: tf.Operation) -> list[str]:
+        names = (name for each in values_read(op) for name in roots.get(each.name, [each.name]))
+        return [name for name in names if name in made]
+
     for time, op in enumerate(ops):
-        for tensor in _inputs(op):
-            if tensor.name in owner:
-                last_use[owner[tensor.name]] = time
-        for index, tensor in enumerate(op.outputs):
-            if _is_alias(op):
-                if op.inputs[index].name in owner:
-                    owner[tensor.name] = owner[op.inputs[index].name]
-            elif op.type not in _FREE and size_of(tensor):
-                owner[tensor.name], last_use[tensor.name] = tensor.name, time
-                made[tensor.name] = (tensor, time)
+        last_use.update(dict.fromkeys(buffers_read(op), time))
+        for tensor in op.outputs:
+            if tensor.name not in roots and op.type not in op_kinds.FREE and size_of(tensor):
+                made[tensor.name], last_use[tensor.name] = (tensor, time), time
     for time, op in enumerate(ops):
-        if op.type in _IN_PLACE:
-            size = size_of(op.outputs[0])
-            names = [owner[each.name] for each in op.inputs if each.name in owner]
+        if op.type in op_kinds.IN_PLACE and op.outputs[0].name in made:
+            size, names = size_of(op.outputs[0]), buffers_read(op)
             dying = [n for n in names if last_use[n] == time and size_of(made[n][0]) == size]
             if dying:
-                last_use[dying[0]] -= 1
+                last_use[min(dying)] -= 1
     return (Buffer(tensor, start, last_use[name]) for name, (tensor, start) in made.items())
 
 
-def size_of(tensor: tf.Tensor | tf.TensorSpec | tf.Variable) -> int:
-    return (tensor.shape.num_elements() or 0) * tensor.dtype.size if _is_plain(tensor.dtype) else 0
-
-
-def _is_plain(dtype: tf.DType) -> bool:
-    return dtype.is_floating or dtype.is_integer or dtype.is_bool
-
-
-def _is_alias(op: tf.Operation) -> bool:
-    if op.type in ("Cast", "ConcatV2") and size_of(op.inputs[0]) == size_of(op.outputs[0]):
-        return op.inputs[0].dtype == op.outputs[0].dtype
-    return op.type in _ALIASES
-
-
-def _inputs(op: tf.Operation) -> list[tf.Tensor]:
-    """Those whose values it reads."""
-    reads_shape = op.type in ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
-    return [each for each in op.inputs if not (reads_shape and each.shape.is_fully_defined())]
+def _aliases(ops: list[tf.Operation]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for op in filter(op_kinds.is_alias, ops):
+        for before, after in zip(op.inputs, op.outputs, strict=False):
+            found[after.name] = found.get(before.name, {before.name})
+    return found

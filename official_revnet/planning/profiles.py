@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from official_revnet.planning import liveness
+from official_revnet.planning import liveness, op_kinds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Profile:
         return self.per_example[:, self.turn]
 
 
-def of(graph: tf.Graph, traced_batch: int, stage_names: Sequence[str]) -> Profile:
+def of(graph: tf.Graph, traced_batch: int, stage_names: Sequence[str], compiled: bool) -> Profile:
     """`traced_batch` must divide the size of no tensor but those that grow with the batch."""
     ops = liveness.schedule(graph)
     count = len(stage_names) + 1
@@ -49,8 +49,8 @@ def of(graph: tf.Graph, traced_batch: int, stage_names: Sequence[str]) -> Profil
     working, flops = np.full(len(ops), -1), np.zeros(count)
     forward = set(itertools.takewhile(_is_forward, graph.get_operations()))
     turn = 0
-    for buffer in liveness.buffers(ops):
-        size, op = liveness.size_of(buffer.tensor), buffer.tensor.op
+    for buffer in liveness.buffers(ops, compiled):
+        size, op = op_kinds.size_of(buffer.tensor), buffer.tensor.op
         row = fixed
         if size % traced_batch == 0:
             section = working[buffer.start] = _section(op, stage_names)

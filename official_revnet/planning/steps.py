@@ -9,7 +9,8 @@ from official.modeling import optimization
 
 from official_revnet.garden import devices, small_images
 from official_revnet.modeling import backbone
-from official_revnet.planning import liveness, profiles
+from official_revnet.planning import op_kinds, profiles
+from official_revnet.reversible import passes
 
 # The allocator hands out more than it is asked for. This is the median of ten measured steps,
 # none of them among those in benchmarks/plan_accuracy.py.
@@ -22,6 +23,8 @@ class Step:
 
     def __init__(self, config: config_definitions.ExperimentConfig) -> None:
         devices.set_precision(config.runtime)
+        self.compiled = bool(config.runtime.enable_xla)
+        self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
         self._task = task_factory.get_task(config.task)
         self._model = self._task.build_model()
         self._optimizer = train_utils.create_optimizer(self._task, config)
@@ -46,16 +49,17 @@ class Step:
         self._stem.recomputed = backprop[0] != "store"
         for stage, mode in zip(self._stages, backprop, strict=True):
             stage.backprop = mode
-        graph = self.function().get_concrete_function(self.input_spec).graph
-        return profiles.of(graph, self._batch, self.stage_names)
+        with passes.assume_compiled(self.compiled):
+            graph = self.function().get_concrete_function(self.input_spec).graph
+        return profiles.of(graph, self._batch, self.stage_names, self.compiled)
 
     def peak(self, profile: profiles.Profile, batch: int) -> int:
         resident = self.weight_bytes + self.optimizer_bytes
-        return int(_ALLOCATOR_SLACK * (resident + batch * self.input_bytes + profile.peak(batch)))
+        return int(self._slack * (resident + batch * self.input_bytes + profile.peak(batch)))
 
     def room_in(self, memory: float) -> float:
         """What is left for the batch and a profile's tensors."""
-        return memory / _ALLOCATOR_SLACK - self.weight_bytes - self.optimizer_bytes
+        return memory / self._slack - self.weight_bytes - self.optimizer_bytes
 
     def function(self) -> Any:
         metrics = self._task.build_metrics(training=True)
@@ -75,4 +79,4 @@ class Step:
 
 
 def _total(tensors: Sequence[Any]) -> int:
-    return sum(map(liveness.size_of, tensors))
+    return sum(map(op_kinds.size_of, tensors))

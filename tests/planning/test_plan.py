@@ -38,6 +38,19 @@ def test_a_mix_is_estimated_from_the_uniform_traces(step):
         assert composed == pytest.approx(step.profile(mix).peak(64), rel=0.1)
 
 
+def test_under_xla_fused_tensors_take_no_memory_and_depth_adds_none():
+    def estimate(units, enable_xla):
+        changes = {**CHANGES, f"{tiny.REVNET}.block_repeats": [units] * 2}
+        changes["runtime"] = {"enable_xla": enable_xla, "mixed_precision_dtype": "bfloat16"}
+        changes["task.model.norm_activation.use_sync_bn"] = True  # Many small ops, in float32.
+        step = steps.Step(config_loading.load("revnet_cifar10", [], commands.nested(changes)))
+        return step.profile(["reverse"] * 2).peak(64)
+
+    shallow = estimate(2, enable_xla=True)
+    assert estimate(4, enable_xla=True) == pytest.approx(shallow, rel=0.02)
+    assert shallow < 0.85 * estimate(2, enable_xla=False)
+
+
 def plan(memory, batch=100_000):
     changes = {**CHANGES, "task.train_data.global_batch_size": 8 * batch, "runtime.num_gpus": 8}
     override = f"--params_override={commands.nested(changes)}"
