@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument(
         "--compile",
         action="store_true",
-        help=f"compare with an H100's program instead: bfloat16, {_GPU_BATCH_FACTOR} times the batch",
+        help=f"use an H100's program instead, in bfloat16 at {_GPU_BATCH_FACTOR} times the batch",
     )
     if for_gpu := parser.parse_args().compile:
         compiling.require_compiler()

@@ -4,17 +4,25 @@ import re
 import shlex
 
 import pytest
+from support import commands, datasets, tiny
 from support.commands import ROOT
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.garden import config_loading
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Their commands need other hosts, outside data, or an hour.
+NOT_RUN = [ROOT / "docs/distribution.md", ROOT / "docs/benchmarks.md"]
+PROGRAMS = {
+    "revnet": None,
+    "python train.py": ROOT / "train.py",
+    "python -m official.vision.train": "official.vision.train",
+}
 
 
-def pages_with(language):
+def pages_with(language, pages=PAGES):
     found = (
-        (page, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)) for page in PAGES
+        (page, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)) for page in pages
     )
     return [pytest.param(blocks, id=page.name) for page, blocks in found if blocks]
 
@@ -42,10 +50,41 @@ def test_yaml_examples_load(blocks, tmp_path):
         assert config.task.model.backbone.type == "revnet"
 
 
-@pytest.mark.parametrize("blocks", pages_with("sh"))
-def test_commands_name_real_experiments_files_and_keys(blocks):
-    """The tests of each command and of `tasks/` run them. These would need the reader's data."""
-    for line in "".join(blocks).replace("\\\n", "").splitlines():
+def lines_of(blocks):
+    return list(dict.fromkeys("".join(blocks).replace("\\\n", "").splitlines()))
+
+
+def shortening(line, photo_data):
+    """Config changes that make a command quick, and stand in for ImageNet."""
+    changes = tiny.digits(1, 1) if "revnet_digits" in line else tiny.photos(photo_data, count=1)
+    own = (tiny.SCHEDULE, "input_path") if "data/experiment.yaml" in line else (tiny.SCHEDULE,)
+    changes = {key: value for key, value in changes.items() if not any(x in key for x in own)}
+    return commands.nested({**changes, "trainer.preemption_on_demand_checkpoint": False})
+
+
+@pytest.mark.parametrize("blocks", pages_with("sh", [p for p in PAGES if p not in NOT_RUN]))
+def test_commands_run(blocks, tmp_path, photo_data, digits_run):
+    """A page's commands build on one another, in a folder with the files that they name."""
+    datasets.class_folders(tmp_path / "photos")
+    datasets.scene(0)[0].save(tmp_path / "photo.jpg")
+    links = {"new_photos": "photos/red", "configs": ROOT / "configs", "old_run": digits_run}
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+
+    for line in lines_of(blocks):
+        if line.startswith("make "):  # They install the package, or run these tests.
+            continue
+        (start,) = (each for each in PROGRAMS if line.startswith(each))
+        arguments = shlex.split(line.removeprefix(start), comments=True)
+        if "--experiment" in line:
+            (tmp_path / "short.yaml").write_text(shortening(line, photo_data))
+            arguments.append("--config_file=short.yaml")
+        commands.revnet(*arguments, program=PROGRAMS[start], cwd=tmp_path).succeeded()
+
+
+@pytest.mark.parametrize("blocks", pages_with("sh", NOT_RUN))
+def test_other_commands_name_real_experiments_files_and_keys(blocks):
+    for line in lines_of(blocks):
         flags = dict(word.split("=", 1) for word in shlex.split(line, True) if "=" in word)
         if experiment := flags.get("--experiment"):
             shipped = [str(ROOT / each) for each in flags.values() if each.startswith("configs/")]

@@ -10,8 +10,8 @@ def _types(names: str) -> frozenset[str]:
 BARRIER = "XlaOptimizationBarrier"
 # Output n is input n under another name.
 _ALIASES = _types(
-    f"Identity IdentityN PreventGradient StopGradient EnsureShape Reshape Squeeze ExpandDims {BARRIER}"
-)
+    "Identity IdentityN PreventGradient StopGradient EnsureShape Reshape Squeeze ExpandDims"
+) | {BARRIER}
 # Their results exist before the step, or are folded into constants.
 FREE = _types("Placeholder Const ReadVariableOp Shape ShapeN Size Rank")
 # These write over an input that nothing else needs.

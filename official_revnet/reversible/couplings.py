@@ -186,7 +186,7 @@ class _Run:
         mask = self._masks[1 - coupling.target]
 
         def function(source: tf.Tensor) -> list[tf.Tensor]:
-            residual = coupling.function(keras_internals.with_mask(tf.cast(source, dtype), mask))
+            residual = coupling.function(keras_internals.with_mask(source, mask))
             if not tf.is_tensor(residual):
                 raise TypeError(
                     f"{coupling.name} must return one tensor, not a {type(residual).__name__}."
