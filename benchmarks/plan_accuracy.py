@@ -81,8 +81,9 @@ def main() -> None:
     multiprocessing.set_forkserver_preload(["official_revnet.registry_imports"])
     print("| Experiment | Batch | Size | revnet | Estimate MiB | Measured MiB | Error |")
     print("|---|---|---|---|---|---|---|")
-    for experiment, batch, *others in CONFIGURATIONS:
-        configuration: Any = (experiment, batch * (_GPU_BATCH_FACTOR if for_gpu else 1), *others)
+    for experiment, cpu_batch, size, revnet in CONFIGURATIONS:
+        batch = cpu_batch * _GPU_BATCH_FACTOR if for_gpu else cpu_batch
+        configuration = (experiment, batch, size, revnet)
         with futures.ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
             estimate, measured = pool.submit(compare, *configuration, for_gpu).result()
         sizes = (f"{each / measuring.MIB:,.0f}" for each in (estimate, measured))
