@@ -40,11 +40,10 @@ def suites(on_gpu: bool) -> dict[str, list[Case]]:
     def vary(*methods: str, **choices: tuple) -> list[Case]:
         return list(_product([dataclasses.replace(base, method=each) for each in methods], choices))
 
+    compared = (GARDEN, "reverse", "exact", "recompute", "store", TF_RECOMPUTE, RESNET, LAST_STORED)
     other_modes = tuple(mode for mode in ("function", "eager", "xla") if mode != base.mode)
     return {
-        "headline": vary(GARDEN, "reverse", "exact", "recompute", "store", TF_RECOMPUTE, RESNET)
-        + vary(LAST_STORED)
-        + vary(*PYTORCH, mode=("eager",)),
+        "headline": vary(*compared) + vary(*PYTORCH, mode=("eager",)),
         "depth": vary(GARDEN, "reverse", "recompute", depth=(1, 2, 3)),
         "size": vary(GARDEN, "reverse", size=(128, 192, 320)),
         "batch": vary(GARDEN, "reverse", batch=(16, 32, 64)),

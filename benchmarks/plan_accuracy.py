@@ -41,10 +41,8 @@ def compare(
     data: dict[str, Any] = {"global_batch_size": batch}
     runtime: dict[str, Any] = {}
     if for_gpu:
-        data["dtype"], runtime = (
-            "bfloat16",
-            {"enable_xla": True, "mixed_precision_dtype": "bfloat16"},
-        )
+        data["dtype"] = "bfloat16"
+        runtime = {"enable_xla": True, "mixed_precision_dtype": "bfloat16"}
     if experiment.startswith("seg"):
         data["output_size"] = [size, size]
     task = {"model": {"input_size": size, "backbone": {"revnet": revnet}}, "train_data": data}

@@ -48,15 +48,15 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
         # Keras corrects the moving variance for bias only where it uses the fused kernel.
         correction = count / tf.maximum(count - 1, 1) if self.fused else 1
         passes.once(lambda: self._update(mean, variance * correction, inputs, channels))
-        return self._normalize(inputs, mean, variance, channels)
+        return self._normalize(inputs, mean, variance, *_read(channels, self.gamma, self.beta))
 
     def _with_moving_statistics(self, inputs: tf.Tensor, channels: Channels) -> tf.Tensor:
         mean, variance = passes.remember(
             "moving statistics", lambda: _read(channels, self.moving_mean, self.moving_variance)
         )
-        if inputs.dtype == tf.float64:
-            return self._normalize(inputs, mean, variance, channels)
         gamma, beta = _read(channels, self.gamma, self.beta)
+        if inputs.dtype == tf.float64:
+            return self._normalize(inputs, mean, variance, gamma, beta)
         return tf.compat.v1.nn.fused_batch_norm(
             inputs, gamma, beta, mean, variance, self.epsilon, is_training=False
         )[0]
@@ -69,13 +69,6 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
         return outputs
 
     def _normalize(
-        self, inputs: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, channels: Channels
-    ) -> tf.Tensor:
-        return self._scale_and_shift(
-            inputs, mean, variance, *_read(channels, self.gamma, self.beta)
-        )
-
-    def _scale_and_shift(
         self,
         inputs: tf.Tensor,
         mean: tf.Tensor,
@@ -121,7 +114,7 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
                 inputs_grad = (grad - shift - centered * slope) * (inverse * gamma)
                 return tf.cast(inputs_grad, inputs.dtype), gamma_grad, beta_grad
 
-            return self._scale_and_shift(inputs, mean, variance, gamma, beta), gradient
+            return self._normalize(inputs, mean, variance, gamma, beta), gradient
 
         return normalize(inputs, *_read(channels, self.gamma, self.beta))
 

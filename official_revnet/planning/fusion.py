@@ -7,7 +7,9 @@ import tensorflow as tf
 
 from official_revnet.planning import op_kinds
 
+# Fitted to five programs compiled for an H100, none of them in benchmarks/plan_accuracy.py.
 _MOST_READ_PER_BYTE = 1.6
+_FUSING_READERS = op_kinds.FUSIBLE | op_kinds.REDUCTIONS
 
 
 def roots(ops: Sequence[tf.Operation]) -> dict[str, set[str]]:
@@ -38,7 +40,7 @@ def roots(ops: Sequence[tf.Operation]) -> dict[str, set[str]]:
 def _is_fused(tensor: tf.Tensor, readers: list[tf.Operation], sources: list[tf.Tensor]) -> bool:
     if all(each.op.type in ("ReadVariableOp", "Const") for each in sources):
         return True  # Such as a kernel's cast, which is made just before its use.
-    if any(op.type not in op_kinds.FUSIBLE | op_kinds.REDUCTIONS for op in readers):
+    if any(op.type not in _FUSING_READERS for op in readers):
         return False
     # Each reader repeats the work, which pays only if that reads little more than it would write.
     count = tensor.shape.num_elements() or 0
