@@ -230,10 +230,9 @@ class _RecordedRun(_Run):
             self._sources.append(source)
         elif index == 0 and options.on_drift:
             source, self._drift_sample = fences.fence((source, samples.take(source)))
-        # In half precision, drift alone can change a replay beyond recognition.
-        repeats = not self._reverse or options.exact or self._dtype.size >= 4
+        rebuilt = self._reverse and not options.exact
         (residual,), call = self._segment.call(
-            self._function(index), [source], self._couplings[index].name, repeats=repeats
+            self._function(index), [source], self._couplings[index].name, rebuilt
         )
         self._calls.append(call)
         return residual

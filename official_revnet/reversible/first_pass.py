@@ -9,7 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_revnet.reversible import interception, passes, state, tf_internals
+from official_revnet.reversible import captures, interception, passes, state, tf_internals
+from official_revnet.reversible.lineage import Lineage
 
 _UNREPEATABLE_OP = re.compile(
     r"Random(?!Dataset|IndexShuffle).*|Multinomial|(Parameterized)?TruncatedNormal"
@@ -20,11 +21,10 @@ _WRITING_OP = re.compile(
     r"Assign(Add|Sub)?VariableOp|Resource(Scatter|Apply|SparseApply|StridedSliceAssign).*"
     r"|Rng(ReadAnd)?Skip"
 )
-_op_types_by_graph: weakref.WeakKeyDictionary[tf.Graph, set[str]] = weakref.WeakKeyDictionary()
-
-
-def is_differentiable(dtype: tf.DType | None) -> bool:
-    return dtype is not None and (dtype.is_floating or dtype.is_complex or dtype == tf.variant)
+_HALF_PRECISION = (tf.float16, tf.bfloat16)
+_contents_by_graph: weakref.WeakKeyDictionary[tf.Graph, tuple[set[str], bool]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class FirstPass(passes.Pass):
@@ -36,26 +36,31 @@ class FirstPass(passes.Pass):
       closed_over: Each outside tensor that it used, followed by the tensors of enclosing graphs
         that this one stands for.
       earlier_values: The starting value of each variable that it wrote or that is not trainable.
+      only_read: The keys of those that it did not write.
       reads: In a `tf.compat.v1` graph, the results of its reads of those variables.
       activations: In eager mode, the intermediate results that are still alive.
+      in_half_precision: Whether any of its ops was.
     """
 
-    def __init__(self, name: str, inputs: Sequence[tf.Tensor]) -> None:
-        super().__init__(name, memos=[])
+    def __init__(self, name: str, inputs: Sequence[tf.Tensor], lineage: Lineage | None) -> None:
+        super().__init__(name, [], lineage)
+        self.in_half_precision = False
         self.variables: list[tf.Variable] = []
         self.handles: dict[int, tf.Tensor] = {}
         self.closed_over: dict[int, list[tf.Tensor]] = {}
         self.earlier_values: dict[int, tf.Tensor] = {}
+        self.only_read: list[int] = []
         self.reads: dict[int, list[tf.Tensor]] = collections.defaultdict(list)
         self.activations: weakref.WeakValueDictionary[int, tf.Tensor] = (
             weakref.WeakValueDictionary()
         )
-        self._start = tf_internals.next_eager_id() if self.graph is None else self.graph.version
+        self._start = tf_internals.creation_mark()
+        self._local_handles: dict[int, tf.Tensor] = {}
         self._input_ids = {id(tensor) for tensor in inputs}
         self._used: dict[int, tf.Tensor] = {}
         self._written: dict[int, tuple[tf.Tensor, str]] = {}
         self._in_v1_graph = not tf.compat.v1.executing_eagerly_outside_functions()
-        self._next_op_reads_variable = False
+        self._resumed_tapes = False
         self._refusal: ValueError | None = None
 
     @contextlib.contextmanager
@@ -64,20 +69,36 @@ class FirstPass(passes.Pass):
             interception.watching(self),
             tf.variable_creator_scope(self._create_variable),
             tf_internals.VariableWatcher() as watcher,
-            tf_internals.op_callback(self._after_op),
+            tf_internals.op_callback(self.after_op),
         ):
-            yield
+            try:
+                yield
+            finally:
+                if self._resumed_tapes:
+                    tf_internals.forget_and_stop_recording(list(self.activations.values()))
             self.variables = list(watcher.watched_variables())
         self._sort_out_used_tensors()
         if self._refusal:
             raise self._refusal
 
-    def before_read(self, handle: tf.Tensor) -> None:
-        if self.graph is None:
-            self._next_op_reads_variable = self._note_inputs([handle])
+    def may_have_changed(self, key: int) -> bool:
+        """False if the variable behind one of `handles` is sure not to have been written since."""
+        if self.graph is None or tf_internals.current_graph() is not self.graph:
+            return True
+        handle = self._local_handles.get(key)
+        return handle is None or tf_internals.is_written_since(handle, self._start)
+
+    def before_tape(self) -> None:
+        """Eager tapes can only be stopped all at once, so the outer ones record this pass too.
+
+        They are made to forget it when it ends.
+        """
+        if self.graph is None and tf.executing_eagerly() and tf_internals.tapes_are_stopped():
+            self._resumed_tapes = True
+            tf_internals.resume_recording()
 
     def before_write(self, handle: tf.Tensor) -> None:
-        handle = _origins(handle)[-1]
+        handle = captures.origins(handle)[-1]
         if id(handle) not in self.earlier_values and self._is_watching():
             self.handles[id(handle)] = handle
             with self.graph.as_default() if self.graph else contextlib.nullcontext():
@@ -86,14 +107,15 @@ class FirstPass(passes.Pass):
     def before_function(self, function: Any, inputs: Sequence[tf.Tensor]) -> None:
         if not self._is_watching():
             return
-        op_types = _op_types(function.graph)
+        op_types, has_half = _contents(function.graph)
+        self.in_half_precision |= has_half
         for op_type in op_types:
             self._refuse_if_unrepeatable(op_type)
         # TensorFlow skips this while no tape is recording.
         for variable in function.graph.variables:
             tf_internals.variable_accessed(variable)
         if any(_WRITING_OP.fullmatch(op_type) for op_type in op_types):
-            for handle in filter(_is_variable_handle, inputs):
+            for handle in filter(captures.is_variable_handle, inputs):
                 self.before_write(handle)
         if tf_internals.current_graph() is self.graph:
             self._note_inputs(inputs)
@@ -124,18 +146,20 @@ class FirstPass(passes.Pass):
             # A reference variable has no handle to carry a gradient.
             return create(**{**kwargs, "use_resource": True})
 
-    def _after_op(self, op_type: str, inputs: Any, outputs: Any, graph: tf.Graph | None) -> Any:
-        if self.paused or not self._is_watching():
+    def after_op(self, op_type: str, inputs: Any, attrs: Any, outputs: Any, graph: Any) -> Any:
+        # On a TPU, this op joins the replicas' handles into the one that all other ops use.
+        if self.paused or not self._is_watching() or op_type == "TPUReplicatedInput":
             return outputs
+        super().after_op(op_type, inputs, attrs, outputs, graph)
         self._refuse_if_unrepeatable(op_type)
         tensors = [each for each in tf.nest.flatten(inputs) if isinstance(each, tf.Tensor)]
+        if self.lineage and any(tensor.dtype in _HALF_PRECISION for tensor in tensors):
+            self.in_half_precision = True
         if _WRITING_OP.fullmatch(op_type):
             self._written[id(tensors[0])] = (tensors[0], op_type)
         if graph is not self.graph:
             return outputs
-        carries_gradient = self._note_inputs(tensors) or self._next_op_reads_variable
-        self._next_op_reads_variable = False
-        if carries_gradient and self.graph is None:
+        if self._note_inputs(tensors) and self.graph is None:
             for output in outputs or ():
                 if output.dtype.is_floating:
                     self.activations[id(output)] = output
@@ -151,7 +175,7 @@ class FirstPass(passes.Pass):
                 carries_gradient = True
             elif tensor.dtype == tf.resource or (
                 # A graph may capture an outside tensor only now, so there age does not tell.
-                is_differentiable(tensor.dtype) and (self.graph or self._is_older(tensor))
+                captures.is_differentiable(tensor.dtype) and (self.graph or self._is_older(tensor))
             ):
                 self._used[id(tensor)] = tensor
                 carries_gradient = True
@@ -161,31 +185,34 @@ class FirstPass(passes.Pass):
         return tf_internals.creation_order(tensor) <= self._start
 
     def _sort_out_used_tensors(self) -> None:
-        captures = _Captures()
+        known = captures.Captures()
         for tensor in self._used.values():
-            origins = captures.origins(tensor)
+            origins = known.origins(tensor)
             if tensor.dtype == tf.resource:
-                if _is_variable_handle(origins[-1]):
+                if captures.is_variable_handle(origins[-1]):
                     self.handles[id(origins[-1])] = origins[-1]
-            elif len(origins) > 1 or self._is_older(tensor) or self._is_foreign(tensor):
+                    if captures.graph_of(tensor) is self.graph:
+                        self._local_handles[id(origins[-1])] = tensor
+            elif (
+                len(origins) > 1
+                or self._is_older(tensor)
+                or captures.graph_of(tensor) is not self.graph  # It has yet to be captured.
+            ):
                 self.closed_over[id(tensor)] = origins
         for handle, op_type in self._written.values():
-            if id(captures.origins(handle)[-1]) not in self.earlier_values:
+            if id(known.origins(handle)[-1]) not in self.earlier_values:
                 self._refuse(
                     f"{self.name} changes a variable through {op_type}, which its replay cannot "
                     "undo. Use the variable's assign, assign_add or scatter_update method."
                 )
-        trainable = {id(handle) for variable in self.variables for handle in handles_of(variable)}
+        trainable = {id(each) for weight in self.variables for each in captures.handles_of(weight)}
         for key, handle in self.handles.items():
             if key not in trainable and key not in self.earlier_values:
                 self.earlier_values[key] = _read_unwatched(handle)
+                self.only_read.append(key)
         self.reads = {key: self.reads[key] for key in self.earlier_values}
         self._used.clear()
         self._written.clear()
-
-    def _is_foreign(self, tensor: tf.Tensor) -> bool:
-        """True of what a graph has yet to capture."""
-        return (None if tf_internals.is_eager_tensor(tensor) else tensor.graph) is not self.graph
 
     def _refuse_if_unrepeatable(self, op_type: str) -> None:
         if _UNREPEATABLE_OP.fullmatch(op_type):
@@ -201,44 +228,18 @@ class FirstPass(passes.Pass):
         self._refusal = self._refusal or ValueError(message)
 
 
-class _Captures:
-    """Follows captured tensors to the graphs that they came from."""
-
-    def __init__(self) -> None:
-        self._by_graph: dict[tf.Graph, dict[int, tf.Tensor]] = {}
-
-    def origins(self, tensor: tf.Tensor) -> list[tf.Tensor]:
-        if tf_internals.is_eager_tensor(tensor):
-            return [tensor]
-        if tensor.graph not in self._by_graph:
-            pairs = getattr(tensor.graph, "captures", ())
-            self._by_graph[tensor.graph] = {id(inner): outer for outer, inner in pairs}
-        outer = self._by_graph[tensor.graph].get(id(tensor))
-        return [tensor] if outer is None else [tensor, *self.origins(outer)]
-
-
-def handles_of(variable: tf.Variable) -> list[tf.Tensor]:
-    """One handle, or one per replica."""
-    return [part.handle for part in getattr(variable, "values", [variable])]
-
-
-def _origins(tensor: tf.Tensor) -> list[tf.Tensor]:
-    return _Captures().origins(tensor)
-
-
-def _is_variable_handle(tensor: tf.Tensor) -> bool:
-    return tensor.dtype == tf.resource and tf_internals.variable_dtype(tensor) is not None
-
-
 def _read_unwatched(handle: tf.Tensor) -> tf.Tensor:
     with passes.paused(passes.active()):
         return state.read(handle)
 
 
-def _op_types(graph: tf.Graph) -> set[str]:
-    """The types of the ops in a function and in all that it calls."""
-    if graph not in _op_types_by_graph:
+def _contents(graph: tf.Graph) -> tuple[set[str], bool]:
+    """The types of op in a function and all that it calls, and whether any is in half precision."""
+    if graph not in _contents_by_graph:
         definition = graph.as_graph_def()
         bodies = [definition.node, *(each.node_def for each in definition.library.function)]
-        _op_types_by_graph[graph] = {node.op for body in bodies for node in body}
-    return _op_types_by_graph[graph]
+        nodes = [node for body in bodies for node in body]
+        types = {value.type for node in nodes for value in node.attr.values()}
+        has_half = any(dtype.as_datatype_enum in types for dtype in _HALF_PRECISION)
+        _contents_by_graph[graph] = {node.op for node in nodes}, has_half
+    return _contents_by_graph[graph]

@@ -1,8 +1,8 @@
 """Tells the running passes what a callable is about to do.
 
 Op callbacks come too late to keep a variable's value before it is written, or to draw random
-numbers so that they can be drawn again, and they miss some reads. So, while any pass runs, a few
-TensorFlow and Keras functions are wrapped. On a thread with no pass they only call through.
+numbers so that they can be drawn again, and they miss some reads. So, while any pass runs, the
+functions in `_HANDLERS` are wrapped. On a thread with no pass they only call through.
 """
 
 import contextlib
@@ -60,12 +60,15 @@ def _integers(
 
 
 def _run_eager_op(original: Callable[..., Any], *args: Any) -> Any:
-    for argument in args:
-        for value in argument if isinstance(argument, list | tuple) else (argument,):
-            if isinstance(value, tf_internals.ResourceVariable):
-                for each in passes.active():
-                    each.before_read(value.handle)
-    return original(*args)
+    """Reads variables by ops of their own. No callback reports a read made inside another op."""
+
+    def read(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(read, value))
+        is_variable = isinstance(value, tf_internals.ResourceVariable)
+        return tf.convert_to_tensor(value) if is_variable else value
+
+    return original(*map(read, args))
 
 
 def _run_slow_eager_op(_: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -102,9 +105,38 @@ def _step_generator(original: Callable[..., Any], resource: tf.Tensor, **kwargs:
 def _call_function(
     original: Callable[..., Any], function: Any, tensor_inputs: list, captured_inputs: list
 ) -> Any:
+    inputs = [*tensor_inputs, *captured_inputs]
     for each in passes.active():
-        each.before_function(function, [*tensor_inputs, *captured_inputs])
-    return original(function, tensor_inputs, captured_inputs)
+        each.before_function(function, inputs)
+    outputs = original(function, tensor_inputs, captured_inputs)
+    for lineage in passes.lineages():
+        lineage.note_call("a tf.function", inputs, outputs, function)
+    return outputs
+
+
+def _cross_replicas(original: Callable[..., Any], context: Any, *args: Any, **kwargs: Any) -> Any:
+    outputs = original(context, *args, **kwargs)
+    for lineage in passes.lineages():
+        lineage.note_call(original.__name__, (args, kwargs), outputs)
+    return outputs
+
+
+def _start_tape(original: Callable[..., Any], tape: Any) -> Any:
+    passes.active()[-1].before_tape()
+    return original(tape)
+
+
+def _start_accumulator(original: Callable[..., Any], accumulator: Any) -> Any:
+    # It uses each op's result before that op is reported, so the result looks like a constant.
+    for lineage in passes.lineages():
+        lineage.read_values = True
+    return _start_tape(original, accumulator)
+
+
+def _read_value(original: Callable[..., Any], tensor: tf.Tensor) -> Any:
+    for lineage in passes.lineages():
+        lineage.note_value_read(tensor)
+    return original(tensor)
 
 
 def _add_loss(original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -125,6 +157,10 @@ _HANDLERS: dict[tuple[Any, str], Callable[..., Any]] = {
     tf_internals.EAGER_OP: _run_eager_op,
     tf_internals.SLOW_EAGER_OP: _run_slow_eager_op,
     tf_internals.FUNCTION_CALL: _call_function,
+    tf_internals.VALUE_READ: _read_value,
+    tf_internals.TAPE_START: _start_tape,
+    tf_internals.ACCUMULATOR_START: _start_accumulator,
+    **dict.fromkeys(tf_internals.ACROSS_REPLICAS, _cross_replicas),
     **dict.fromkeys(tf_internals.VARIABLE_WRITES, _write),
     **dict.fromkeys(keras_internals.ADD_LOSS, _add_loss),
 }

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -51,9 +51,42 @@ def calling_layers() -> list[Any]:
 
 
 def tf_variable(variable: Any) -> Any:
-    """The `tf.Variable` inside a Keras 3 variable. While Keras infers shapes there may be none."""
+    """The `tf.Variable` inside a Keras variable. While Keras 3 infers shapes there may be none."""
+    if isinstance(variable, autocast_variable.AutoCastVariable):
+        return variable._variable
     inner = variable._value if isinstance(variable, keras.Variable) else None
     return variable if inner is None else inner
+
+
+def adopt(layer: keras.layers.Layer, variable: tf.Variable, trainable: bool, penalty: Any) -> None:
+    """Makes an existing variable a weight of a Keras 3 layer, regularized by `penalty`."""
+    variable = tf_variable(variable)
+    name = variable.name.partition(":")[0].replace("/", "_")
+    weight = keras.Variable("zeros", (), variable.dtype.name, trainable, name=name)
+    weight._value, weight._shape, weight._ndim = (
+        variable,
+        tuple(variable.shape),
+        variable.shape.rank,
+    )
+    weight.regularizer = penalty
+    layer._track_variable(weight)
+
+
+@contextlib.contextmanager
+def outside_keras_3() -> Iterator[None]:
+    """Hides the Keras 3 layers that are being called, and their scopes."""
+    previous = _get_context()
+    _set_context({**previous, **dict.fromkeys(_KERAS_3_SCOPES)})
+    try:
+        yield
+    finally:
+        _set_context(previous)
+
+
+def has_stateless_values(weights: Sequence[keras.Variable]) -> bool:
+    """Whether a `stateless_call` has given other values for any of these weights."""
+    scope = global_state.get_global_attribute("stateless_scope")
+    return scope is not None and any(id(weight) in scope.state_mapping for weight in weights)
 
 
 def get_mask(tensor: tf.Tensor) -> tf.Tensor | None:

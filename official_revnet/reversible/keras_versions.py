@@ -8,9 +8,20 @@ import keras
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.reversible import errors, keras_internals
+from official_revnet.reversible import errors, keras_internals, tf_internals
 
 _NAMES = {tf_keras: "tf_keras", keras: "Keras 3 (tf.keras)"}
+
+
+class Guarded:
+    """Put before a layer's base class, it refuses calls from a model of the other Keras."""
+
+    @tf_internals.unconverted
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        refuse_foreign_inputs(self, (args, kwargs))
+        outputs = super().__call__(*args, **kwargs)  # type: ignore[misc]
+        refuse_untracked([self])
+        return outputs
 
 
 def library_of(value: object) -> ModuleType | None:
@@ -71,6 +82,7 @@ def _mixed(function: object, library: ModuleType, owner: str) -> TypeError:
     return TypeError(
         f"{errors.describe(function)} is {kind}, but {owner} belongs to {_NAMES[library]}, which "
         f"would never train or save its weights. Build the model and every F and G from "
-        f"{_NAMES[library]} layers. (A RevBlock belongs to the Keras of its F and G, and to "
-        "tf_keras if they are not layers.)"
+        f"{_NAMES[library]} layers. (The backbone is official_revnet.keras3.RevNet in Keras 3, and "
+        "official_revnet.RevNet in tf_keras. A RevBlock belongs to the Keras of its F and G, and "
+        "to tf_keras if they are not layers.)"
     )

@@ -14,7 +14,7 @@ class Nest:
         self._skeleton = tf.nest.map_structure(lambda _: None, structure)
         # tf.nest sees only a leaf in a dataclass.
         self._leaves = [
-            _Record(leaf) if _is_record(leaf) else leaf for leaf in tf.nest.flatten(structure)
+            _Record(leaf) if is_record(leaf) else leaf for leaf in tf.nest.flatten(structure)
         ]
 
     def extract(self) -> list[tf.Tensor]:
@@ -64,11 +64,12 @@ class _Record:
         return instance
 
 
-def _is_record(value: object) -> bool:
+def is_record(value: object) -> bool:
+    """Whether `value` is a dataclass instance that holds tensors."""
     if not dataclasses.is_dataclass(value) or isinstance(value, type):
         return False
     leaves = tf.nest.flatten(_fields(value))
-    return any(tf.is_tensor(leaf) or _is_record(leaf) for leaf in leaves)
+    return any(tf.is_tensor(leaf) or is_record(leaf) for leaf in leaves)
 
 
 def _fields(instance: Any) -> dict[str, Any]:

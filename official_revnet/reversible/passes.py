@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from official_revnet.reversible import tf_internals
+from official_revnet.reversible.lineage import Lineage
 
 Value = TypeVar("Value")
 
@@ -28,18 +29,29 @@ class Memo:
 
 
 class Pass:
-    """One run of a callable. Subclasses react to what `interception` reports."""
+    """One run of a callable. Subclasses react to what `interception` reports.
+
+    Attributes:
+      lineage: How it computes its results, if that is to be compared with another run's.
+    """
 
     replaying = False
 
-    def __init__(self, name: str, memos: list[Memo]) -> None:
+    def __init__(self, name: str, memos: list[Memo], lineage: Lineage | None) -> None:
         self.name = name
+        self.lineage = lineage
         self.memos = memos
         self.graph = tf_internals.current_graph()
         self.paused = False
 
-    def before_read(self, handle: tf.Tensor) -> None:
-        """An eager op is about to read a variable, which no op callback will report."""
+    def after_op(self, op_type: str, inputs: Any, attrs: Any, outputs: Any, graph: Any) -> Any:
+        """An op has run, or has been added to `graph`. Returns its outputs."""
+        if self.lineage and not self.paused and graph is None and self.graph is None:
+            self.lineage.note_eager_op(op_type, inputs, attrs, outputs)
+        return outputs
+
+    def before_tape(self) -> None:
+        """The callable is about to start a tape of its own."""
 
     def before_write(self, handle: tf.Tensor) -> None:
         """A variable is about to change."""
@@ -56,12 +68,16 @@ class Pass:
             raise self.diverged()
         return self.memos.pop(0)
 
-    def diverged(self) -> ValueError:
-        return ValueError(
+    def diverged(self, difference: object = "") -> ValueError:
+        sentences = (
             f"{self.name} did something else in its replay than in the forward pass, so its "
-            "gradient would be wrong. It must not depend on Python state that changes between "
-            "the two passes; bind loop variables with functools.partial."
+            "gradient would be wrong.",
+            str(difference),
+            "It must not use random numbers from NumPy or Python, or Python state that changes "
+            "between the two passes: bind loop variables with functools.partial, and compute "
+            "cached tensors outside it.",
         )
+        return ValueError(" ".join(filter(None, sentences)))
 
 
 class _ThreadState(threading.local):
@@ -93,6 +109,11 @@ def in_current_graph() -> list[Pass]:
     return [each for each in active() if each.graph is graph]
 
 
+def lineages() -> list[Lineage]:
+    """Those that the ops made now belong to."""
+    return [each.lineage for each in in_current_graph() if each.lineage]
+
+
 @contextlib.contextmanager
 def paused(passes: Sequence[Pass]) -> Iterator[None]:
     for each in passes:
@@ -122,6 +143,8 @@ def remember(kind: str, compute: Callable[[], Value]) -> Value:
             memo = Memo(kind, compute())
     for each in listeners:
         each.memos.append(memo)
+    for lineage in lineages():
+        lineage.note_memo(kind, memo.value)
     return memo.value
 
 

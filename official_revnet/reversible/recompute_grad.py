@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from official_revnet.reversible import (
     callables,
     errors,
     keras_versions,
+    mutations,
     nests,
     passes,
     recompute,
@@ -72,17 +74,25 @@ def _call(fn: Callable[..., Any], ordering: _Ordering, args: Any, kwargs: dict[s
             f"{name} is not a layer, so in a Keras functional model recompute_grad would do "
             "nothing. Put its layers in a keras Model or Layer, and wrap that."
         )
+    own = mutations.Containers(_by_name(fn, args, kwargs))
     arguments = nests.Nest((args, kwargs))
     inputs = arguments.extract()
     converted = callables.with_autograph(fn)
     tells_replay = callables.takes(fn, "is_recomputing")
+    # A callable that knows which pass it is in answers for its own side effects.
+    guard = mutations.Guard({} if tells_replay else own.others, name)
     results: list[nests.Nest] = []
 
     def flat_function(*tensors: tf.Tensor) -> list[tf.Tensor]:
         args, kwargs = arguments.fill(tensors)
+        copies = mutations.Containers(_by_name(fn, args, kwargs))
         if tells_replay:
             kwargs["is_recomputing"] = bool(results) or passes.is_replaying()
-        result = nests.Nest(converted(*args, **kwargs))
+            for lineage in passes.lineages():
+                lineage.knows_pass = True
+        with guard.run():
+            returned = converted(*args, **kwargs)
+        result = nests.Nest((returned, copies.changes()))
         results[:] = results or [result]
         return result.extract()
 
@@ -94,7 +104,15 @@ def _call(fn: Callable[..., Any], ordering: _Ordering, args: Any, kwargs: dict[s
         release_together=ordering.tupleize_grads,
     )
     keras_versions.refuse_untracked([fn])
-    return results[0].fill(outputs)
+    returned, changes = results[0].fill(outputs)
+    own.apply(changes, name)
+    return returned
+
+
+def _by_name(fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    numbered = (f"args[{index}]" for index in itertools.count())
+    names = itertools.chain(callables.positional_names(fn), numbered)
+    return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
 class _RecomputedModule(tf.Module):

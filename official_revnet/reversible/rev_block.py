@@ -10,6 +10,7 @@ from official_revnet.reversible import (
     couplings,
     errors,
     keras_versions,
+    mutations,
     tf_internals,
     v1_variables,
 )
@@ -100,18 +101,36 @@ def run(
     steps = []
     for index, function in enumerate(functions):
         layer, target = divmod(index, 2)
-        bound = callables.bind(function, training, *_as_arguments(side_inputs[target]))
+        name = f"{'FG'[target]} ({errors.describe(function)}) in layer {layer} of {options.name}"
+        bound = _with_side_input(function, training, side_inputs[target], name)
         if not callables.is_stateful(function):
             bound = variables.scoped(bound, f"revlayer_{layer}/{'fg'[target]}")
-        name = f"{'FG'[target]} ({errors.describe(function)}) in layer {layer} of {options.name}"
         steps.append(couplings.Coupling(bound, target, name))
     y1, y2 = (couplings.inverse if inverse else couplings.forward)(steps, streams, options)
     keras_versions.refuse_untracked(functions)
     return y1, y2
 
 
-def _as_arguments(side_input: Any) -> tuple[Any, ...]:
-    """Copies the containers, which the caller may change before the replay."""
+def _with_side_input(
+    function: Callable[..., tf.Tensor], training: Any, side_input: Any, name: str
+) -> Callable[[tf.Tensor], tf.Tensor]:
     if side_input is None or not tf.nest.flatten(side_input):
-        return ()
-    return (tf.nest.map_structure(lambda leaf: leaf, side_input),)
+        return callables.bind(function, training)
+    # The caller may change the containers before the replay.
+    side_input = tf.nest.map_structure(lambda leaf: leaf, side_input)
+    containers = mutations.Containers({"side_input": side_input})
+    guard = mutations.Guard(containers.others, name)
+    bound = callables.bind(function, training, side_input)
+
+    @tf_internals.unconverted
+    def guarded(stream: tf.Tensor) -> tf.Tensor:
+        with guard.run():
+            residual = bound(stream)
+        if written := containers.changes():
+            raise ValueError(
+                f"{name} writes to its argument {min(written)}, but a reversible step can pass on "
+                "nothing besides its result. Compute that outside, or use recompute_grad."
+            )
+        return residual
+
+    return guarded

@@ -14,8 +14,8 @@ from official_revnet.reversible import (
     keras_internals,
     passes,
     replay,
-    samples,
     state,
+    summaries,
     tf_internals,
 )
 from official_revnet.reversible.fences import Structure
@@ -34,24 +34,26 @@ def is_worthwhile() -> bool:
     replay; with plain ops it loads without this package and can be trained further.
     """
     if tf.executing_eagerly():
-        return tf_internals.could_possibly_record()
+        # Inside another call, the first pass must run the ops that the replay will.
+        return tf_internals.could_possibly_record() or bool(passes.lineages())
     return not tf_internals.in_save_context()
 
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """A recorded call, with samples of its results if the replay is to be checked against them."""
+    """A recorded call, with summaries of its results if the replay is to be checked by them."""
 
     recording: replay.Recording
-    samples: dict[int, tf.Tensor]
+    summaries: dict[int, tf.Tensor]
+    tolerance: float
 
 
 class Segment:
     """Use `call` inside `forward()` any number of times, then `finish` once.
 
     Args:
-      foreign: Whether the functions are code that is not ours. Their replays are then checked
-        against samples of the first pass, and their random draws are held back until needed.
+      foreign: Whether the functions are code that is not ours. Their replays are then compared
+        with the first pass, and their random draws are held back until needed.
     """
 
     def __init__(self, foreign: bool) -> None:
@@ -68,21 +70,24 @@ class Segment:
         function: replay.TensorFunction,
         inputs: Sequence[tf.Tensor],
         name: str,
-        repeats: bool = True,
+        rebuilt: bool = False,
     ) -> tuple[list[tf.Tensor], Call]:
-        """Runs `function`. Unless it `repeats`, its replay may give other results."""
-        recording = replay.Recording(function, name)
+        """Runs `function`. If the inputs will be `rebuilt`, rounding will have changed them."""
+        recording = replay.Recording(function, name, self._foreign, rebuilt)
         self._recordings.append(recording)
-        outputs = recording.run(inputs, hold_back=self._foreign)
+        outputs = recording.run(inputs)
+        # In half precision, drift alone can change a replay beyond recognition.
+        repeats = not rebuilt or all(tensor.dtype.size >= 4 for tensor in inputs)
         taken = {
-            index: samples.take(output)
+            index: summaries.take(output)
             for index, output in enumerate(outputs)
             if self._foreign and repeats and output.dtype.is_floating
         }
         if taken:
             tied, taken = fences.fence((outputs, taken))
             outputs = _with_masks_of(outputs, tied)
-        return outputs, Call(recording, taken)
+        rounds = rebuilt or recording.seen.in_half_precision
+        return outputs, Call(recording, taken, summaries.LOOSE if rounds else summaries.TIGHT)
 
     def finish(
         self,
@@ -105,6 +110,10 @@ class Segment:
         values = [
             state.read(each) if each.dtype == tf.resource else each for each in sources.values()
         ]
+        at_the_time = dict(zip(sources, values, strict=True))
+        for recording in reversed(self._recordings):
+            at_the_time |= recording.seen.earlier_values
+            recording.note_sources(at_the_time)
         self._guard_escaped_activations([*inputs, *values])
         if not outputs:
             return []
@@ -173,10 +182,7 @@ class Backward:
         """Returns the gradients of a replay's inputs, and collects those of its sources."""
         input_grads, source_grads = replayed.gradients(output_grads)
         input_grads = [_dense(grad) for grad in input_grads]
-        if call.samples:
-            input_grads, source_grads = _verified(
-                call, replayed.outputs, (input_grads, source_grads)
-            )
+        input_grads, source_grads = _verified(call, replayed, (input_grads, source_grads))
         self._unfenced = [id(source) for source in call.recording.sources]
         for key, grad in zip(self._unfenced, source_grads, strict=True):
             self.source_grads[key] = replay.add_gradients(self.source_grads.get(key), grad)
@@ -196,20 +202,31 @@ class Backward:
         return self.backpropagate(call, self.replay(call, inputs), output_grads)
 
 
-def _verified(call: Call, outputs: Sequence[tf.Tensor], grads: Structure) -> Structure:
-    """Catches what no interception can see, such as NumPy's randomness."""
-    agreements = [
-        samples.agree(earlier, samples.take(outputs[index]))
-        for index, earlier in call.samples.items()
+def _verified(call: Call, replayed: Replayed, grads: Structure) -> Structure:
+    """Returns `grads`, after the checks of a replay that need values."""
+    name = call.recording.name
+    if replayed.same_weights is not None:
+        message = (
+            f"A variable of {name} changed between the forward and the backward pass, so its "
+            "gradient would be wrong. Take all gradients before you apply any, or put the tape "
+            "inside the tf.function."
+        )
+        grads = _requiring(replayed.same_weights, message, grads)
+    agreements = replayed.conditions + [
+        summaries.agree(earlier, summaries.take(replayed.outputs[index]), call.tolerance)
+        for index, earlier in call.summaries.items()
     ]
     message = (
-        f"{call.recording.name} gave another result in its replay than in the forward pass, so "
+        f"{name} gave another result in its replay than in the forward pass, so "
         "its gradient would be wrong. It must not use random numbers from NumPy or Python, or "
         "Python state that changes between the two passes. If it does not, rounding has spoilt "
         "the reconstruction of its input: pass exact=True."
     )
-    check = functools.partial(errors.require, tf.reduce_all(agreements), message)
-    return fences.transform_together(check, grads)
+    return _requiring(tf.reduce_all(agreements), message, grads) if agreements else grads
+
+
+def _requiring(holds: tf.Tensor, message: str, grads: Structure) -> Structure:
+    return fences.transform_together(functools.partial(errors.require, holds, message), grads)
 
 
 def _dense(grad: Gradient) -> tf.Tensor | None:

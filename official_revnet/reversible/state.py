@@ -25,6 +25,16 @@ def rewound(values: Sequence[tuple[tf.Tensor, tf.Tensor]]) -> Iterator[None]:
         _assign(present)
 
 
+def are_unchanged(values: Sequence[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
+    """Whether each variable handle still has its earlier value. NaN counts as unchanged."""
+    changes = [
+        tf.reduce_any(tf.not_equal(value, read(handle)) & tf.equal(value, value))
+        for handle, value in values
+        if value.dtype != tf.variant
+    ]
+    return tf.logical_not(tf.reduce_any([False, *changes]))
+
+
 def replayed_reads(
     reads: Mapping[int, Sequence[tf.Tensor]],
 ) -> contextlib.AbstractContextManager[None]:
@@ -36,7 +46,7 @@ def replayed_reads(
     pending = {key: list(values) for key, values in reads.items()}
     graph = tf_internals.current_graph()
 
-    def replace(op_type: str, inputs: Any, outputs: Any, op_graph: tf.Graph | None) -> Any:
+    def replace(op_type: str, inputs: Any, _: Any, outputs: Any, op_graph: tf.Graph | None) -> Any:
         if op_type == "ReadVariableOp" and op_graph is graph and pending.get(id(inputs[0])):
             return [pending[id(inputs[0])].pop(0)]
         return outputs

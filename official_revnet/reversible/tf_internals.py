@@ -2,16 +2,17 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.distribute import distribute_lib, tpu_values
 from tensorflow.python.distribute import values as distributed_values
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import concrete_function
-from tensorflow.python.framework import ops
+from tensorflow.python.framework import auto_control_deps_utils, ops
 from tensorflow.python.ops import (
     cond_v2,
     control_flow_util,
@@ -37,6 +38,14 @@ MIRRORED_WRITE = (distributed_values, "_on_write_update_replica")
 EAGER_OP = (pywrap_tfe, "TFE_Py_FastPathExecute")
 SLOW_EAGER_OP = (execute, "execute")
 FUNCTION_CALL = (concrete_function.ConcreteFunction, "_call_flat")
+VALUE_READ = (ops._EagerTensorBase, "_numpy")
+TAPE_START = (tf.GradientTape, "_push_tape")
+ACCUMULATOR_START = (tf.autodiff.ForwardAccumulator, "_push_accumulator")
+ACROSS_REPLICAS = (
+    (distribute_lib.ReplicaContextBase, "all_reduce"),
+    (distribute_lib.ReplicaContextBase, "merge_call"),
+    (distribute_lib.ReplicaContext, "all_gather"),
+)
 VARIABLE_WRITES = (
     *((gen_resource_variable_ops, f"assign{kind}_variable_op") for kind in ("", "_add", "_sub")),
     *(
@@ -51,11 +60,12 @@ VariableWatcher = record.VariableWatcher
 could_possibly_record = record.could_possibly_record
 execute_with_callbacks = execute.execute_with_callbacks
 in_save_context = save_context.in_save_context
-next_eager_id = ops.uid
 optimization_barrier = xla.optimization_barrier
 record_operation = record.record_operation
+resume_recording = pywrap_tfe.TFE_Py_TapeSetRestartOnThread
 should_record_backprop = record.should_record_backprop
 stop_recording = record.stop_recording
+tapes_are_stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped
 variable_accessed = resource_variable_ops.variable_accessed
 
 
@@ -82,6 +92,12 @@ def current_graph() -> tf.Graph | None:
 def in_xla_context() -> bool:
     graph = current_graph()
     return graph is not None and control_flow_util.GraphOrParentsInXlaContext(graph)
+
+
+def keeps_writes_in_order() -> bool:
+    """False in a `tf.compat.v1` graph, and in the backward graph of a function under a tape."""
+    graph = current_graph()
+    return graph is None or list(outside_control_flow(graph))[-1]._add_control_dependencies  # type: ignore[union-attr]
 
 
 def outside_branches(graph: tf.Graph | None) -> Iterator[tf.Graph | None]:
@@ -134,8 +150,49 @@ def is_eager_tensor(value: object) -> bool:
 
 
 def creation_order(tensor: tf.Tensor) -> int:
-    """Comparable with `next_eager_id()` or, for a symbolic tensor, with its graph's `version`."""
+    """Rises with each tensor made in eager mode, or with each op made in one graph."""
     return tensor._id if is_eager_tensor(tensor) else tensor.op._id
+
+
+def creation_mark() -> int:
+    """At least the `creation_order` of all that exists here, and below that of all to come."""
+    return ops.uid() if tf.executing_eagerly() else tf.no_op("mark")._id
+
+
+def is_written_since(handle: tf.Tensor, mark: int) -> bool:
+    """Whether an op of the handle's graph, made after `creation_mark`, may write the variable."""
+    later = (op for op in handle.consumers() if op._id > mark)
+    return any(
+        handle in auto_control_deps_utils.get_read_write_resource_inputs(op)[1] for op in later
+    )
+
+
+def forget_and_stop_recording(tensors: Sequence[tf.Tensor]) -> None:
+    """Has the open tapes drop the eager ops that made `tensors`, as they do when one is freed."""
+    for tensor in tensors:
+        pywrap_tfe.TFE_Py_TapeSetDeleteTrace(tensor._id)
+    pywrap_tfe.TFE_Py_TapeSetStopOnThread()
+
+
+def bodies_of(op: tf.Operation) -> list[tf.Graph]:
+    """The graphs of a `tf.cond` or `tf.while_loop`."""
+    names = ("_true_graph", "_false_graph", "_cond_graph", "_body_graph")
+    return [getattr(op, name) for name in names if hasattr(op, name)]
+
+
+def wraps_control_flow(graph: tf.Graph) -> bool:
+    """Under a persistent tape, TensorFlow puts each `tf.cond` and loop in a function of its own."""
+    return "cflow_gradient_wrapper" in graph.name
+
+
+def own_outputs(graph: tf.Graph) -> list[tf.Tensor]:
+    """A function's outputs, without those that were added for its gradient."""
+    leaves = tf.nest.flatten(graph.structured_outputs, expand_composites=True)
+    return graph.outputs[: sum(leaf is not None for leaf in leaves)]
+
+
+def is_on_tpu(variable: tf.Variable) -> bool:
+    return isinstance(variable, tpu_values.TPUVariableMixin)
 
 
 def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
@@ -147,8 +204,8 @@ def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
 
 
 @contextlib.contextmanager
-def op_callback(after_op: Callable[[str, Any, Any, tf.Graph | None], Any]) -> Iterator[None]:
-    """Calls `after_op(type, inputs, outputs, graph)` for each op that this thread runs or builds.
+def op_callback(after_op: Callable[[str, Any, Any, Any, tf.Graph | None], Any]) -> Iterator[None]:
+    """Calls `after_op(type, inputs, attrs, outputs, graph)` for each op of this thread.
 
     In a graph, what it returns replaces the outputs. Eager ops that miss the fast path are
     reported only while `interception` is on.
@@ -158,7 +215,7 @@ def op_callback(after_op: Callable[[str, Any, Any, tf.Graph | None], Any]) -> It
         op_type: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
     ) -> Any:
         if threading.get_ident() == thread:  # Replica threads share one list of callbacks.
-            outputs = after_op(tf.compat.as_str(op_type), inputs, outputs, graph)
+            outputs = after_op(tf.compat.as_str(op_type), inputs, attrs, outputs, graph)
         return list(outputs) if isinstance(outputs, tuple) else outputs
 
     thread = threading.get_ident()

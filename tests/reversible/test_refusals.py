@@ -1,7 +1,6 @@
 """What cannot be replayed stops with its cause and its fix."""
 
 import keras
-import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
@@ -41,20 +40,6 @@ def test_randomness_in_a_graph_loop():
 
     with pytest.raises(ValueError, match="randomness cannot be replayed"):
         differentiate(f, "function")
-
-
-def numpy_noise(x):
-    return x * np.random.rand(8, 4).astype("f")
-
-
-@both_modes
-def test_numpys_randomness(mode):
-    with pytest.raises(tf.errors.InvalidArgumentError, match="random numbers from NumPy"):
-        differentiate(numpy_noise, mode)
-
-
-def test_numpys_randomness_under_xla_which_cannot_raise():
-    assert np.isnan(differentiate(numpy_noise, "xla")[1]).all()
 
 
 @both_modes
