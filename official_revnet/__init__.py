@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from official_revnet import hparams, nn_blocks
+    from official_revnet import hparams, keras3, nn_blocks
     from official_revnet.modeling.backbone import RevNet
     from official_revnet.modeling.classifier import RevNetClassifier
     from official_revnet.reversible.recompute_grad import recompute_grad
@@ -20,12 +20,13 @@ __all__ = [
     "RevNet",
     "RevNetClassifier",
     "hparams",
+    "keras3",
     "nn_blocks",
     "recompute_grad",
     "rev_block",
 ]
 
-_SUBMODULES = ("hparams", "nn_blocks")
+_SUBMODULES = ("hparams", "keras3", "nn_blocks")
 _HOMES = {
     "RevBlock": "reversible.rev_block_layer",
     "RevNet": "modeling.backbone",

@@ -10,10 +10,11 @@ from official_revnet.modeling import inner_blocks, parts, shortcuts, specs
 from official_revnet.modeling.data_format import channel_axis
 from official_revnet.modeling.reversible_layers import ReversibleLayer, Stage
 from official_revnet.modeling.stem import Stem
+from official_revnet.reversible import keras_versions
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
-class RevNet(tf_keras.Model):
+class RevNet(keras_versions.Guarded, tf_keras.Model):
     """Maps images to each stage's output, keyed by log2 of its stride as a string.
 
     With the defaults it has the weights, in order, and the shapes of Model Garden's RevNet.
@@ -21,6 +22,7 @@ class RevNet(tf_keras.Model):
     Args:
       model_id: 38, 110 or 164 (three stages), or 56 or 104 (four).
       input_specs: The images' shape. The default is three channels at any size.
+      kernel_initializer: Any of Keras's, or `he_fan_out`, which is that of Gomez et al.
       layout: `garden` or `paper`: where the norms and projection shortcuts are.
       stem: `imagenet` (stride 4) or `cifar` (stride 1).
       block_repeats: Units per stage, in place of `model_id`'s.

@@ -1,4 +1,4 @@
-"""The paper's classifier, for a hand-written training loop."""
+"""The paper's classifier, for `fit` or a training loop of your own."""
 
 import dataclasses
 from typing import Any
@@ -7,11 +7,11 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import backbone, classifier_config, head
-from official_revnet.reversible import tf_internals
+from official_revnet.reversible import keras_versions, tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
-class RevNetClassifier(tf_keras.Model):
+class RevNetClassifier(keras_versions.Guarded, tf_keras.Model):
     """The `RevNet` backbone under the paper's head. `official_revnet.hparams` has its configs.
 
     A call returns the logits and `saved_hidden`: the stem's output and each stage's, which are all
@@ -74,6 +74,29 @@ class RevNetClassifier(tf_keras.Model):
                 for grad, variable in zip(grads, variables, strict=True)
             ]
         return grads, variables, logits, loss
+
+    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, *args: Any, **kw: Any) -> None:
+        """As in Keras. The loss and the metrics get the logits; the default is `compute_loss`'s."""
+        default = tf_keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        super().compile(optimizer, default if loss is None else loss, *args, **kw)
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            loss, logs = self._score(data, training=True)
+        self.optimizer.minimize(loss, self.trainable_variables, tape=tape)
+        return logs
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        return self._score(data, training=False)[1]
+
+    def _score(self, data: Any, training: bool) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """The compiled loss with the L2 term, and the metrics so far."""
+        images, labels, weights = tf_keras.utils.unpack_x_y_sample_weight(data)
+        logits = self(images, training=training)[0]
+        kernels = (variable for variable in self.trainable_variables if variable.shape.rank > 1)
+        penalties = [self.config.weight_decay * tf.nn.l2_loss(kernel) for kernel in kernels]
+        loss = self.compiled_loss(labels, logits, weights, regularization_losses=penalties)
+        return loss, self.compute_metrics(images, labels, logits, weights)
 
     def get_config(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self.config)

@@ -10,9 +10,10 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import specs
+from official_revnet.reversible import keras_versions
 
 
-class ImageLayer(tf_keras.layers.Layer):
+class ImageLayer(keras_versions.Guarded, tf_keras.layers.Layer):
     """A layer that remembers its `data_format`, by default the Keras setting when it is made."""
 
     def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:

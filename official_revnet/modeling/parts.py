@@ -1,7 +1,7 @@
 """The options that every convolution and norm of a RevNet shares, and layers made from them."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +12,7 @@ from official_revnet.modeling import norm
 from official_revnet.reversible import fences, passes, tf_internals
 
 Activation = str | Callable[[tf.Tensor], tf.Tensor]
+_TRUNCATED_DEVIATION = 0.8796
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -48,13 +49,15 @@ class Parts:
         self.activation_function()
 
     def activation_function(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        if isinstance(self.activation, Mapping) and "function" in self.activation:
+            return tf_keras.activations.get(self.activation["function"])
         return tf_utils.get_activation(self.activation)
 
     def conv(
         self, filters: int, size: int, strides: int, dtype: Any, name: str, dilation_rate: int = 1
     ) -> tf_keras.layers.Conv2D:
         # One unseeded initializer object would give equal values to every kernel of one shape.
-        initializer = tf_utils.clone_initializer(tf_keras.initializers.get(self.kernel_initializer))
+        initializer = tf_utils.clone_initializer(initializer_for(self.kernel_initializer))
         return ReplayableConv(
             filters,
             size,
@@ -88,12 +91,21 @@ class Parts:
         serializers = {
             "kernel_initializer": tf_keras.initializers.serialize,
             "kernel_regularizer": tf_keras.regularizers.serialize,
-            "activation": tf_keras.activations.serialize,
+            # A bare name would come back as Model Garden's function, whose gelu is not Keras's.
+            "activation": lambda function: {"function": tf_keras.activations.serialize(function)},
         }
         for key, serialize in serializers.items():
             if callable(config[key]):
                 config[key] = serialize(config[key])
         return config
+
+
+def initializer_for(identifier: Any) -> Any:
+    """Keras's `initializers.get`, with one more name."""
+    if identifier == "he_fan_out":
+        # Gomez et al. cut the normal at two deviations. Unlike Keras, they do not widen it again.
+        return tf_keras.initializers.VarianceScaling(2 * _TRUNCATED_DEVIATION**2, "fan_out")
+    return tf_keras.initializers.get(identifier)
 
 
 def build_in_order(layers: list[tf_keras.layers.Layer], shape: tf.TensorShape) -> tf.TensorShape:

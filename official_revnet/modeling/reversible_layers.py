@@ -60,13 +60,6 @@ class ReversibleLayer(data_format.ImageLayer):
         super().build(input_shape)
 
     @tf_internals.unconverted
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        keras_versions.refuse_foreign_inputs(self, (args, kwargs))
-        outputs = super().__call__(*args, **kwargs)
-        keras_versions.refuse_untracked([self])
-        return outputs
-
-    @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         backprop = "reverse" if self._manual_grads else "store"
         return _run_units([self], inputs, training, name=self.name, backprop=backprop)

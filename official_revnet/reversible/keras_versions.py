@@ -19,8 +19,9 @@ class Guarded:
     @tf_internals.unconverted
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         refuse_foreign_inputs(self, (args, kwargs))
+        refuse_untracked([self])  # Before a layer inside it does, under a name that says less.
         outputs = super().__call__(*args, **kwargs)  # type: ignore[misc]
-        refuse_untracked([self])
+        refuse_untracked([self])  # It may have made its weights only now.
         return outputs
 
 

@@ -194,3 +194,12 @@ def test_saves_and_reloads_and_trains_on(name, tmp_path):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         RevNet(**{"model_id": 38, **options})
+
+
+def test_an_activation_given_as_a_function_reloads_as_that_function():
+    """The name `gelu` means an approximation in Model Garden."""
+    model = RevNet(38, activation=tf_keras.activations.gelu, filters=[4], block_repeats=[1])
+    again = RevNet.from_config(model.get_config())
+    again.set_weights(model.get_weights())
+    images = tf.random.normal([2, 8, 8, 3])
+    np.testing.assert_array_equal(again(images)["2"], model(images)["2"])

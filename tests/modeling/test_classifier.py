@@ -89,3 +89,26 @@ def test_saves_and_reloads(tmp_path):
     model.save(tmp_path / "model.keras")
     loaded = tf_keras.models.load_model(tmp_path / "model.keras")
     np.testing.assert_array_equal(loaded(images)[0], expected)
+
+
+def test_fit_takes_the_step_that_compute_gradients_gives():
+    model = RevNetClassifier(tiny(input_shape=(8, 8, 1), weight_decay=0.1))
+    images, labels = tf.random.normal([4, 8, 8, 1]), tf.constant([0, 1, 2, 3])
+    grads, variables, logits, loss = model.compute_gradients(images, labels)
+    expected = [variable - 0.5 * grad for variable, grad in zip(variables, grads, strict=True)]
+
+    model.compile(tf_keras.optimizers.SGD(0.5), metrics=["accuracy"])
+    history = model.fit(images, labels, validation_data=(images, labels), verbose=0).history
+
+    assert compare.relative_error(variables, expected) < 1e-5
+    assert history["accuracy"] == [np.mean(np.argmax(logits, 1) == labels)]
+    assert history.keys() == {"loss", "accuracy", "val_loss", "val_accuracy"}
+    assert model.compute_loss(logits, labels) == loss
+
+
+def test_fit_uses_a_compiled_loss_and_sample_weights():
+    model = RevNetClassifier(tiny(input_shape=(8, 8, 1), weight_decay=0.0))
+    images, targets = tf.random.normal([2, 8, 8, 1]), tf.zeros([2, 10])
+    model.compile("sgd", "mse")
+    loss = model.evaluate(images, targets, sample_weight=np.array([2.0, 0.0]), verbose=0)
+    assert loss == pytest.approx(np.mean(np.square(model(images)[0][0])), rel=1e-5)
