@@ -8,11 +8,15 @@ _USAGE = """\
 usage: revnet check --experiment=NAME [flags]
 
 Runs one training step as configured and one with `backprop: store`, on the same batch and weights.
-Prints the angle between their gradients and the peak memory of each. Writes nothing.
+Prints the angle between their gradients and the peak memory of each. In half precision, it also
+prints each one's angle to the gradients in float32. Writes nothing.
 
   --model_dir=DIR         use the newest checkpoint there (default: new weights)
 """
-_NOTABLE_DEGREES = 1
+_ADVICE = (
+    "Rebuilding bends the gradients. Set `exact: true` under task.model.backbone.revnet to remove "
+    "that, at some cost in memory."
+)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -25,12 +29,17 @@ def main(arguments: Sequence[str]) -> None:
         model_dir = options.model_dir and terminal.path_or_url(options.model_dir)
         result = gradient_check.compare(config, model_dir, console.say)
         revnet = config.task.model.backbone.revnet
-        console.say(
+        lines = [
             f"{options.experiment}: one step on {devices.describe(config.runtime)}, with "
-            f"{result.checkpoint or 'initial weights'}\n"
-            f"angle to store's gradients: {result.degrees:.4f} degrees\n"
-            f"peak memory, backprop {revnet.backprop}: {result.peak / 2**20:,.1f} MiB\n"
-            f"peak memory, backprop store: {result.store_peak / 2**20:,.1f} MiB"
-        )
-        if result.degrees > _NOTABLE_DEGREES and not revnet.exact:
-            console.say("Set `exact: true` under task.model.backbone.revnet to remove the angle.")
+            f"{result.checkpoint or 'initial weights'}",
+            f"angle to store's gradients: {result.degrees:.4f} degrees",
+            f"peak memory, backprop {revnet.backprop}: {result.peak / 2**20:,.1f} MiB",
+            f"peak memory, backprop store: {result.store_peak / 2**20:,.1f} MiB",
+        ]
+        for mode, angle in zip((revnet.backprop, "store"), result.to_float32 or (), strict=False):
+            lines.append(f"angle to float32's gradients, backprop {mode}: {angle:.4f} degrees")
+        if result.rebuilding_matters and not revnet.exact:
+            lines.append(_ADVICE)
+        elif result.to_float32 and not result.rebuilding_matters:
+            lines.append("Rebuilding adds little to the error that half precision has anyway.")
+        console.say("\n".join(lines))

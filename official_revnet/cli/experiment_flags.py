@@ -53,7 +53,8 @@ def load_config(options: flags.FlagValues, on_this_machine: bool = True) -> Any:
         gin.parse_config_files_and_bindings(options.gin_file, options.gin_params)
     except (OSError, SyntaxError, ValueError, ImportError) as error:
         raise InputError(f"Check --gin_file and --gin_params: {error}") from error
-    from_flags: dict[str, Any] = {"runtime": {"tpu": options.tpu}} if options.tpu else {}
+    # An empty name means the TPU of this machine.
+    from_flags: dict[str, Any] = {} if options.tpu is None else {"runtime": {"tpu": options.tpu}}
     if options.tf_data_service:
         service = {"tf_data_service_address": options.tf_data_service}
         from_flags["task"] = {"train_data": service, "validation_data": service}

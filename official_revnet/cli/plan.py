@@ -19,8 +19,11 @@ Estimates what a training step needs under each `backprop`, and finds the fastes
 Needs neither the device nor the data.
 
   --memory=SIZE           of one device, such as 16GiB or 8000MiB
+  --devices=N             how many share the batch (default: runtime.num_gpus times the workers in
+                          TF_CONFIG); for a TPU, its cores
 """
 _WITH_XLA = "They are for a GPU with XLA.\n"
+_FOR_A_TPU = "They follow XLA on a GPU. A TPU pads its tensors, and may need much more.\n"
 _WITHOUT_XLA = (
     "They are for a step without XLA. For a GPU, add --params_override=runtime.num_gpus=1.\n"
 )
@@ -30,18 +33,22 @@ _UNITS = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g":
 def main(arguments: Sequence[str]) -> None:
     experiment_flags.define()
     flags.DEFINE_string("memory", None, "The memory of one device.")
+    flags.DEFINE_integer("devices", None, "How many devices share the batch.", lower_bound=1)
     options = experiment_flags.parse(arguments, _USAGE)
     with terminal.session(options.verbose) as console:
         memory = _bytes(options.memory)
         config = experiment_flags.load_config(options, on_this_machine=False)
         from official_revnet.planning import plans
 
-        plan = plans.make(config, memory)
+        plan = plans.make(config, memory, options.devices)
         console.say(
             f"{options.experiment}: estimates for a batch of {plan.batch} on one device with "
             f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve"
         )
-        console.say(_WITH_XLA if plan.step.compiled else _WITHOUT_XLA)
+        if config.runtime.distribution_strategy == "tpu":
+            console.say(_FOR_A_TPU)
+        else:
+            console.say(_WITH_XLA if plan.step.compiled else _WITHOUT_XLA)
         console.say(_table(plan) + "\n")
         if plan.fastest is None:
             raise InputError(_advice(plan))

@@ -58,10 +58,11 @@ def _results(
     for path in paths:
         try:
             image = image_files.read(path)
+            outputs = predictor(image)
         except image_files.UnreadableImageError as error:
             console.warn(f"{path}: {error}")
             continue
-        found = findings.read(predictor(image), facts, image.size, options.top_k, options.threshold)
+        found = findings.read(outputs, facts, image.size, options.top_k, options.threshold)
         result = {"image": str(path), "predictions": [each.as_json() for each in found]}
         if facts.kind != interface.CLASSIFIER:
             result["picture"] = _save(drawing.draw(image, found), path, options.output_dir, taken)

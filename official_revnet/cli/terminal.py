@@ -15,10 +15,12 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from official_revnet.cli import last_words
+from official_revnet.cli import last_words, memory_limit
 from official_revnet.errors import InputError, Stopped
 
 _STDOUT, _STDERR = 1, 2
+# Gin adds such a line to an error for each configurable function that it passes through.
+_GIN_TRAILER = "\n  In call to configurable"
 _KILLED = (
     "error: The process crashed or was killed. Out of memory is the usual cause: lower the batch "
     "or the image size. Whatever was saved before is intact."
@@ -86,7 +88,7 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
     try:
         yield terminal
     except InputError as error:
-        terminal.warn(f"error: {error}")
+        terminal.warn(f"error: {str(error).partition(_GIN_TRAILER)[0]}")
         terminal.discard_scratch_log()
         sys.exit(1)
     except (Stopped, KeyboardInterrupt) as error:
@@ -108,9 +110,8 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
 def tune_tensorflow() -> None:
     """Settings that TensorFlow reads as it loads. The user's own values win."""
     # This allocator reports its peak. Its limit makes running out an error, not a kill.
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(installed // 2**20))
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(memory_limit.in_bytes() // 2**20))
     if platform.machine() == "x86_64":
         # TensorFlow turns oneDNN on only for recent CPUs, but it is faster on older ones too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -23,6 +23,7 @@ class _Fields(backbones.RevNet):
     stochastic_depth_drop_rate: float = 0.0
     output_stride: int | None = None
     stem_only_options: bool = False
+    kernel_initializer: str = "VarianceScaling"
 
 
 def add_fields() -> None:

@@ -79,9 +79,7 @@ def refuse_garden_revnet(path: str) -> None:
 def load(checkpoint: tf.train.Checkpoint, path: str, parts: dict[str, Any], fix: str) -> None:
     """Restores `checkpoint`. Each of `parts` must get every weight saved under its name."""
     weights = {name: _weights(part) for name, part in parts.items()}
-    # A weight that is still NaN afterwards got no value, whatever the reason.
-    for weight in tf.nest.flatten(weights):
-        weight.assign(tf.fill(weight.shape, tf.cast(float("nan"), weight.dtype)))
+    mark_unloaded(tf.nest.flatten(weights))
     try:
         checkpoint.read(path).expect_partial()
     except (ValueError, tf.errors.OpError) as error:
@@ -94,6 +92,12 @@ def load(checkpoint: tf.train.Checkpoint, path: str, parts: dict[str, Any], fix:
                 f"{path} does not fit this network: it has {saved} weights for the {name}, of "
                 f"which {loaded} match the {len(own)} here and are finite. {fix}"
             )
+
+
+def mark_unloaded(variables: Sequence[tf.Variable]) -> None:
+    """Fills them with NaN. One that is still NaN after loading got no value."""
+    for variable in variables:
+        variable.assign(tf.fill(variable.shape, tf.cast(float("nan"), variable.dtype)))
 
 
 def load_model(model: tf_keras.Model, path: str, **others: Any) -> None:

@@ -1,13 +1,16 @@
 """Turns an experiment's name and the user's changes into a checked config."""
 
 import difflib
+import posixpath
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+import tensorflow as tf
 from official.core import config_definitions, exp_factory
 
 from official_revnet.errors import InputError
 from official_revnet.garden import (
+    classification_rules,
     config_reader,
     config_rules,
     config_text,
@@ -33,6 +36,8 @@ def load(
     reader = config_reader.Reader(config)
     for path in config_files:
         reader.apply(config_text.from_file(path))
+        if on_this_machine and _is_record_of_a_run(path):
+            devices.forget_recorded(config.runtime)
     config.override(dict(from_flags or {}))
     if params_override:
         reader.apply(config_text.from_override(params_override))
@@ -55,6 +60,12 @@ def load(
     return config
 
 
+def _is_record_of_a_run(path: str) -> bool:
+    folder, name = posixpath.split(posixpath.expanduser(path))
+    marks = (posixpath.join(folder, each) for each in ("revnet.json", "checkpoint"))
+    return name == "params.yaml" and any(map(tf.io.gfile.exists, marks))
+
+
 def _settle_untouched(config: config_definitions.ExperimentConfig, given: Container[str]) -> None:
     """Makes the defaults that the user has left alone suit what they have changed."""
     trainer, validation = config.trainer, config.task.get("validation_data")
@@ -67,6 +78,7 @@ def _settle_untouched(config: config_definitions.ExperimentConfig, given: Contai
             trainer.validation_steps = -1
         if "task.validation_data.drop_remainder" not in given:
             validation.drop_remainder = False
+    classification_rules.settle(config.task, given)
 
 
 def _base(experiment: str) -> config_definitions.ExperimentConfig:

@@ -7,8 +7,9 @@ from typing import Any
 from official.core import config_definitions
 from official.modeling import hyperparams, tf_utils
 
+from official_revnet.garden import classification_rules
 from official_revnet.garden.config_values import WrongValueError
-from official_revnet.modeling import specs
+from official_revnet.modeling import parts, specs
 from official_revnet.reversible import couplings
 
 # Keys are patterns for the end of a dotted key.
@@ -58,6 +59,13 @@ def checked(key: str, value: Any) -> Any:
             raise WrongValueError(
                 f"is {value!r}. Give an activation such as relu, relu6, swish or gelu."
             ) from error
+    if _matches(r"revnet\.kernel_initializer", key):
+        try:
+            parts.initializer_for(value)
+        except (ValueError, TypeError) as error:
+            raise WrongValueError(
+                f"is {value!r}. Give he_fan_out, or one of Keras's, such as he_normal."
+            ) from error
     return value
 
 
@@ -93,6 +101,13 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
     if trainer.eval_tf_while_loop and trainer.validation_steps == -1:
         keys = ["trainer.eval_tf_while_loop", "trainer.validation_steps"]
         yield keys, f"{keys[0]} needs a number of steps. Set {keys[1]}, or turn it off."
+
+    yield from classification_rules.conflicts(task)
+
+    optimizer = trainer.optimizer_config.optimizer.type or ""
+    if trainer.optimizer_config.ema and optimizer.endswith("_experimental"):
+        keys = ["trainer.optimizer_config.ema", "trainer.optimizer_config.optimizer.type"]
+        yield keys, f"{keys[0]} cannot wrap {optimizer}. Use {optimizer.partition('_')[0]}."
 
     if revnet := revnet_of(config):
         prefix = "task.model.backbone.revnet"

@@ -12,6 +12,11 @@ from official.modeling import performance
 
 from official_revnet.errors import InputError
 
+_TPU_FIX = (
+    "A TPU needs the package tensorflow-tpu in place of tensorflow, and --tpu=NAME, or --tpu=local "
+    "on the TPU's own machine."
+)
+
 
 def fill_in_defaults(runtime: config_definitions.RuntimeConfig) -> None:
     """Settles `num_gpus` and `enable_xla` where they are None."""
@@ -20,8 +25,33 @@ def fill_in_defaults(runtime: config_definitions.RuntimeConfig) -> None:
         limits = {"one_device": 1, "off": 1, "tpu": 0}
         runtime.num_gpus = min(visible, limits.get(runtime.distribution_strategy, visible))
     if runtime.enable_xla is None:
-        # On a CPU, XLA is slower than the plain graph and keeps most activations.
-        runtime.enable_xla = runtime.num_gpus > 0
+        runtime.enable_xla = _uses_xla_by_default(runtime)
+
+
+def forget_recorded(runtime: config_definitions.RuntimeConfig) -> None:
+    """Unsettles what `fill_in_defaults` chose for an earlier run, perhaps on another machine."""
+    # With ring collectives, earlier releases recorded the default of XLA, which could not start.
+    if runtime.enable_xla == bool(runtime.num_gpus) or _uses_ring(runtime):
+        runtime.enable_xla = None
+    runtime.num_gpus = None
+
+
+def compiles(runtime: config_definitions.RuntimeConfig) -> bool:
+    """Whether XLA compiles the train step."""
+    return bool(runtime.enable_xla) or runtime.distribution_strategy == "tpu"
+
+
+def count(runtime: config_definitions.RuntimeConfig) -> int | None:
+    """How many devices share the batch, if that can be told without connecting to them."""
+    local = max(runtime.num_gpus, 1)
+    if runtime.distribution_strategy == "tpu":
+        return None
+    if runtime.distribution_strategy != "multi_worker_mirrored":
+        return local
+    if not os.environ.get("TF_CONFIG"):
+        return None
+    cluster = _cluster()
+    return local * sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
 
 
 def check_present(runtime: config_definitions.RuntimeConfig) -> None:
@@ -40,26 +70,55 @@ def set_precision(runtime: config_definitions.RuntimeConfig) -> None:
 def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.Strategy:
     name = runtime.distribution_strategy
     if name == "multi_worker_mirrored":
-        _check_cluster()
+        _cluster()
+        if _uses_ring(runtime):
+            _refuse_xla(runtime, "all_reduce_alg: ring", " Or, with GPUs, use nccl.")
+        if not runtime.num_gpus and count(runtime) != 1:
+            _refuse_xla(runtime, "several workers on CPUs")
     if name == "mirrored" and not runtime.num_gpus:  # Several only if virtual ones were set up.
         cpus = tf.config.list_logical_devices("CPU")
         if len(cpus) > 1:
+            _refuse_xla(runtime, "several CPU replicas")
             return tf.distribute.MirroredStrategy(cpus)
     if name == "mirrored" and runtime.num_gpus <= 1:
         name = "one_device"  # The same results and checkpoints, without a replica thread.
-    return distribute_utils.get_distribution_strategy(
-        distribution_strategy=name,
-        num_gpus=runtime.num_gpus,
-        all_reduce_alg=runtime.all_reduce_alg,
-        num_packs=runtime.num_packs,
-        tpu_address=runtime.tpu,
-    )
+    try:
+        return distribute_utils.get_distribution_strategy(
+            distribution_strategy=name,
+            num_gpus=runtime.num_gpus,
+            all_reduce_alg=runtime.all_reduce_alg,
+            num_packs=runtime.num_packs,
+            tpu_address=runtime.tpu,
+        )
+    except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
+        fix = _TPU_FIX if name == "tpu" else "Check runtime.num_gpus and runtime.all_reduce_alg."
+        raise InputError(f"The {name} strategy cannot start: {error}\n{fix}") from error
 
 
-def _check_cluster() -> None:
+def _uses_xla_by_default(runtime: config_definitions.RuntimeConfig) -> bool:
+    """On a CPU, XLA is slower than the plain graph and keeps most activations."""
+    return bool(runtime.num_gpus) and not _uses_ring(runtime)
+
+
+def _uses_ring(runtime: config_definitions.RuntimeConfig) -> bool:
+    is_multi_worker = runtime.distribution_strategy == "multi_worker_mirrored"
+    return is_multi_worker and runtime.all_reduce_alg == "ring"
+
+
+def _refuse_xla(runtime: config_definitions.RuntimeConfig, cause: str, other_fix: str = "") -> None:
+    if runtime.enable_xla:
+        raise InputError(
+            f"runtime.enable_xla is true, but XLA cannot exchange gradients with {cause}. Set it "
+            f"to false.{other_fix}"
+        )
+
+
+def _cluster() -> dict[str, list[str]]:
+    """The addresses in `TF_CONFIG`, by job."""
     try:
         cluster = json.loads(os.environ["TF_CONFIG"])
         cluster["cluster"][cluster["task"]["type"]][int(cluster["task"]["index"])]
+        return cluster["cluster"]
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(
             "multi_worker_mirrored needs TF_CONFIG to list the workers and say which this is, as "
@@ -103,6 +162,8 @@ def peak_bytes(runtime: config_definitions.RuntimeConfig) -> int:
 
     On a CPU it is tracked if `TF_CPU_ALLOCATOR_USE_BFC=true` was set before TensorFlow loaded.
     """
+    if runtime.distribution_strategy == "tpu":
+        return 0
     names = _local_devices(runtime)
     try:
         return max(tf.config.experimental.get_memory_info(name)["peak"] for name in names)

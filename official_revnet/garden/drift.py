@@ -5,12 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 import tf_keras
+from official.core import config_definitions
 
 from official_revnet.modeling.reversible_layers import Stage
 
 _PREFIX = "reconstruction_error/"
-# At this relative error, gradients are about four degrees off; at ten times it, about ten.
-WARNING_LEVEL = 0.001
+# In half precision, rebuilding adds half to the gradients' error at about eight steps of the type.
+# In float32 they have no other error to speak of, and are about four degrees off at this level.
+_WARNING_LEVELS = {"bfloat16": 8 * 2**-7, "float16": 8 * 2**-10}
+_FLOAT32_WARNING_LEVEL = 0.001
 
 
 class Monitor:
@@ -35,17 +38,20 @@ class Monitor:
 class Warner:
     """An Orbit train action that speaks up once."""
 
-    def __init__(self, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, runtime: config_definitions.RuntimeConfig, say: Callable[[str], None]
+    ) -> None:
+        self._level = _WARNING_LEVELS.get(runtime.mixed_precision_dtype, _FLOAT32_WARNING_LEVEL)
         self._say = say
         self._warned = False
 
     def __call__(self, logs: Mapping[str, Any]) -> None:
         errors = [(float(value), name) for name, value in logs.items() if name.startswith(_PREFIX)]
         error, name = max(errors, default=(0.0, ""))
-        if error > WARNING_LEVEL and not self._warned:
+        if error > self._level and not self._warned:
             self._warned = True
             self._say(
                 f"warning: {name.removeprefix(_PREFIX)} rebuilds its activations with an error of "
-                f"{error:.2%}, enough to bend the gradients. Set `exact: true` under "
-                "task.model.backbone.revnet to remove it; `revnet check` measures the effect."
+                f"{error:.2%}, which may add much to the gradients' error. `revnet check` "
+                "measures that. Set `exact: true` under task.model.backbone.revnet to remove it."
             )

@@ -19,7 +19,7 @@ def revnet_imagenet() -> ExperimentConfig:
 
 
 def revnet_cifar(classes: int) -> ExperimentConfig:
-    """The recipe of Gomez et al."""
+    """Gomez et al.'s network and schedule. `revnet_cifar_authors.yaml` has the rest of theirs."""
     means = {10: [125.3, 123.0, 113.9], 100: [129.3, 124.1, 112.4]}
     stddevs = {10: [63.0, 62.1, 66.7], 100: [68.2, 65.4, 70.4]}
     return _small_images(

@@ -12,6 +12,8 @@ import tensorflow as tf
 from official_revnet.errors import InputError
 
 _DISK_FULL = re.compile(r"No space left|quota exceeded|File too large")
+# XLA reports a full GPU as an unknown error, and a failed copy to it as an internal one.
+_OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|Dst tensor is not initialized|OOM when allocating")
 _LOST_WORKER = (
     tf.errors.UnavailableError,
     tf.errors.AbortedError,
@@ -53,19 +55,33 @@ def diverged(what: str, step: int) -> InputError:
     )
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    kinds = (tf.errors.ResourceExhaustedError, MemoryError)
+    return isinstance(error, kinds) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def out_of_memory_reading() -> InputError:
+    return InputError(
+        "Out of memory while reading the data. Whatever was saved before is intact. Lower "
+        "shuffle_buffer_size or global_batch_size, turn cache off, or store smaller images."
+    )
+
+
 @contextlib.contextmanager
 def explained(model_dir: str, has_peers: bool) -> Iterator[None]:
     """Turns the errors that a user can act on into `InputError`."""
     try:
         yield
-    except (tf.errors.OpError, OSError, RuntimeError) as error:
+    except (tf.errors.OpError, OSError, RuntimeError, MemoryError) as error:
         text = str(error)
         if full := _DISK_FULL.search(text):
             problem = (
                 f"Cannot write to {model_dir}: {full[0]}. {_KEPT}. Free some space, or lower "
                 "trainer.max_to_keep, then run the same command to go on."
             )
-        elif isinstance(error, tf.errors.ResourceExhaustedError):
+        elif is_out_of_memory(error) and "IteratorGetNext" in text:
+            raise out_of_memory_reading() from error
+        elif is_out_of_memory(error):
             problem = (
                 f"Out of memory. {_KEPT}. Lower global_batch_size or task.model.input_size, or "
                 "set runtime.mixed_precision_dtype; `backprop: reverse` needs the least."

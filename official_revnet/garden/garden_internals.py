@@ -1,15 +1,18 @@
 """Every private name that the plugin needs, of Model Garden and of the checkpoint format."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from official.core import exp_factory, train_lib
+from official.modeling import optimization
 from official.vision.modeling.backbones import factory
 from tensorflow.core.protobuf import trackable_object_graph_pb2
 
 # The public decorators refuse a name that is taken, and cannot list the names.
 BACKBONE_BUILDERS = factory._REGISTERED_BACKBONE_CLS
 EXPERIMENTS = exp_factory._REGISTERED_CONFIGS
+AVERAGED_OPTIMIZER_KEY = "ema_base_optimizer"
 
 
 class Runner(train_lib.OrbitExperimentRunner):
@@ -21,6 +24,28 @@ class Runner(train_lib.OrbitExperimentRunner):
 
     def _maybe_build_checkpoint_manager(self) -> tf.train.CheckpointManager:
         return self._given_manager
+
+
+def averaged_optimizer(average: optimization.ExponentialMovingAverage) -> Any:
+    return average._optimizer
+
+
+def averages(optimizer: Any) -> list[tuple[tf.Variable, tf.Variable]]:
+    """Each moving average that the optimizer keeps, with its weight."""
+    if not isinstance(optimizer, optimization.ExponentialMovingAverage):
+        return []
+    return list(zip(optimizer._average_weights, optimizer._model_weights, strict=True))
+
+
+def supply_category_stats(evaluator: Any, compute: Callable[[Any], Any]) -> None:
+    """Has a `COCOEvaluator` report `compute(evaluation)` as its figures by category."""
+    stock = evaluator._retrieve_per_category_metrics
+
+    def retrieve(evaluation: Any, prefix: str = "") -> Any:
+        evaluation.category_stats = compute(evaluation)
+        return stock(evaluation, prefix)
+
+    evaluator._retrieve_per_category_metrics = retrieve
 
 
 def count_saved_weights(path: str, name: str) -> int:

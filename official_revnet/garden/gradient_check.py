@@ -1,4 +1,4 @@
-"""Compares one step of an experiment with the same step under plain backpropagation."""
+"""Compares one step of an experiment with plain backpropagation's, and with float32's."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import tensorflow as tf
 from official.core import config_definitions, task_factory
 
 from official_revnet.errors import InputError
-from official_revnet.garden import checkpoints, config_rules, devices, inputs
+from official_revnet.garden import checkpoints, config_rules, devices, faults, inputs
 
 # Dynamic loss scaling starts so high that the first steps overflow.
 _LOSS_SCALE = 128
@@ -17,12 +17,26 @@ _LOSS_SCALE = 128
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Peaks are in bytes, and count weights and their gradients but no optimizer state."""
+    """Angles between gradients, in degrees, and peaks in bytes.
+
+    Attributes:
+      degrees: Between the configured step's and `store`'s.
+      to_float32: From the configured step's and from `store`'s to those in float32. None if the
+        experiment is in float32 itself.
+      peak: It counts weights and their gradients, but no optimizer state.
+    """
 
     degrees: float
+    to_float32: tuple[float, float] | None
     peak: int
     store_peak: int
     checkpoint: str | None
+
+    @property
+    def rebuilding_matters(self) -> bool:
+        """Whether it adds half and a degree to the error that the precision has anyway."""
+        configured, store = self.to_float32 or (self.degrees, 0.0)
+        return configured > 1.5 * store + 1
 
 
 def compare(
@@ -48,20 +62,34 @@ def compare(
     elif config.task.init_checkpoint:
         checkpoint = checkpoints.initialize(config.task, model, warn)
     weights = model.get_weights()
-    grads, peak = _step(config, task, model, batch)
     _discard(model)
 
-    task = _task(config_rules.with_plain_backprop(config))
-    model = task.build_model()
-    model.set_weights(weights)
-    try:
-        store_grads, store_peak = _step(config, task, model, batch)
-    except tf.errors.ResourceExhaustedError as error:
-        raise InputError(
-            "Plain backpropagation, the reference, does not fit in memory at this batch size. "
-            "Lower task.train_data.global_batch_size for the check."
-        ) from error
-    return Comparison(degrees_between(grads, store_grads), peak, store_peak, checkpoint)
+    def step(variant: config_definitions.ExperimentConfig, name: str) -> tuple[np.ndarray, int]:
+        try:
+            return _step(variant, weights, batch)
+        except tf.errors.OpError as error:
+            if not faults.is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"Out of memory: {name} does not fit at this batch size. Lower "
+                "task.train_data.global_batch_size for the check."
+            ) from error
+
+    grads, peak = step(config, "the configured step")
+    plain = config_rules.with_plain_backprop(config)
+    store_grads, store_peak = step(plain, "plain backpropagation, the reference,")
+    to_float32 = None
+    if config.runtime.mixed_precision_dtype in ("float16", "bfloat16"):
+        truth, _ = step(_in_float32(config), "the step in float32")
+        to_float32 = degrees_between(grads, truth), degrees_between(store_grads, truth)
+    return Comparison(degrees_between(grads, store_grads), to_float32, peak, store_peak, checkpoint)
+
+
+def _in_float32(config: config_definitions.ExperimentConfig) -> config_definitions.ExperimentConfig:
+    """`recompute` has `store`'s gradients, in a fraction of its memory."""
+    revnet = {"backprop": "recompute", "exact": False}
+    task = {"model": {"backbone": {"revnet": revnet}}}
+    return config.replace(runtime={"mixed_precision_dtype": "float32"}, task=task)
 
 
 def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
@@ -79,9 +107,13 @@ def _task(config: config_definitions.ExperimentConfig) -> Any:
 
 
 def _step(
-    config: config_definitions.ExperimentConfig, task: Any, model: Any, batch: Any
+    config: config_definitions.ExperimentConfig, weights: list[np.ndarray], batch: Any
 ) -> tuple[np.ndarray, int]:
     """Runs the task's own train step, taking the gradients before the optimizer would."""
+    devices.set_precision(config.runtime)
+    task = _task(config)
+    model = task.build_model()
+    model.set_weights(weights)
     runtime = config.runtime.replace(loss_scale=_LOSS_SCALE)
     optimizer = task.create_optimizer(config.trainer.optimizer_config, runtime)
     metrics = task.build_metrics(training=True)
@@ -101,7 +133,9 @@ def _step(
             "The gradients are not finite. Check the data, and try without "
             "runtime.mixed_precision_dtype. With `exact` under XLA, a stream may be out of range."
         )
-    return vector, devices.peak_bytes(runtime)
+    peak = devices.peak_bytes(runtime)
+    _discard(model)
+    return vector, peak
 
 
 def _discard(model: Any) -> None:

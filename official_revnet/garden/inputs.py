@@ -12,7 +12,7 @@ from official.modeling import hyperparams
 from official.vision.dataloaders import classification_input, input_reader_factory
 
 from official_revnet.errors import InputError
-from official_revnet.garden import labels
+from official_revnet.garden import faults, labels
 
 # Reading this many records first is quick. A bad one in validation would otherwise show late.
 _RECORDS_CHECKED_FIRST = {"train_data": 256, "validation_data": 2048}
@@ -113,6 +113,8 @@ class Pipeline:
                     parse(record)
                     count += 1
             except tf.errors.OpError as error:
+                if faults.is_out_of_memory(error):
+                    raise faults.out_of_memory_reading() from error
                 raise InputError(f"{file}, record {count + 1}: {_problem(error)}") from error
             total += count
         return total

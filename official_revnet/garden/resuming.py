@@ -1,13 +1,14 @@
 """Saves and resumes a run, such that a bad state never replaces a good one."""
 
 import posixpath
+import types
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from official_revnet.errors import InputError
-from official_revnet.garden import checkpoints, faults, trainer
+from official_revnet.garden import checkpoints, faults, optimizers, trainer
 
 
 class Manager(tf.train.CheckpointManager):
@@ -48,21 +49,23 @@ class Manager(tf.train.CheckpointManager):
         """Where continuous evaluation looks."""
         return self._model_dir
 
+    @property
+    def checkpoint(self) -> Any:
+        """Continuous evaluation calls this object's `restore`."""
+        return types.SimpleNamespace(restore=self._restore)
+
     def restore_or_initialize(self) -> str | None:
-        path, model = self.latest_checkpoint or self._resumed, self._trainer.model
-        task_config = self._trainer.config.task
-        if path:
-            settings = [(variable, variable.numpy()) for variable in self._optimizer_settings()]
-            state = {"optimizer": self._trainer.optimizer, "global_step": self._trainer.global_step}
-            checkpoints.load_model(model, path, **state)
-            for variable, value in settings:
-                variable.assign(value)
+        task_config, model = self._trainer.config.task, self._trainer.model
+        if path := self.latest_checkpoint or self._resumed:
+            self._restore(path)
             self._say(f"Restored {path}.")
-        elif task_config.init_checkpoint:
+            return path
+        if task_config.init_checkpoint:
             self._say(f"Initialized from {checkpoints.initialize(task_config, model, self._say)}.")
         else:
             self._trainer.initialize()
-        return path
+        optimizers.start_averages(self._trainer.optimizer)
+        return None
 
     def save(
         self, checkpoint_number: Any = None, check_interval: bool = True, options: Any = None
@@ -73,6 +76,13 @@ class Manager(tf.train.CheckpointManager):
             raise faults.diverged(f"{spoilt[0].name} is not finite", self._trainer.step)
         self._next_due = self._trainer.step + self.checkpoint_interval
         return super().save(checkpoint_number, False, options)
+
+    def _restore(self, path: str) -> None:
+        own = self._trainer
+        settings = [(variable, variable.numpy()) for variable in self._optimizer_settings()]
+        optimizers.restore(own.optimizer, own.model, path, global_step=own.global_step)
+        for variable, value in settings:
+            variable.assign(value)
 
     def _optimizer_settings(self) -> list[tf.Variable]:
         """Keras keeps a constant rate and the momentum in checkpoints. The config's must win."""

@@ -6,6 +6,7 @@ The stock input pipeline assumes three channels, re-encodes as JPEG and crops as
 import dataclasses
 import functools
 
+import numpy as np
 import tensorflow as tf
 import tf_keras
 from official.core import input_reader, task_factory
@@ -58,6 +59,9 @@ class ModelConfig(stock_config.ImageClassificationModel):
 
 @dataclasses.dataclass
 class TaskConfig(stock_config.ImageClassificationTask):
+    """`subtract_mean_image` puts each pixel's mean over the training data in place of `mean`."""
+
+    subtract_mean_image: bool = False
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     train_data: DataConfig = dataclasses.field(default_factory=DataConfig)
     validation_data: DataConfig = dataclasses.field(default_factory=DataConfig)
@@ -65,6 +69,18 @@ class TaskConfig(stock_config.ImageClassificationTask):
 
 @task_factory.register_task_cls(TaskConfig)
 class SmallImageTask(stock_task.ImageClassificationTask):
+    @functools.cached_property
+    def mean_image(self) -> np.ndarray | None:
+        """Of the training images, if `subtract_mean_image` is set."""
+        if not self.task_config.subtract_mean_image:
+            return None
+        examples = _read_source(self.task_config.train_data)
+        self._check_examples(examples, self.task_config.train_data)
+        total, count = np.zeros(self.task_config.model.input_size), 0
+        for images, _ in examples.batch(1024).as_numpy_iterator():
+            total, count = total + images.sum(0, np.float64), count + len(images)
+        return np.round(total / count, 3)
+
     def build_model(self) -> tf_keras.Model:
         config = self.task_config.model
         stock = super().build_model()
@@ -97,9 +113,10 @@ class SmallImageTask(stock_task.ImageClassificationTask):
         if params.is_training:
             # Whole epochs, reshuffled, take the place of the reader's shuffle buffer.
             examples = examples.shuffle(examples.cardinality(), seed=params.seed).repeat()
+        mean = params.mean if self.mean_image is None else self.mean_image
         reader = input_reader.InputReader(
             params.replace(input_path="", tfds_name="", cache=False, shuffle_buffer_size=1),
-            parser_fn=functools.partial(_prepare, params),
+            parser_fn=functools.partial(_prepare, params, np.array(mean, np.float32)),
         )
         return reader.read(input_context, examples)
 
@@ -151,8 +168,10 @@ def _refuse_stock_parser_fields(params: DataConfig) -> None:
             )
 
 
-def _prepare(params: DataConfig, image: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    image = (tf.cast(image, tf.float32) - list(params.mean)) / list(params.stddev)
+def _prepare(
+    params: DataConfig, mean: np.ndarray, image: tf.Tensor, label: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    image = (tf.cast(image, tf.float32) - mean) / list(params.stddev)
     if params.is_training and params.aug_pad:
         margin = [params.aug_pad] * 2
         image = tf.image.random_crop(tf.pad(image, [margin, margin, [0, 0]]), image.shape)

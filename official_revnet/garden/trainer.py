@@ -12,7 +12,15 @@ from official.modeling import optimization
 from official.vision import tasks
 
 from official_revnet.errors import InputError, Stopped
-from official_revnet.garden import devices, drift, empty_batches, faults, inputs
+from official_revnet.garden import (
+    category_metrics,
+    devices,
+    drift,
+    empty_batches,
+    faults,
+    garden_internals,
+    inputs,
+)
 
 _SLICE_SECONDS = 1.0
 
@@ -30,6 +38,8 @@ class Trainer(base_trainer.Trainer):
         super().__init__(*args, **kwargs)
         for pipeline in self.pipelines.values():
             pipeline.check_first_records()
+        if evaluator := getattr(self.task, "coco_metric", None):
+            garden_internals.supply_category_stats(evaluator, category_metrics.of)
         self._drift = drift.Monitor(self.model)
         self.stop_request = faults.StopRequest()
         self.stopping = 0

@@ -15,11 +15,13 @@ from official.vision.utils import summary_manager
 from official_revnet.errors import InputError, Stopped
 from official_revnet.garden import (
     checkpoints,
+    class_names,
     devices,
     drift,
     faults,
     garden_internals,
     model_dirs,
+    optimizers,
     progress,
     reruns,
     resuming,
@@ -64,6 +66,8 @@ def run(request: Request, display: progress.Progress, before_writing: Callable[[
             before_writing()
         hardware = devices.describe(runtime, strategy.num_replicas_in_sync)
         display.say(f"{request.experiment}: {request.mode} on {hardware}, in {request.model_dir}")
+        if runtime.tpu and runtime.distribution_strategy != "tpu":
+            display.say("warning: no TPU is used unless runtime.distribution_strategy is tpu.")
         current.execute()
 
 
@@ -76,16 +80,19 @@ class _Run:
         config = request.config
         strategy = tf.distribute.get_strategy()
         step = self._step_to_resume(strategy)
+        self._names = class_names.of_run(config, request.model_dir, step is not None, request.mode)
         own_dir = request.model_dir if is_chief else scratch_dir
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
         task = task_factory.get_task(config.task, logging_dir=scratch_dir)
-        self._trainer = train_utils.create_trainer(
+        model = task.build_model()
+        self._trainer = trainer.Trainer(
             config,
             task,
+            model=model,
+            optimizer=optimizers.create(task, config, model),
             train=request.trains,
             evaluate="eval" in request.mode,
             checkpoint_exporter=train_utils.maybe_create_best_ckpt_exporter(config, own_dir),
-            trainer_cls=trainer.Trainer,
         )
         self._trainer.on_progress = display.update
         saves_to = own_dir if request.trains else scratch_dir
@@ -97,7 +104,7 @@ class _Run:
             own_dir,
             manager=resuming.Manager(self._trainer, request.model_dir, saves_to, step, display.say),
             trainer=self._trainer,
-            train_actions=[self._end_if_need_be, drift.Warner(display.say)],
+            train_actions=[self._end_if_need_be, drift.Warner(config.runtime, display.say)],
             eval_actions=[self._record_evaluation],
             eval_summary_manager=summary_manager.maybe_build_eval_summary_manager(config, own_dir),
             enable_async_checkpointing=request.async_checkpointing,
@@ -130,8 +137,9 @@ class _Run:
         request, config, display = self._request, self._request.config, self._display
         if request.trains:
             if self._is_chief:
-                names = model_dirs.class_names_beside(config.task.train_data)
-                model_dirs.write(request.model_dir, request.experiment, config.as_dict(), names)
+                mean = getattr(self._trainer.task, "mean_image", None)
+                params = config.as_dict()
+                model_dirs.write(request.model_dir, request.experiment, params, self._names, mean)
             batch = config.task.train_data.global_batch_size
             display.start(self._trainer.step, config.trainer.train_steps, batch)
         try:

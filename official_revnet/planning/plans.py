@@ -6,7 +6,7 @@ import itertools
 from official.core import config_definitions
 
 from official_revnet.errors import InputError
-from official_revnet.garden import config_rules
+from official_revnet.garden import config_rules, devices
 from official_revnet.planning import profiles, steps
 from official_revnet.reversible import couplings
 
@@ -35,12 +35,20 @@ class Plan:
     fastest: Option | None
 
 
-def make(config: config_definitions.ExperimentConfig, memory: int) -> Plan:
+def make(
+    config: config_definitions.ExperimentConfig, memory: int, sharing: int | None = None
+) -> Plan:
+    """`sharing` is how many devices split the batch. By default, the config says."""
     if not config_rules.revnet_of(config):
         raise InputError("There is nothing to plan. Set task.model.backbone.type to revnet.")
-    batch = config.task.train_data.global_batch_size // max(config.runtime.num_gpus, 1)
+    if not (sharing := sharing or devices.count(config.runtime)):
+        raise InputError(
+            f"The {config.runtime.distribution_strategy} strategy splits the batch among devices "
+            "that the config does not count. Add --devices=N: all TPU cores, or all workers' GPUs."
+        )
+    batch = config.task.train_data.global_batch_size // sharing
     if batch < 1:
-        raise InputError("Set task.train_data.global_batch_size to at least the number of GPUs.")
+        raise InputError("Set task.train_data.global_batch_size to at least the number of devices.")
     step = steps.Step(config)
     count = len(step.stage_names)
     traced = {mode: step.profile([mode] * count) for mode in couplings.BACKPROP_MODES}

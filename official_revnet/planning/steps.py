@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-from official.core import config_definitions, task_factory, train_utils
-from official.modeling import optimization
+from official.core import config_definitions, task_factory
 
-from official_revnet.garden import devices, small_images
+from official_revnet.garden import devices, optimizers, small_images
 from official_revnet.modeling import backbone
 from official_revnet.planning import op_kinds, profiles
 from official_revnet.reversible import passes
@@ -23,13 +22,11 @@ class Step:
 
     def __init__(self, config: config_definitions.ExperimentConfig) -> None:
         devices.set_precision(config.runtime)
-        self.compiled = bool(config.runtime.enable_xla)
+        self.compiled = devices.compiles(config.runtime)
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
         self._task = task_factory.get_task(config.task)
         self._model = self._task.build_model()
-        self._optimizer = train_utils.create_optimizer(self._task, config)
-        if isinstance(self._optimizer, optimization.ExponentialMovingAverage):
-            self._optimizer.shadow_copy(self._model)
+        self._optimizer = optimizers.create(self._task, config, self._model)
         self._stem, self._stages = backbone.stem_and_stages(self._model.backbone)
         self.stage_names = [stage.name for stage in self._stages]
         self.weight_bytes = _total(self._model.variables)

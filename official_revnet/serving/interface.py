@@ -25,6 +25,7 @@ class Interface:
     keeps_aspect: The image is scaled to fit and padded below or on the right, not stretched.
     normalized_boxes: Boxes are shares of the image, not pixels of the network's input.
     rescaled_logits: A segmenter's output has the image's size, not the input's.
+    mean_image: If given, it is subtracted too, from the pixels of the resized image.
     """
 
     kind: str
@@ -37,6 +38,7 @@ class Interface:
     keeps_aspect: bool = False
     normalized_boxes: bool = False
     rescaled_logits: bool = False
+    mean_image: list[Any] | None = None
 
     def prepare(self, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the network's input, as in evaluation, and its scale against the image."""
@@ -46,9 +48,14 @@ class Interface:
             image, info = preprocess_ops.resize_and_crop_image(image, size, size)
             return tf.reshape(image, self.input_size), info[2]
         if self.crop_fraction:
-            image = preprocess_ops.center_crop_image(image, self.crop_fraction)
+            shorter = tf.cast(tf.reduce_min(tf.shape(image)[:2]), tf.float32)
+            fraction = tf.where(shorter * self.crop_fraction < 1, 1.0, self.crop_fraction)
+            image = preprocess_ops.center_crop_image(image, fraction)
         scale = size / tf.cast(tf.shape(image)[:2], tf.float32)
-        return tf.reshape(tf.image.resize(image, size, self.resize_method), self.input_size), scale
+        image = tf.reshape(tf.image.resize(image, size, self.resize_method), self.input_size)
+        if self.mean_image:
+            image -= tf.constant(self.mean_image) / self.stddev
+        return image, scale
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2) + "\n"
@@ -76,6 +83,10 @@ def of(description: model_dirs.Description) -> Interface:
     }
     if isinstance(task, small_images.TaskConfig):
         fields |= {"kind": CLASSIFIER, "mean": list(data.mean), "stddev": list(data.stddev)}
+        if task.subtract_mean_image:
+            if description.mean_image is None:
+                raise InputError("This run's revnet.json has lost its mean_image. Resume the run.")
+            fields |= {"mean": [0.0], "mean_image": description.mean_image}
     elif isinstance(task, configs.image_classification.ImageClassificationTask):
         crop = data.center_crop_fraction if data.aug_crop else None
         fields |= {

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from official_revnet import image_files
 from official_revnet.errors import InputError
 from official_revnet.serving import interface, saved_models, tflite_files, trained
 
@@ -23,6 +24,13 @@ class Predictor:
     run: Callable[[tf.Tensor], Mapping[str, Any]]
 
     def __call__(self, image: Image.Image) -> Outputs:
+        if self.interface.keeps_aspect:
+            scale = min(np.divide(self.interface.input_size[:2], image.size[::-1]))
+            if min(image.size) * scale <= 0.5:
+                raise image_files.UnreadableImageError(
+                    f"is {image.width}x{image.height}, and less than a pixel across when scaled "
+                    "to fit the network; cut it into pieces"
+                )
         outputs = self.run(pixels(image, self.interface)[None])
         return {name: np.asarray(batch)[0] for name, batch in outputs.items()}
 

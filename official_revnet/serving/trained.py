@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
-from official.core import task_factory, train_utils
+from official.core import task_factory
 from official.vision.serving import detection, export_base, semantic_segmentation
 
-from official_revnet.garden import checkpoints, config_rules, model_dirs
+from official_revnet.garden import checkpoints, config_rules, model_dirs, optimizers
 from official_revnet.serving import interface
 
 Outputs = Mapping[str, tf.Tensor]
@@ -35,9 +35,8 @@ def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) 
     task = task_factory.get_task(config.task)
     model = task.build_model()
     if config.trainer.optimizer_config.ema:  # Evaluation uses the averaged weights.
-        optimizer = train_utils.create_optimizer(task, config.replace(runtime=_FLOAT32))
-        optimizer.shadow_copy(model)
-        checkpoints.load_model(model, checkpoint, optimizer=optimizer)
+        optimizer = optimizers.create(task, config.replace(runtime=_FLOAT32), model)
+        optimizers.restore(optimizer, model, checkpoint)
         with tf.distribute.OneDeviceStrategy("CPU:0").scope():
             optimizer.swap_weights()
     else:

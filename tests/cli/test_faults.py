@@ -198,3 +198,17 @@ def test_a_stock_experiment_scores_a_validation_set_smaller_than_a_batch(photo_d
     metrics = commands.metrics(tmp_path)
     assert metrics["examples"] == 6
     assert np.isfinite(metrics["validation_loss"])
+
+
+def test_out_of_memory_in_the_pipeline_does_not_blame_a_record(photo_data, tmp_path):
+    data = shutil.copytree(photo_data, tmp_path / "data")
+    huge = tf.io.encode_jpeg(tf.zeros([6000, 6000, 3], tf.uint8)).numpy()
+
+    def enlarge(features):
+        features["image/encoded"].bytes_list.value[:] = [huge]
+
+    datasets.rewrite_record(data / "val-00000.tfrecord", 0, enlarge)
+    env = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "64"}
+    result = commands.train("revnet_imagenet", tmp_path / "run", tiny.photos(data), env=env)
+    result.refused("Out of memory while reading", "shuffle_buffer_size")
+    assert "record" not in result.err

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -75,16 +76,26 @@ def test_float16_scales_the_loss_and_xla_runs_on_a_cpu(tmp_path):
     assert np.isfinite(commands.metrics(tmp_path)["validation_loss"])
 
 
-@pytest.mark.parametrize("exact", [False, True])
-def test_drift_in_half_precision_is_warned_of_unless_exact(exact, tmp_path):
-    changes = {
-        **tiny.digits(2),
+# Deep networks take far longer to trace than to run once.
+EAGER = "import tensorflow as tf; tf.config.run_functions_eagerly(True)"
+
+
+def in_bfloat16(units, exact=False):
+    return {
+        **tiny.digits(1, 1),
         "runtime.mixed_precision_dtype": "bfloat16",
-        f"{tiny.REVNET}.block_repeats": [3],
+        f"{tiny.REVNET}.block_repeats": [units],
         f"{tiny.REVNET}.exact": exact,
     }
-    result = commands.train("revnet_digits", tmp_path, changes, "--mode=train").succeeded()
-    assert ("Set `exact: true`" in result.out) != exact
+
+
+@pytest.mark.parametrize(
+    ("units", "exact", "warns"), [(3, False, False), (30, False, True), (30, True, False)]
+)
+def test_drift_is_warned_of_only_where_it_adds_much(units, exact, warns, tmp_path):
+    changes = in_bfloat16(units, exact)
+    result = commands.train("revnet_digits", tmp_path, changes, "--mode=train", setup=EAGER)
+    assert ("Set `exact: true`" in result.succeeded().out) == warns
 
 
 def test_freeze_backbone_trains_only_the_head(digits_run, tmp_path):
@@ -121,24 +132,34 @@ def test_model_gardens_own_trainer_loads_the_plugin(tmp_path):
     assert "Finished at step 4" in result.out
 
 
+def check(changes, **options):
+    """The figures that `revnet check` prints, and whether it advises `exact`."""
+    override = f"--params_override={commands.nested(changes)}"
+    out = (
+        commands.revnet("check", "--experiment=revnet_digits", override, **options).succeeded().out
+    )
+    return [*map(float, re.findall(r": ([\d.]+) (?:degrees|MiB)", out))], "exact: true" in out
+
+
 def test_check_prints_the_angle_and_both_peaks(tmp_path):
     changes = {**tiny.digits(), f"{tiny.REVNET}.block_repeats": [8]}
     changes["task.train_data.global_batch_size"] = 512
-
-    def check(**runtime):
-        override = f"--params_override={commands.nested({**changes, 'runtime': runtime})}"
-        result = commands.revnet("check", "--experiment=revnet_digits", override, cwd=tmp_path)
-        numbers = re.findall(r": ([\d.]+) (?:degrees|MiB)", result.succeeded().out)
-        return [float(each) for each in numbers], "exact: true" in result.out
-
-    (angle, peak, store_peak), advises = check()
+    (angle, peak, store_peak), advises = check(changes, cwd=tmp_path)
     assert angle < 1
     assert 0 < peak < store_peak / 2
     assert not advises
-    (half_angle, *_), advises = check(mixed_precision_dtype="bfloat16")
-    assert half_angle > angle
-    assert advises == (half_angle > 1)
     assert not list(tmp_path.iterdir())
+
+
+def test_check_advises_exact_only_where_rebuilding_adds_much_to_half_precisions_error():
+    (angle, _, _, reverse, store), advises = check(in_bfloat16(3))
+    assert 0 < angle < store
+    assert reverse == pytest.approx(store, rel=0.3)
+    assert not advises
+
+    (_, _, _, reverse, store), advises = check(in_bfloat16(30), setup=EAGER)
+    assert reverse > 1.5 * store
+    assert advises
 
 
 def test_the_description_names_the_experiment_and_classes(photo_run):
@@ -157,3 +178,42 @@ def test_bad_flags(arguments, phrase):
     result = commands.revnet(*arguments)
     assert result.status == 2
     assert phrase in result.err
+
+
+def test_mixup_and_per_class_metrics_need_no_other_setting(photo_data, tmp_path):
+    changes = {
+        **tiny.photos(photo_data),
+        "task.train_data.mixup_and_cutmix.prob": 1.0,
+        "task.evaluation.report_per_class_precision_and_recall": True,
+    }
+    commands.train("revnet_imagenet", tmp_path, changes).succeeded()
+    metrics = commands.metrics(tmp_path)
+    recalls = [metrics[f"recall_at_threshold_0.0/{label}"] for label in range(3)]
+    assert np.mean(recalls) == pytest.approx(metrics["accuracy"])  # The classes are equally large.
+    assert "precision_at_threshold_0.0/2" in metrics
+
+
+@pytest.mark.parametrize(
+    ("experiment", "run", "prefixes"),
+    [
+        ("retinanet_revnetfpn_coco", "retinanet_run", {"": ""}),
+        ("maskrcnn_revnetfpn_coco", "maskrcnn_run", {"": "", "mask ": "mask_"}),
+    ],
+)
+def test_per_category_metrics_average_to_the_overall_ones(
+    experiment, run, prefixes, request, tmp_path
+):
+    run = shutil.copytree(request.getfixturevalue(run), tmp_path / "run")
+    flags = (f"--config_file={run}/params.yaml", "--mode=eval")
+    commands.train(experiment, run, {"task.per_category_metrics": True}, *flags).succeeded()
+    metrics = commands.metrics(run)
+    for prefix, overall in prefixes.items():
+        for name, figure in (
+            ("Precision mAP ByCategory", "AP"),
+            ("Precision mAP ByCategory@75IoU", "AP75"),
+            ("Precision mAP ByCategory (small)", "APs"),
+            ("Recall AR@1 ByCategory", "ARmax1"),
+        ):
+            values = [value for key, value in metrics.items() if key.startswith(f"{prefix}{name}/")]
+            assert len(values) == 2
+            assert np.mean(values) == pytest.approx(metrics[overall + figure], abs=1e-6)

@@ -86,6 +86,10 @@ def test_an_empty_file_changes_nothing(text, load):
     assert load(text) == config_loading.load("resnet_imagenet").as_dict()
 
 
+def in_task(line, train_data_line=""):
+    return changed("  train_data:\n", f"  {line}\n  train_data:\n    {train_data_line}\n")
+
+
 def optimization(text):
     return f"{CLEAN}  optimizer_config: {text}\n"
 
@@ -109,6 +113,20 @@ def optimization(text):
         (changed("10000", "10.5"), "train_steps is '10.5'. Give a whole number"),
         (changed("0.0001", "-1"), "must be above 0"),
         (changed("false", "maybe"), "true or false"),
+        (changed("revnet}", "revnet, revnet: {kernel_initializer: he}}"), "Give he_fan_out"),
+        (optimization("{ema: {}, optimizer: sgd_experimental}"), "cannot wrap sgd_experimental"),
+        (
+            in_task("losses: {one_hot: true}", "mixup_and_cutmix: {}"),
+            "needs task.losses.one_hot: f",
+        ),
+        (in_task("validation_data: {mixup_and_cutmix: {}}"), "Move it to train_data"),
+        (
+            in_task(
+                "losses: {one_hot: false}\n"
+                "  evaluation: {report_per_class_precision_and_recall: true}"
+            ),
+            "needs one label per image",
+        ),
     ],
     ids=lambda _: "",
 )

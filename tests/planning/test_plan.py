@@ -79,3 +79,17 @@ def test_plans_for_devices_and_batches_that_this_machine_lacks(tmp_path):
 @pytest.mark.parametrize("size", ["16", "", "0GiB"])
 def test_memory_needs_a_size_and_a_unit(size):
     plan(size).refused("such as 16GiB")
+
+
+def test_a_tpus_cores_share_the_batch():
+    """`plan` starts no strategy."""
+    flags = (
+        "--experiment=revnet_imagenet",
+        f"--config_file={commands.ROOT}/configs/revnet_imagenet_tpu.yaml",
+        f"--params_override={commands.nested(tiny.four_stages())}",
+        "--memory=16GiB",
+    )
+    commands.revnet("plan", *flags).refused("--devices=N")
+    out = commands.revnet("plan", *flags, "--devices=32").succeeded().out
+    assert "a batch of 128 on one device" in out
+    assert "A TPU pads" in out

@@ -190,6 +190,23 @@ def test_predict_prints_a_table_and_draws(maskrcnn_run, tmp_path):
     assert 0.1 < np.mean(np.abs(drawn - np.asarray(image)).max(-1) > 30) < 0.7
 
 
+@pytest.mark.parametrize(
+    ("model", "fitting"), [("photo_run", 3), ("photo_export", 3), ("retinanet_run", 2)]
+)
+def test_predict_takes_the_smallest_images(model, fitting, request, tmp_path):
+    """A detector keeps proportions, so the last image would be less than a pixel wide."""
+    paths = [tmp_path / f"{index}.png" for index in range(3)]
+    for path, size in zip(paths, [(1, 1), (40, 1), (1, 900)], strict=True):
+        Image.new("RGB", size, datasets.COLOURS["red"]).save(path)
+    result = commands.revnet("predict", request.getfixturevalue(model), *paths, "--json")
+    results = json.loads(result.out)
+    assert len(results) == fitting
+    if fitting == 3:
+        assert [each["predictions"][0]["name"] for each in results] == ["red"] * 3
+    else:
+        result.refused("2.png: is 1x900", "1 of 3")
+
+
 def test_predict_refuses_what_is_no_model(tmp_path):
     datasets.scene(0)[0].save(tmp_path / "a.png")
     commands.revnet("predict", tmp_path, tmp_path / "a.png").refused("not a model directory")

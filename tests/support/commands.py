@@ -36,6 +36,7 @@ class Result:
         """With a message, not a traceback."""
         assert self.status == 1, self.out + self.err
         assert "Traceback" not in self.err, self.err
+        assert "In call to configurable" not in self.err, self.err
         for phrase in phrases:
             assert str(phrase) in self.err
         return self

@@ -1,0 +1,51 @@
+"""Settings of Model Garden's classification task that work only together with others."""
+
+from collections.abc import Container, Iterator
+from typing import Any
+
+from official.vision.configs import image_classification
+
+_MIXUP = "task.train_data.mixup_and_cutmix"
+_ONE_HOT, _SOFT_LABELS = "task.losses.one_hot", "task.losses.soft_labels"
+_PER_CLASS = "task.evaluation.report_per_class_precision_and_recall"
+
+
+def settle(task: Any, given: Container[str]) -> None:
+    """Sets what mixup and the per-class metrics need, where the user has not set it."""
+    if not isinstance(task, image_classification.ImageClassificationTask):
+        return
+    mixup, losses = task.train_data.mixup_and_cutmix, task.losses
+    if mixup and not task.train_data.is_multilabel:
+        if _ONE_HOT not in given:
+            losses.one_hot = False
+        if _SOFT_LABELS not in given and not losses.soft_labels:
+            losses.soft_labels = True
+            # The loss does not smooth soft labels, so mixup must.
+            if "task.losses.label_smoothing" in given and f"{_MIXUP}.label_smoothing" not in given:
+                mixup.label_smoothing = losses.label_smoothing
+    evaluation = task.evaluation
+    if evaluation.report_per_class_precision_and_recall and (
+        not evaluation.precision_and_recall_thresholds
+    ):
+        # Every probability passes, so each image counts for its likeliest class.
+        evaluation.precision_and_recall_thresholds = [0.0]
+        task.model.output_softmax = True
+
+
+def conflicts(task: Any) -> Iterator[tuple[list[str], str]]:
+    """Yields the keys involved in each problem, and what to do about it."""
+    if not isinstance(task, image_classification.ImageClassificationTask):
+        return
+    losses, is_multilabel = task.losses, task.train_data.is_multilabel
+    has_mixed_labels = losses.soft_labels and not losses.one_hot
+    if task.train_data.mixup_and_cutmix and not (has_mixed_labels or is_multilabel):
+        problem = f"{_MIXUP} needs {_ONE_HOT}: false and {_SOFT_LABELS}: true. Set them so."
+        yield [_ONE_HOT, _SOFT_LABELS, _MIXUP], problem
+    if task.validation_data.mixup_and_cutmix:
+        key = "task.validation_data.mixup_and_cutmix"
+        yield [key], f"{key} would blend the images that are scored. Move it to train_data."
+    if task.evaluation.report_per_class_precision_and_recall and (
+        is_multilabel or not (losses.one_hot or losses.soft_labels)
+    ):
+        problem = f"{_PER_CLASS} needs one label per image, and {_ONE_HOT}: true. Or turn it off."
+        yield [_PER_CLASS], problem

@@ -1,0 +1,74 @@
+"""Builds a run's optimizer, and restores it whether or not the run has kept a moving average."""
+
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+from official.core import config_definitions, train_utils
+from official.modeling import performance
+from official.modeling.optimization import ema_optimizer
+
+from official_revnet.garden import checkpoints, garden_internals
+
+
+def create(task: Any, config: config_definitions.ExperimentConfig, model: tf_keras.Model) -> Any:
+    """Model Garden's optimizer, with the variables of its moving average if it has one."""
+    ema = config.trainer.optimizer_config.ema
+    if ema and config.runtime.mixed_precision_dtype == "float16":
+        bare = config.replace(runtime={"mixed_precision_dtype": None})
+        inner = garden_internals.averaged_optimizer(train_utils.create_optimizer(task, bare))
+        optimizer = _ScaledAverage(inner, config.runtime.loss_scale, **ema.as_dict())
+    else:
+        optimizer = train_utils.create_optimizer(task, config)
+    if ema:
+        optimizer.shadow_copy(model)
+    return optimizer
+
+
+def restore(optimizer: Any, model: tf_keras.Model, path: str, **others: Any) -> None:
+    """Loads a run's checkpoint. A weight that has no saved average starts one from its value."""
+    inner = optimizer
+    if isinstance(optimizer, ema_optimizer.ExponentialMovingAverage):
+        inner = garden_internals.averaged_optimizer(optimizer)
+    # A moving average holds the optimizer that it wraps one level down.
+    key = garden_internals.AVERAGED_OPTIMIZER_KEY
+    if not any(key in name for name, _ in tf.train.list_variables(path)):
+        as_saved = inner
+    else:
+        as_saved = tf.train.Checkpoint(**{key: inner}) if inner is optimizer else optimizer
+    averages = garden_internals.averages(optimizer)
+    checkpoints.mark_unloaded([average for average, _ in averages])
+    checkpoints.load_model(model, path, optimizer=as_saved, **others)
+    for average, weight in averages:
+        if checkpoints.not_finite([average]):
+            average.assign(weight)
+
+
+def start_averages(optimizer: Any) -> None:
+    """Model Garden starts them at zero, which evaluation would take for weights."""
+    for average, weight in garden_internals.averages(optimizer):
+        average.assign(weight)
+
+
+class _ScaledAverage(
+    ema_optimizer.ExponentialMovingAverage, tf_keras.mixed_precision.LossScaleOptimizer
+):
+    """A moving average around loss scaling. Model Garden nests them the other way, and crashes.
+
+    Tasks scale the loss, and trainers swap in the average, by the optimizer's type; so it is both.
+    """
+
+    def __init__(self, inner: Any, loss_scale: Any, **settings: Any) -> None:
+        super().__init__(inner, **settings)
+        self._scaled = performance.configure_optimizer(inner, True, loss_scale)
+
+    def get_scaled_loss(self, loss: tf.Tensor) -> tf.Tensor:
+        return self._scaled.get_scaled_loss(loss)
+
+    def get_unscaled_gradients(self, grads: list[tf.Tensor]) -> list[tf.Tensor]:
+        return self._scaled.get_unscaled_gradients(grads)
+
+    def apply_gradients(self, grads_and_vars: Any, name: str | None = None) -> Any:
+        result = self._scaled.apply_gradients(grads_and_vars, name)
+        ema_optimizer.maybe_merge_call(self.update_average, tf.distribute.get_strategy())
+        return result
