@@ -1,8 +1,8 @@
 """Compares the final accuracy of `store`, `reverse` and `exact` in bfloat16 on Fashion-MNIST.
 
-The network is a narrow RevNet-110, with nine units in each stage. Its stem strides, as a CPU is slow
-in bfloat16. Runs with one seed start from the same weights and see the same batches. A run that was
-stopped goes on where it was.
+The network is a narrow RevNet-110, with nine units in each stage. Its stem strides, as a CPU is
+slow in bfloat16. Runs with one seed start from the same weights and see the same batches. A run
+that was stopped goes on where it was.
 """
 
 import argparse
