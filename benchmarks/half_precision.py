@@ -47,13 +47,14 @@ def _accuracy(method: str, seed: int, options: argparse.Namespace) -> float:
     import tf_keras
 
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden import config_loading, progress, training
+    from official_revnet.garden.config import loading
+    from official_revnet.training import progress, runs
 
     tf_keras.utils.set_random_seed(seed)
-    config = config_loading.load(_EXPERIMENT, [], json.dumps(_changes(method, seed, options)))
+    config = loading.load(_EXPERIMENT, [], json.dumps(_changes(method, seed, options)))
     model_dir = options.out / f"{method}-{seed}"
-    request = training.Request(_EXPERIMENT, config, "train_and_eval", str(model_dir))
-    training.run(request, progress.Progress(sys.stdout), lambda: None)
+    request = runs.Request(_EXPERIMENT, config, "train_and_eval", str(model_dir))
+    runs.run(request, progress.Progress(sys.stdout), lambda: None)
     return 100 * json.loads((model_dir / "metrics.json").read_text())["accuracy"]
 
 

@@ -34,7 +34,7 @@ def compare(
     import tensorflow as tf
 
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden import config_loading
+    from official_revnet.garden.config import loading
     from official_revnet.modeling import specs
     from official_revnet.planning import steps
 
@@ -46,7 +46,7 @@ def compare(
     if experiment.startswith("seg"):
         data["output_size"] = [size, size]
     task = {"model": {"input_size": size, "backbone": {"revnet": revnet}}, "train_data": data}
-    config = config_loading.load(experiment, [], json.dumps({"task": task, "runtime": runtime}))
+    config = loading.load(experiment, [], json.dumps({"task": task, "runtime": runtime}))
     step = steps.Step(config)
     modes = specs.backprop_per_stage(revnet.get("backprop", "reverse"), len(step.stage_names))
     estimate = step.peak(step.profile(modes), batch)

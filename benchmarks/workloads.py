@@ -19,7 +19,8 @@ from PIL import Image
 from benchmarks import cases, networks
 from official_revnet import recompute_grad, registry_imports  # noqa: F401
 from official_revnet.data import records
-from official_revnet.garden import config_loading, inputs
+from official_revnet.garden.config import loading
+from official_revnet.garden.tasks import inputs
 
 Workload = tuple[Callable[..., Any], Iterator[tuple]]
 _RECORDS = 64
@@ -99,7 +100,7 @@ def _whole(case: cases.Case, scratch: Path) -> Workload:
         "shuffle_buffer_size": _RECORDS,
     }
     changes = {"init_checkpoint": None, "model": {"input_size": case.size}, "train_data": data}
-    config = config_loading.load(experiment, [], json.dumps({"task": changes}))
+    config = loading.load(experiment, [], json.dumps({"task": changes}))
     task = task_factory.get_task(config.task)
     if detects:
         model = task.build_model()

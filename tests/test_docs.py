@@ -8,7 +8,7 @@ from support import commands, datasets, tiny
 from support.commands import ROOT
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden import config_loading
+from official_revnet.garden.config import loading
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Their commands need other hosts, outside data, or an hour.
@@ -44,9 +44,7 @@ def test_yaml_examples_load(blocks, tmp_path):
         named = re.search(r"--experiment=(\w+)", block)
         experiment = named[1] if named else "revnet_imagenet"
         (tmp_path / "example.yaml").write_text(block)
-        config = config_loading.load(
-            experiment, [f"{tmp_path}/example.yaml"], on_this_machine=False
-        )
+        config = loading.load(experiment, [f"{tmp_path}/example.yaml"], on_this_machine=False)
         assert config.task.model.backbone.type == "revnet"
 
 
@@ -89,7 +87,7 @@ def test_other_commands_name_real_experiments_files_and_keys(blocks):
         if experiment := flags.get("--experiment"):
             shipped = [str(ROOT / each) for each in flags.values() if each.startswith("configs/")]
             override = flags.get("--params_override")
-            assert config_loading.load(experiment, shipped, override, on_this_machine=False)
+            assert loading.load(experiment, shipped, override, on_this_machine=False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,13 +9,16 @@ import pytest
 from support.commands import ROOT
 
 PACKAGE = ROOT / "official_revnet"
+BELOW_PLANNING = {"garden", "modeling", "reversible", "files"}
 MAY_IMPORT = {
+    "files": set(),
     "reversible": set(),
     "modeling": {"reversible"},
-    "garden": {"modeling", "reversible"},
-    "serving": {"garden", "modeling", "reversible"},
-    "planning": {"garden", "modeling", "reversible"},
-    "data": set(),
+    "garden": {"modeling", "reversible", "files"},
+    "planning": BELOW_PLANNING,
+    "training": {"planning", *BELOW_PLANNING},
+    "serving": {"planning", "data", *BELOW_PLANNING},
+    "data": {"files"},
 }
 PRIVATE_MODULE = re.compile(r"tensorflow\.(python|compiler|core)|(tf_)?keras\.src")
 
@@ -30,12 +33,17 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_imports_point_one_way(layer):
-    names = [name for path in (PACKAGE / layer).glob("*.py") for name in imports(path)]
+    names = [name for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
     used = {name.split(".")[1] for name in names if name.startswith("official_revnet.")}
     assert names
     assert used & {*MAY_IMPORT, "cli"} <= MAY_IMPORT[layer] | {layer}
-    if layer in ("reversible", "data"):
+    if layer in ("reversible", "data", "files"):
         assert not [name for name in names if name.startswith("official.")]
+
+
+def test_every_package_has_a_place_in_that_order_and_few_files():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == {*MAY_IMPORT, "cli"}
+    assert max(len([*path.parent.glob("[!_]*.py")]) for path in PACKAGE.rglob("__init__.py")) <= 15
 
 
 def test_private_modules_are_imported_in_one_place_each():

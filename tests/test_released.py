@@ -12,7 +12,7 @@ from released import make
 from support import commands, tiny
 
 from official_revnet import RevBlock, RevNet  # noqa: F401 (They register their classes.)
-from official_revnet.garden import model_dirs
+from official_revnet.garden.storage import model_dirs
 
 ARCHIVES = sorted((commands.ROOT / "tests/released").glob("format_*.tar.xz"))
 

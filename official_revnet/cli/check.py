@@ -24,7 +24,8 @@ def main(arguments: Sequence[str]) -> None:
     options = experiment_flags.parse(arguments, _USAGE)
     with terminal.session(options.verbose) as console:
         config = experiment_flags.load_config(options)
-        from official_revnet.garden import devices, gradient_check
+        from official_revnet.garden import devices
+        from official_revnet.training import gradient_check
 
         model_dir = options.model_dir and terminal.path_or_url(options.model_dir)
         result = gradient_check.compare(config, model_dir, console.say)

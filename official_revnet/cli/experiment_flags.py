@@ -47,7 +47,8 @@ def load_config(options: flags.FlagValues, on_this_machine: bool = True) -> Any:
     import gin
 
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden import config_loading, training  # noqa: F401 (Gin binds to it.)
+    from official_revnet.garden.config import loading
+    from official_revnet.training import runs  # noqa: F401 (Gin binds to it.)
 
     try:
         gin.parse_config_files_and_bindings(options.gin_file, options.gin_params)
@@ -58,7 +59,7 @@ def load_config(options: flags.FlagValues, on_this_machine: bool = True) -> Any:
     if options.tf_data_service:
         service = {"tf_data_service_address": options.tf_data_service}
         from_flags["task"] = {"train_data": service, "validation_data": service}
-    return config_loading.load(
+    return loading.load(
         options.experiment,
         options.config_file or (),
         options.params_override,

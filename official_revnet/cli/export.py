@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Sequence
 
-from official_revnet import staging
 from official_revnet.cli import terminal
+from official_revnet.files import staging
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -4,8 +4,8 @@ import argparse
 import shlex
 from collections.abc import Sequence
 
-from official_revnet import staging
 from official_revnet.cli import terminal
+from official_revnet.files import staging
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> None:
     with terminal.session() as console:
         staging.refuse_taken(options.out)
         from official_revnet import registry_imports  # noqa: F401
-        from official_revnet.garden import importing
+        from official_revnet.garden.storage import importing
 
         experiment, step = importing.import_run(options.garden_model_dir, options.out, console.warn)
         out = shlex.quote(str(options.out))

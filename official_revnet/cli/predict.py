@@ -9,9 +9,9 @@ from typing import Any
 
 from PIL import Image
 
-from official_revnet import image_files
 from official_revnet.cli import terminal
 from official_revnet.errors import InputError
+from official_revnet.files import image_files
 
 
 def main(arguments: Sequence[str]) -> None:

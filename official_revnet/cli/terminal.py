@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from official_revnet.cli import last_words, memory_limit
+from official_revnet.cli import crash_reporter, memory_limit
 from official_revnet.errors import InputError, Stopped
 
 _STDOUT, _STDERR = 1, 2
@@ -39,7 +39,7 @@ class Terminal:
         descriptor, name = tempfile.mkstemp(prefix="revnet-", suffix=".log")
         os.close(descriptor)
         self.log = self._scratch_log = Path(name)
-        self.last_words = last_words.LastWords(self._err)
+        self.last_words = crash_reporter.LastWords(self._err)
         self._redirect()
 
     def say(self, line: str) -> None:

@@ -29,13 +29,13 @@ def main(arguments: Sequence[str]) -> None:
 
     with terminal.session(options.verbose) as console:
         config = experiment_flags.load_config(options)
-        from official_revnet.garden import progress, training
+        from official_revnet.training import progress, runs
 
         def keep_log() -> None:
             if "://" not in model_dir:
                 console.keep_log(Path(model_dir, f"{mode}.log"))
 
-        request = training.Request(
+        request = runs.Request(
             options.experiment, config, mode, model_dir, options.enable_async_checkpointing
         )
-        training.run(request, progress.Progress(console.out), keep_log)
+        runs.run(request, progress.Progress(console.out), keep_log)

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_masks
 
-from official_revnet import image_files
 from official_revnet.data import examples
+from official_revnet.files import image_files
 
 _SMALL_IMAGE_PIXELS = 64 * 64
 

@@ -13,11 +13,11 @@ from typing import TextIO
 import yaml
 from tqdm import tqdm
 
-from official_revnet import staging
 from official_revnet.data import examples, features, sources
 from official_revnet.data.census import Census
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
+from official_revnet.files import staging
 
 SKIPPED_FILE = "skipped.txt"
 _SKIPS_SHOWN = 10

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from official_revnet import idx, image_files
-from official_revnet.data import class_folders, coco, examples, voc
+from official_revnet.data import examples
+from official_revnet.data.formats import class_folders, coco, voc
 from official_revnet.errors import InputError
+from official_revnet.files import idx, image_files
 
 
 def read(path: Path, task: str | None, skip: examples.Skip) -> examples.Source:

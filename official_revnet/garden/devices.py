@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from official.modeling import performance
 
 from official_revnet.errors import InputError
 
+# XLA reports a full GPU as an unknown error, and a failed copy to it as an internal one.
+_OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|Dst tensor is not initialized|OOM when allocating")
 _TPU_FIX = (
     "A TPU needs the package tensorflow-tpu in place of tensorflow, and --tpu=NAME, or --tpu=local "
     "on the TPU's own machine."
@@ -150,6 +153,11 @@ def describe(runtime: config_definitions.RuntimeConfig, replicas: int = 1) -> st
     if replicas > max(runtime.num_gpus, 1):
         devices = f"{replicas} replicas"
     return f"{devices} with XLA" if runtime.enable_xla else devices
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    kinds = (tf.errors.ResourceExhaustedError, MemoryError)
+    return isinstance(error, kinds) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def reset_peak(runtime: config_definitions.RuntimeConfig) -> None:

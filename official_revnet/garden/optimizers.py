@@ -8,7 +8,8 @@ from official.core import config_definitions, train_utils
 from official.modeling import performance
 from official.modeling.optimization import ema_optimizer
 
-from official_revnet.garden import checkpoints, garden_internals
+from official_revnet.garden import garden_internals
+from official_revnet.garden.storage import checkpoints
 
 
 def create(task: Any, config: config_definitions.ExperimentConfig, model: tf_keras.Model) -> Any:

@@ -3,10 +3,12 @@
 # Model Garden must register first: it refuses a name that is already taken.
 import official.vision.registry_imports  # noqa: F401
 
-from official_revnet.garden import backbone_config, experiments, garden_internals
+from official_revnet.garden import garden_internals
+from official_revnet.garden.config import backbone_fields
+from official_revnet.garden.tasks import experiments
 
 
 def register() -> None:
-    backbone_config.add_fields()
-    garden_internals.BACKBONE_BUILDERS["revnet"] = backbone_config.build_backbone
+    backbone_fields.add_fields()
+    garden_internals.BACKBONE_BUILDERS["revnet"] = backbone_fields.build_backbone
     garden_internals.EXPERIMENTS.update(experiments.FACTORIES)

@@ -6,11 +6,11 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import inner_blocks, parts, shortcuts, specs
+from official_revnet.modeling import factories, inner_blocks, shortcuts, specs
 from official_revnet.modeling.data_format import channel_axis
 from official_revnet.modeling.reversible_layers import ReversibleLayer, Stage
 from official_revnet.modeling.stem import Stem
-from official_revnet.reversible import keras_versions
+from official_revnet.reversible.compat import keras_versions
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -47,7 +47,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         self,
         model_id: int = 56,
         input_specs: tf_keras.layers.InputSpec | None = None,
-        activation: parts.Activation = "relu",
+        activation: factories.Activation = "relu",
         use_sync_bn: bool = False,
         norm_momentum: float = 0.99,
         norm_epsilon: float = 0.001,
@@ -73,7 +73,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         scales = specs.scales(stem, len(modes), output_stride)
         specs.check_choice("layout", layout, specs.LAYOUTS)
         inner_blocks.check_drop_rate(stochastic_depth_drop_rate)
-        stem_parts = parts.Parts(
+        stem_parts = factories.Parts(
             kernel_initializer,
             kernel_regularizer,
             activation,
@@ -82,7 +82,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
             norm_epsilon,
             bn_trainable,
         )
-        default_parts = parts.Parts(
+        default_parts = factories.Parts(
             kernel_regularizer=kernel_regularizer, bn_trainable=bn_trainable
         )
         self._block_parts = default_parts if stem_only_options else stem_parts

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import backbone, classifier_config, head
-from official_revnet.reversible import keras_versions, tf_internals
+from official_revnet.reversible.compat import keras_versions, tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")

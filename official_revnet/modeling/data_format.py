@@ -10,7 +10,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import specs
-from official_revnet.reversible import keras_versions
+from official_revnet.reversible.compat import keras_versions
 
 
 class ImageLayer(keras_versions.Guarded, tf_keras.layers.Layer):

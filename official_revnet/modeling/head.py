@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import data_format, parts
-from official_revnet.reversible import tf_internals
+from official_revnet.modeling import data_format, factories
+from official_revnet.reversible.compat import tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -20,7 +20,7 @@ class Head(data_format.ImageLayer):
         self, num_classes: int, options: dict[str, Any], dropout_rate: float = 0.0, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self._parts = parts.Parts(**options)
+        self._parts = factories.Parts(**options)
         self._activation_fn = self._parts.activation_function()
         self._batch_norm = self._parts.norm(self.dtype_policy, "norm")
         self._dropout = tf_keras.layers.Dropout(dropout_rate, dtype=self.dtype_policy)

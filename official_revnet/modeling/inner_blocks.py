@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import data_format, parts
-from official_revnet.reversible import tf_internals
+from official_revnet.modeling import data_format, factories
+from official_revnet.reversible.compat import tf_internals
 
 
 class InnerBlock(data_format.ImageLayer):
@@ -34,7 +34,7 @@ class InnerBlock(data_format.ImageLayer):
         strides: int,
         kernel_initializer: Any = "VarianceScaling",
         kernel_regularizer: tf_keras.regularizers.Regularizer | None = None,
-        activation: parts.Activation = "relu",
+        activation: factories.Activation = "relu",
         use_sync_bn: bool = False,
         norm_momentum: float = 0.99,
         norm_epsilon: float = 0.001,
@@ -51,7 +51,7 @@ class InnerBlock(data_format.ImageLayer):
         self._batch_norm_first = batch_norm_first
         self._drop_rate = stochastic_depth_drop_rate
         self._dilation_rate = dilation_rate
-        self._parts = parts.Parts(
+        self._parts = factories.Parts(
             kernel_initializer,
             kernel_regularizer,
             activation,
@@ -78,7 +78,7 @@ class InnerBlock(data_format.ImageLayer):
 
     def build(self, input_shape: tf.TensorShape) -> None:
         shape = data_format.channels_last_shape(input_shape, self._axis)
-        parts.build_in_order(self._sublayers(), shape)
+        factories.build_in_order(self._sublayers(), shape)
         super().build(input_shape)
 
     def compute_output_shape(self, input_shape: tf.TensorShape) -> tf.TensorShape:

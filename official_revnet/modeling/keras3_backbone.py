@@ -6,8 +6,8 @@ import keras
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import backbone, data_format, parts
-from official_revnet.reversible import keras_internals, keras_versions, tf_internals
+from official_revnet.modeling import backbone, data_format, factories
+from official_revnet.reversible.compat import keras_internals, keras_versions, tf_internals
 
 
 @keras.saving.register_keras_serializable(package="official_revnet")
@@ -23,7 +23,7 @@ class RevNet(keras_versions.Guarded, keras.layers.Layer):
         self,
         model_id: int = 56,
         input_specs: Any = None,
-        activation: parts.Activation = "relu",
+        activation: factories.Activation = "relu",
         use_sync_bn: bool = False,
         norm_momentum: float = 0.99,
         norm_epsilon: float = 0.001,

@@ -6,7 +6,8 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.reversible import passes, tf_internals
+from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.replay import passes
 
 _IMAGE_AXES = [0, 1, 2]
 Channels = slice | None

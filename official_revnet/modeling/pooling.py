@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from official_revnet.reversible import passes, tf_internals
+from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.replay import passes
 
 _SIZE, _STRIDE = 3, 2
 

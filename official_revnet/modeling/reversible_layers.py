@@ -7,15 +7,8 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, inner_blocks, shortcuts
-from official_revnet.reversible import (
-    callables,
-    couplings,
-    errors,
-    fences,
-    halves,
-    keras_versions,
-    tf_internals,
-)
+from official_revnet.reversible import couplings, errors, fences, halves
+from official_revnet.reversible.compat import callables, keras_versions, tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")

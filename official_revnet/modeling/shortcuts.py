@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import data_format, parts
-from official_revnet.reversible import tf_internals
+from official_revnet.modeling import data_format, factories
+from official_revnet.reversible.compat import tf_internals
 
 
 def pool_and_pad(stream: tf.Tensor, like: tf.TensorShape, strides: Any, axis: int) -> tf.Tensor:
@@ -56,12 +56,12 @@ class Projection(data_format.ImageLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._parts = parts.Parts(kernel_initializer, kernel_regularizer)
+        self._parts = factories.Parts(kernel_initializer, kernel_regularizer)
         self._conv2d = self._parts.conv(filters, 1, strides, self.dtype_policy, "conv")
 
     def build(self, input_shape: tf.TensorShape) -> None:
         shape = data_format.channels_last_shape(input_shape, self._axis)
-        parts.build_in_order([self._conv2d], shape)
+        factories.build_in_order([self._conv2d], shape)
         super().build(input_shape)
 
     @tf_internals.unconverted

@@ -6,8 +6,10 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import data_format, parts, pooling, specs
-from official_revnet.reversible import passes, recompute, tf_internals
+from official_revnet.modeling import data_format, factories, pooling, specs
+from official_revnet.reversible import recompute
+from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.replay import passes
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -25,7 +27,7 @@ class Stem(data_format.ImageLayer):
         specs.check_choice("stem", kind, list(specs.STEM_LEVELS))
         self._kind = kind
         self.recomputed = recomputed
-        self._parts = parts.Parts(**options)
+        self._parts = factories.Parts(**options)
         self._activation_fn = self._parts.activation_function()
         size, strides = (7, 2) if kind == "imagenet" else (3, 1)
         self._conv2d = self._parts.conv(filters, size, strides, self.dtype_policy, "conv")
@@ -37,7 +39,7 @@ class Stem(data_format.ImageLayer):
 
     def build(self, input_shape: tf.TensorShape) -> None:
         shape = data_format.channels_last_shape(input_shape, self._axis)
-        parts.build_in_order(self.sublayers, shape)
+        factories.build_in_order(self.sublayers, shape)
         super().build(input_shape)
 
     @tf_internals.unconverted

@@ -6,7 +6,8 @@ import itertools
 from official.core import config_definitions
 
 from official_revnet.errors import InputError
-from official_revnet.garden import config_rules, devices
+from official_revnet.garden import devices
+from official_revnet.garden.config import rules
 from official_revnet.planning import profiles, steps
 from official_revnet.reversible import couplings
 
@@ -39,7 +40,7 @@ def make(
     config: config_definitions.ExperimentConfig, memory: int, sharing: int | None = None
 ) -> Plan:
     """`sharing` is how many devices split the batch. By default, the config says."""
-    if not config_rules.revnet_of(config):
+    if not rules.revnet_of(config):
         raise InputError("There is nothing to plan. Set task.model.backbone.type to revnet.")
     if not (sharing := sharing or devices.count(config.runtime)):
         raise InputError(

@@ -6,10 +6,11 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions, task_factory
 
-from official_revnet.garden import devices, optimizers, small_images
+from official_revnet.garden import devices, optimizers
+from official_revnet.garden.tasks import small_images
 from official_revnet.modeling import backbone
 from official_revnet.planning import op_kinds, profiles
-from official_revnet.reversible import passes
+from official_revnet.reversible.replay import passes
 
 # The allocator hands out more than it is asked for. This is the median of ten measured steps,
 # none of them among those in benchmarks/plan_accuracy.py.

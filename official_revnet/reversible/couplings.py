@@ -21,19 +21,11 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from official_revnet.reversible import (
-    exact,
-    fences,
-    halves,
-    keras_internals,
-    passes,
-    replay,
-    samples,
-    segment,
-    tf_internals,
-)
+from official_revnet.reversible import exact, fences, halves, segment
+from official_revnet.reversible.compat import keras_internals, tf_internals
 from official_revnet.reversible.fences import Structure
-from official_revnet.reversible.replay import Gradient
+from official_revnet.reversible.replay import passes, recordings, samples
+from official_revnet.reversible.replay.recordings import Gradient
 
 BACKPROP_MODES = ("reverse", "recompute", "store")
 
@@ -64,7 +56,7 @@ class Options:
     name: str
     backprop: str = "reverse"
     exact: bool = False
-    entry: replay.TensorFunction | None = None
+    entry: recordings.TensorFunction | None = None
     foreign: bool = True
     on_drift: Callable[[tf.Tensor], None] | None = None
 
@@ -181,7 +173,7 @@ class _Run:
     def _hold(self, values: Structure) -> Structure:
         return values
 
-    def _function(self, index: int) -> replay.TensorFunction:
+    def _function(self, index: int) -> recordings.TensorFunction:
         coupling, dtype = self._couplings[index], self._dtype
         mask = self._masks[1 - coupling.target]
 
@@ -274,7 +266,7 @@ class _RecordedRun(_Run):
                     )
                 )
             (grad,) = helper.backpropagate(call, replayed, [grads[target]])
-            grads[source] = replay.add_gradients(grads[source], grad)
+            grads[source] = recordings.add_gradients(grads[source], grad)
             del replayed, grad
         del streams
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from official_revnet.reversible import passes
+from official_revnet.reversible.replay import passes
 
 
 def require(holds: tf.Tensor, message: str, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from official_revnet.reversible import errors, passes
+from official_revnet.reversible import errors
+from official_revnet.reversible.replay import passes
 
 LIMIT = 2.0**12
 # Significand bits left for the fraction.

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from official_revnet.reversible import passes, tf_internals
+from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.replay import passes
 
 Structure = TypeVar("Structure")
 

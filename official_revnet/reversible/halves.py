@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from official_revnet.reversible import errors, keras_internals, passes, tf_internals
+from official_revnet.reversible import errors
+from official_revnet.reversible.compat import keras_internals, tf_internals
+from official_revnet.reversible.replay import passes
 
 
 def split(inputs: tf.Tensor, axis: int, name: str) -> list[tf.Tensor]:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from official_revnet.reversible import passes, replay, segment, tf_internals
-from official_revnet.reversible.replay import Gradient
+from official_revnet.reversible import segment
+from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.replay import passes, recordings
+from official_revnet.reversible.replay.recordings import Gradient
 
 
 @tf_internals.unconverted
 def recomputed(
-    function: replay.TensorFunction,
+    function: recordings.TensorFunction,
     inputs: Sequence[tf.Tensor],
     name: str,
     *,

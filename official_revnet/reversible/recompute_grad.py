@@ -10,16 +10,9 @@ import keras
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.reversible import (
-    callables,
-    errors,
-    keras_versions,
-    mutations,
-    nests,
-    passes,
-    recompute,
-    tf_internals,
-)
+from official_revnet.reversible import errors, recompute
+from official_revnet.reversible.compat import callables, keras_versions, tf_internals
+from official_revnet.reversible.replay import mutations, nests, passes
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,15 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_revnet.reversible import (
-    callables,
-    couplings,
-    errors,
-    keras_versions,
-    mutations,
-    tf_internals,
-    v1_variables,
-)
+from official_revnet.reversible import couplings, errors
+from official_revnet.reversible.compat import callables, keras_versions, tf_internals, v1_variables
+from official_revnet.reversible.replay import mutations
 
 Functions = Callable[..., tf.Tensor] | Sequence[Callable[..., tf.Tensor]]
 

@@ -8,15 +8,8 @@ import keras
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.reversible import (
-    callables,
-    couplings,
-    halves,
-    keras_versions,
-    rev_block,
-    tf_internals,
-    v1_variables,
-)
+from official_revnet.reversible import couplings, halves, rev_block
+from official_revnet.reversible.compat import callables, keras_versions, tf_internals, v1_variables
 
 
 class _PicksKeras(abc.ABCMeta):

@@ -8,18 +8,11 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from official_revnet.reversible import (
-    errors,
-    fences,
-    keras_internals,
-    passes,
-    replay,
-    state,
-    summaries,
-    tf_internals,
-)
+from official_revnet.reversible import errors, fences
+from official_revnet.reversible.compat import keras_internals, tf_internals
 from official_revnet.reversible.fences import Structure
-from official_revnet.reversible.replay import Gradient, Replayed
+from official_revnet.reversible.replay import passes, recordings, state, summaries
+from official_revnet.reversible.replay.recordings import Gradient, Replayed
 
 _NO_SECOND_DERIVATIVE = (
     "official_revnet does not support second derivatives. Use plain autodiff for them: "
@@ -43,7 +36,7 @@ def is_worthwhile() -> bool:
 class Call:
     """A recorded call, with summaries of its results if the replay is to be checked by them."""
 
-    recording: replay.Recording
+    recording: recordings.Recording
     summaries: dict[int, tf.Tensor]
     tolerance: float
 
@@ -58,7 +51,7 @@ class Segment:
 
     def __init__(self, foreign: bool) -> None:
         self._foreign = foreign
-        self._recordings: list[replay.Recording] = []
+        self._recordings: list[recordings.Recording] = []
         self._compiled = passes.is_compiled()
 
     def forward(self) -> contextlib.AbstractContextManager[None]:
@@ -67,13 +60,13 @@ class Segment:
 
     def call(
         self,
-        function: replay.TensorFunction,
+        function: recordings.TensorFunction,
         inputs: Sequence[tf.Tensor],
         name: str,
         rebuilt: bool = False,
     ) -> tuple[list[tf.Tensor], Call]:
         """Runs `function`. If the inputs will be `rebuilt`, rounding will have changed them."""
-        recording = replay.Recording(function, name, self._foreign, rebuilt)
+        recording = recordings.Recording(function, name, self._foreign, rebuilt)
         self._recordings.append(recording)
         outputs = recording.run(inputs)
         # In half precision, drift alone can change a replay beyond recognition.
@@ -185,7 +178,7 @@ class Backward:
         input_grads, source_grads = _verified(call, replayed, (input_grads, source_grads))
         self._unfenced = [id(source) for source in call.recording.sources]
         for key, grad in zip(self._unfenced, source_grads, strict=True):
-            self.source_grads[key] = replay.add_gradients(self.source_grads.get(key), grad)
+            self.source_grads[key] = recordings.add_gradients(self.source_grads.get(key), grad)
         return input_grads
 
     def recompute(

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from official_revnet import image_files, staging
 from official_revnet.errors import InputError
-from official_revnet.garden import model_dirs
+from official_revnet.files import image_files, staging
+from official_revnet.garden.storage import model_dirs
 from official_revnet.serving import predictors, saved_models, tflite_files, trained
 
 

@@ -9,7 +9,8 @@ from official.vision import configs
 from official.vision.ops import preprocess_ops
 
 from official_revnet.errors import InputError
-from official_revnet.garden import model_dirs, small_images
+from official_revnet.garden.storage import model_dirs
+from official_revnet.garden.tasks import small_images
 
 FILE_NAME = "revnet.json"
 FORMAT = 1

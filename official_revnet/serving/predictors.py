@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from official_revnet import image_files
 from official_revnet.errors import InputError
+from official_revnet.files import image_files
 from official_revnet.serving import interface, saved_models, tflite_files, trained
 
 Outputs = dict[str, np.ndarray]

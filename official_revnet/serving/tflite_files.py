@@ -10,7 +10,7 @@ import tensorflow as tf
 from official.vision import configs
 
 from official_revnet.errors import InputError
-from official_revnet.garden import inputs
+from official_revnet.garden.tasks import inputs
 from official_revnet.serving import interface, saved_models, trained
 
 _CALIBRATION_IMAGES = 200

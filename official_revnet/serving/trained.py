@@ -8,7 +8,9 @@ import tensorflow as tf
 from official.core import task_factory
 from official.vision.serving import detection, export_base, semantic_segmentation
 
-from official_revnet.garden import checkpoints, config_rules, model_dirs, optimizers
+from official_revnet.garden import optimizers
+from official_revnet.garden.config import rules
+from official_revnet.garden.storage import checkpoints, model_dirs
 from official_revnet.serving import interface
 
 Outputs = Mapping[str, tf.Tensor]
@@ -30,7 +32,7 @@ def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) 
     description = model_dirs.read(model_dir)
     checkpoint = checkpoints.newest(model_dir, warn)
     facts = interface.of(description)
-    config = config_rules.with_plain_backprop(description.config)
+    config = rules.with_plain_backprop(description.config)
     config = config.replace(task=_serving_changes(config, for_tflite))
     task = task_factory.get_task(config.task)
     model = task.build_model()

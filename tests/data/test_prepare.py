@@ -17,15 +17,16 @@ from pycocotools import mask as coco_masks
 from support import commands, datasets
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.data import preparation, voc
+from official_revnet.data import preparation
+from official_revnet.data.formats import voc
 from official_revnet.errors import InputError
-from official_revnet.garden import config_loading
+from official_revnet.garden.config import loading
 
 
 def prepare(source, *arguments, name="out"):
     out = source.parent / name
     report = preparation.prepare(source, out, *arguments)
-    config_loading.load(report.experiment, [str(out / "experiment.yaml")])
+    loading.load(report.experiment, [str(out / "experiment.yaml")])
     return out
 
 

@@ -9,7 +9,10 @@ from support import commands
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.cli import memory_limit
 from official_revnet.errors import InputError
-from official_revnet.garden import config_loading, devices, faults, model_dirs
+from official_revnet.garden import devices
+from official_revnet.garden.config import loading
+from official_revnet.garden.storage import model_dirs
+from official_revnet.training import faults
 
 WORKERS = {"runtime.distribution_strategy": "multi_worker_mirrored"}
 RING = {**WORKERS, "runtime.all_reduce_alg": "ring"}
@@ -30,7 +33,7 @@ def cluster(monkeypatch):
 
 
 def runtime(changes, *files):
-    return config_loading.load("revnet_digits", files, commands.nested(changes)).runtime
+    return loading.load("revnet_digits", files, commands.nested(changes)).runtime
 
 
 @pytest.mark.usefixtures("two_gpus")
@@ -64,7 +67,7 @@ def test_xla_is_refused_where_it_cannot_exchange_gradients(changes, cause):
     ],
 )
 def test_a_runs_params_do_not_choose_the_devices(recorded, given, expected, tmp_path):
-    params = config_loading.load("revnet_digits").as_dict()
+    params = loading.load("revnet_digits").as_dict()
     params["runtime"] |= dict(zip(("num_gpus", "enable_xla"), recorded, strict=True))
     model_dirs.write(str(tmp_path), "revnet_digits", params, None)
     resumed = runtime(given, f"{tmp_path}/params.yaml")

@@ -11,11 +11,13 @@ from support import commands, tiny
 
 from official_revnet import RevNet, registry_imports  # noqa: F401
 from official_revnet.errors import InputError
-from official_revnet.garden import config_loading, inputs, progress
+from official_revnet.garden.config import loading
+from official_revnet.garden.tasks import inputs
+from official_revnet.training import progress
 
 
 def task_for(experiment, changes):
-    return task_factory.get_task(config_loading.load(experiment, [], commands.nested(changes)).task)
+    return task_factory.get_task(loading.load(experiment, [], commands.nested(changes)).task)
 
 
 def test_a_yaml_file_for_model_gardens_revnet_builds_the_same_shapes():
@@ -99,7 +101,7 @@ def test_a_train_step_compiles_whole_in_bfloat16_with_static_shapes():
     """What a TPU asks of it."""
     tf_keras.mixed_precision.set_global_policy("mixed_bfloat16")
     changes = {**tiny.four_stages(), "task.model.input_size": 32, f"{tiny.REVNET}.exact": True}
-    config = config_loading.load("revnet_imagenet", [], commands.nested(changes))
+    config = loading.load("revnet_imagenet", [], commands.nested(changes))
     task = task_factory.get_task(config.task)
     model, metrics = task.build_model(), task.build_metrics()
     optimizer = task.create_optimizer(config.trainer.optimizer_config)

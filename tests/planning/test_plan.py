@@ -6,7 +6,7 @@ import tensorflow as tf
 from support import commands, memory, tiny
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden import config_loading
+from official_revnet.garden.config import loading
 from official_revnet.planning import profiles, steps
 
 CHANGES = {
@@ -20,7 +20,7 @@ MODES = ("reverse", "recompute", "store")
 @pytest.fixture(scope="module")
 def step():
     changes = commands.nested({**CHANGES, "task.model.num_classes": 10})
-    return steps.Step(config_loading.load("revnet_cifar10", [], changes))
+    return steps.Step(loading.load("revnet_cifar10", [], changes))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -43,7 +43,7 @@ def test_under_xla_fused_tensors_take_no_memory_and_depth_adds_none():
         changes = {**CHANGES, f"{tiny.REVNET}.block_repeats": [units] * 2}
         changes["runtime"] = {"enable_xla": enable_xla, "mixed_precision_dtype": "bfloat16"}
         changes["task.model.norm_activation.use_sync_bn"] = True  # Many small ops, in float32.
-        step = steps.Step(config_loading.load("revnet_cifar10", [], commands.nested(changes)))
+        step = steps.Step(loading.load("revnet_cifar10", [], commands.nested(changes)))
         return step.profile(["reverse"] * 2).peak(64)
 
     shallow = estimate(2, enable_xla=True)
@@ -67,9 +67,7 @@ def test_plans_for_devices_and_batches_that_this_machine_lacks(tmp_path):
     def chosen(batch):
         text = plan("16GiB", batch).succeeded().out
         (tmp_path / "mix.yaml").write_text(text[text.index("#") :])
-        config = config_loading.load(
-            "revnet_cifar10", [f"{tmp_path}/mix.yaml"], commands.nested(CHANGES)
-        )
+        config = loading.load("revnet_cifar10", [f"{tmp_path}/mix.yaml"], commands.nested(CHANGES))
         return list(config.task.model.backbone.revnet.backprop)
 
     assert chosen(store) == ["store", "store"]

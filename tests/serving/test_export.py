@@ -12,7 +12,7 @@ from support import commands, datasets, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.errors import InputError
-from official_revnet.garden import checkpoints, model_dirs
+from official_revnet.garden.storage import checkpoints, model_dirs
 from official_revnet.serving import exporting, findings, predictors
 
 

@@ -18,7 +18,9 @@ from official.core import task_factory
 from tensorflow.python.distribute import distribute_lib, distribute_utils, tpu_strategy
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden import config_loading, devices, optimizers, trainer
+from official_revnet.garden import devices, optimizers
+from official_revnet.garden.config import loading
+from official_revnet.training import trainer
 
 
 def tracing_strategy():
@@ -58,7 +60,7 @@ def op_counts(graph):
 
 def main(experiment, config_file, override):
     strategy = tracing_strategy()
-    config = config_loading.load(experiment, [config_file], override)
+    config = loading.load(experiment, [config_file], override)
     devices.set_precision(config.runtime)
     with tempfile.TemporaryDirectory() as folder, strategy.scope():
         task = task_factory.get_task(config.task, logging_dir=folder)

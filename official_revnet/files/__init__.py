@@ -1,0 +1,1 @@
+"""Reads users' image files, and writes outputs whole or not at all."""

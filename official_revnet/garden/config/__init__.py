@@ -1,0 +1,1 @@
+"""Reads YAML and flags into a checked config."""

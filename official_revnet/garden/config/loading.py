@@ -1,0 +1,88 @@
+"""Turns an experiment's name and the user's changes into a checked config."""
+
+import difflib
+import posixpath
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+from official.core import config_definitions, exp_factory
+
+from official_revnet.errors import InputError
+from official_revnet.garden import devices, garden_internals
+from official_revnet.garden.config import reading, rules, yaml_sources
+from official_revnet.garden.tasks import classification_rules
+
+
+def load(
+    experiment: str,
+    config_files: Sequence[str] = (),
+    params_override: str | None = None,
+    from_flags: Mapping[str, Any] | None = None,
+    on_this_machine: bool = True,
+) -> config_definitions.ExperimentConfig:
+    """Applies the files in order, then `from_flags`, then `params_override`."""
+    config = _base(experiment)
+    # None marks what is still to be chosen by the devices at hand.
+    config.runtime.override({"num_gpus": None, "enable_xla": None})
+    # Our trainer saves on a signal by itself, without asking a cloud's metadata server.
+    config.trainer.preemption_on_demand_checkpoint = False
+    stock_checkpoint = config.task.init_checkpoint
+    reader = reading.Reader(config)
+    for path in config_files:
+        reader.apply(yaml_sources.from_file(path))
+        if on_this_machine and _is_record_of_a_run(path):
+            devices.forget_recorded(config.runtime)
+    config.override(dict(from_flags or {}))
+    if params_override:
+        reader.apply(yaml_sources.from_override(params_override))
+    reader.refuse_idle_blocks()
+
+    if rules.revnet_of(config) and config.task.init_checkpoint == stock_checkpoint:
+        config.task.init_checkpoint = None  # It is for the experiment's own backbone.
+    _settle_untouched(config, reader.places)
+    for keys, problem in rules.conflicts(config):
+        place = next((reader.places[key] for key in keys if key in reader.places), experiment)
+        raise InputError(f"{place}: {problem}")
+    devices.fill_in_defaults(config.runtime)
+    if on_this_machine:
+        devices.check_present(config.runtime)
+    try:
+        config.validate()
+    except KeyError as error:
+        raise InputError(f"The config breaks a rule of {experiment}: {error.args[0]}") from error
+    config.lock()
+    return config
+
+
+def _is_record_of_a_run(path: str) -> bool:
+    folder, name = posixpath.split(posixpath.expanduser(path))
+    marks = (posixpath.join(folder, each) for each in ("revnet.json", "checkpoint"))
+    return name == "params.yaml" and any(map(tf.io.gfile.exists, marks))
+
+
+def _settle_untouched(config: config_definitions.ExperimentConfig, given: Container[str]) -> None:
+    """Makes the defaults that the user has left alone suit what they have changed."""
+    trainer, validation = config.trainer, config.task.get("validation_data")
+    if "trainer.summary_interval" not in given:  # Orbit wants a multiple.
+        loops = max(trainer.summary_interval // trainer.steps_per_loop, 1)
+        trainer.summary_interval = loops * trainer.steps_per_loop
+    if validation is not None and not trainer.eval_tf_while_loop:
+        # The stock experiments count their own data's whole batches, and drop the rest.
+        if "trainer.validation_steps" not in given:
+            trainer.validation_steps = -1
+        if "task.validation_data.drop_remainder" not in given:
+            validation.drop_remainder = False
+    classification_rules.settle(config.task, given)
+
+
+def _base(experiment: str) -> config_definitions.ExperimentConfig:
+    try:
+        return exp_factory.get_exp_config(experiment)
+    except LookupError as error:
+        known = sorted(garden_internals.EXPERIMENTS, key=lambda name: ("revnet" not in name, name))
+        close = difflib.get_close_matches(experiment.lower(), known, n=1)
+        hint = f"Did you mean {close[0]}? " if close else ""
+        raise InputError(
+            f"There is no experiment {experiment!r}. {hint}The known ones are: {', '.join(known)}."
+        ) from error

@@ -1,0 +1,170 @@
+"""The ranges of single values, and what must hold between values, before anything is built."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from official.core import config_definitions
+from official.modeling import hyperparams, tf_utils
+
+from official_revnet.garden.config.scalars import WrongValueError
+from official_revnet.garden.tasks import classification_rules
+from official_revnet.modeling import factories, specs
+from official_revnet.reversible import couplings
+
+# Keys are patterns for the end of a dotted key.
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    r"revnet\.model_id": tuple(specs.NETWORKS),
+    r"revnet\.layout": specs.LAYOUTS,
+    r"revnet\.stem": tuple(specs.STEM_LEVELS),
+    r"revnet\.backprop": couplings.BACKPROP_MODES,
+    r"mixed_precision_dtype|\w+_data\.dtype": ("float32", "float16", "bfloat16"),
+    "distribution_strategy": (
+        "mirrored",
+        "one_device",
+        "multi_worker_mirrored",
+        "parameter_server",
+        "tpu",
+        "off",
+    ),
+}
+_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    r"steps_per_loop|summary_interval|max_to_keep|shuffle_buffer_size|input_size|decay_steps"
+    r"|revnet\.(filters|block_repeats)|norm_epsilon|stddev|top_k": (lambda x: x > 0, "above 0"),
+    r"train_steps|checkpoint_interval|validation_interval|global_batch_size|num_classes|num_gpus"
+    r"|\w*learning_rate|stepwise\.(values|boundaries)|l2_weight_decay|warmup_steps|aug_pad": (
+        lambda x: x >= 0,
+        "at least 0",
+    ),
+    r"(norm_)?momentum|label_smoothing|crop_area_range": (lambda x: 0 <= x <= 1, "from 0 to 1"),
+    r"dropout_rate|stochastic_depth_drop_rate": (lambda x: 0 <= x < 1, "at least 0 and below 1"),
+    "validation_steps": (lambda x: x > 0 or x == -1, "above 0, or -1 for all of the data"),
+}
+
+
+def checked(key: str, value: Any) -> Any:
+    """Returns a single value, spelt as its choice is."""
+    for pattern, choices in _CHOICES.items():
+        if _matches(pattern, key):
+            value = value.lower() if isinstance(value, str) else value
+            if value not in choices:
+                raise WrongValueError(f"is {value!r}. Choose from: {', '.join(map(str, choices))}.")
+    for pattern, (holds, wanted) in _RANGES.items():
+        if _matches(pattern, key) and isinstance(value, int | float) and not holds(value):
+            raise WrongValueError(f"is {value}. It must be {wanted}.")
+    if _matches(r"norm_activation\.activation", key):
+        try:
+            tf_utils.get_activation(value)
+        except (ValueError, TypeError) as error:
+            raise WrongValueError(
+                f"is {value!r}. Give an activation such as relu, relu6, swish or gelu."
+            ) from error
+    if _matches(r"revnet\.kernel_initializer", key):
+        try:
+            factories.initializer_for(value)
+        except (ValueError, TypeError) as error:
+            raise WrongValueError(
+                f"is {value!r}. Give he_fan_out, or one of Keras's, such as he_normal."
+            ) from error
+    return value
+
+
+def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[list[str], str]]:
+    """Yields the keys involved in each problem, and what to do about it."""
+    task, trainer = config.task, config.trainer
+    for name, should_train in (("train_data", True), ("validation_data", False)):
+        key, data = f"task.{name}.is_training", task.get(name)
+        if data is not None and data.is_training is not None and data.is_training != should_train:
+            effect = "stop after one epoch" if should_train else "be augmented and never end"
+            yield [key], f"{key} is {data.is_training}, so that data would {effect}. Remove it."
+
+    if (stepwise := trainer.optimizer_config.learning_rate).type == "stepwise":
+        prefix = "trainer.optimizer_config.learning_rate.stepwise"
+        keys = [f"{prefix}.boundaries", f"{prefix}.values"]
+        boundaries, values = stepwise.stepwise.boundaries or (), stepwise.stepwise.values or ()
+        if len(values) != len(boundaries) + 1:
+            counts = f"{len(boundaries)} boundaries and {len(values)} values"
+            yield keys, f"{prefix} has {counts}. Give one more value than boundaries."
+        if list(boundaries) != sorted(boundaries):
+            yield keys, f"{keys[0]} is {list(boundaries)}. List them in rising order."
+
+    if trainer.summary_interval and trainer.summary_interval % trainer.steps_per_loop:
+        keys = ["trainer.summary_interval", "trainer.steps_per_loop"]
+        yield (
+            keys,
+            (
+                f"{keys[0]} is {trainer.summary_interval}. Make it a multiple of {keys[1]}, "
+                f"which is {trainer.steps_per_loop}."
+            ),
+        )
+
+    if trainer.eval_tf_while_loop and trainer.validation_steps == -1:
+        keys = ["trainer.eval_tf_while_loop", "trainer.validation_steps"]
+        yield keys, f"{keys[0]} needs a number of steps. Set {keys[1]}, or turn it off."
+
+    yield from classification_rules.conflicts(task)
+
+    optimizer = trainer.optimizer_config.optimizer.type or ""
+    if trainer.optimizer_config.ema and optimizer.endswith("_experimental"):
+        keys = ["trainer.optimizer_config.ema", "trainer.optimizer_config.optimizer.type"]
+        yield keys, f"{keys[0]} cannot wrap {optimizer}. Use {optimizer.partition('_')[0]}."
+
+    if revnet := revnet_of(config):
+        prefix = "task.model.backbone.revnet"
+        try:
+            network = specs.network(revnet.model_id, revnet.filters, revnet.block_repeats)
+            specs.backprop_per_stage(revnet.backprop, len(network.filters))
+            scales = specs.scales(revnet.stem, len(network.filters), revnet.output_stride)
+        except ValueError as error:
+            names = ("filters", "block_repeats", "backprop", "output_stride", "model_id", "stem")
+            yield [f"{prefix}.{name}" for name in names], f"in {prefix}, {error}"
+            return
+        levels = sorted({scale.level for scale in scales})
+        for name, level in _levels_read(task.model):
+            if level not in levels:
+                problem = (
+                    f"task.model.{name} asks the backbone for level {level}, but this RevNet has "
+                    f"the levels {', '.join(map(str, levels))}. Choose one of those, or change its "
+                    "stem, output_stride or number of stages."
+                )
+                causes = (f"{prefix}.{each}" for each in ("stem", "output_stride", "filters"))
+                yield [f"task.model.{name}", *causes], problem
+
+
+def revnet_of(config: config_definitions.ExperimentConfig) -> Any:
+    """The `revnet:` block, if that is the backbone."""
+    model = config.task.model
+    backbone = model.get("backbone") if isinstance(model, hyperparams.Config) else None
+    return backbone.revnet if backbone is not None and backbone.type == "revnet" else None
+
+
+def with_plain_backprop(
+    config: config_definitions.ExperimentConfig,
+) -> config_definitions.ExperimentConfig:
+    """The same network, with nothing rebuilt or recomputed."""
+    task: dict[str, Any] = {"recompute_heads": False} if "recompute_heads" in config.task else {}
+    if revnet_of(config):
+        task["model"] = {"backbone": {"revnet": {"backprop": "store"}}}
+    return config.replace(task=task)
+
+
+def _levels_read(model: hyperparams.Config) -> Iterator[tuple[str, int]]:
+    """Each level that the decoder or head takes from the backbone, and the key that names it."""
+    decoder = model.get("decoder")
+    head: Any = model.get("head") or {}
+    if decoder is None:
+        return
+    if decoder.type == "aspp":
+        yield "decoder.aspp.level", decoder.aspp.level
+    elif decoder.type != "identity":
+        yield "min_level", model.min_level
+    elif "level" in head:
+        yield "head.level", head.get("level")
+    else:
+        yield from (("min_level", model.min_level), ("max_level", model.max_level))
+    if str(head.get("feature_fusion")).startswith("deeplabv3plus"):
+        yield "head.low_level", int(head.get("low_level"))
+
+
+def _matches(pattern: str, key: str) -> bool:
+    return re.search(rf"(^|\.)({pattern})$", key) is not None

@@ -1,0 +1,1 @@
+"""Checkpoints, and the rest of a model directory."""

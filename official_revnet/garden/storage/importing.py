@@ -1,0 +1,73 @@
+"""Runs `revnet import`: a run of Model Garden's own RevNet becomes one of our model directories."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import orbit
+import tensorflow as tf
+from official.core import task_factory
+from official.vision.configs import backbones
+
+from official_revnet.errors import InputError
+from official_revnet.files import staging
+from official_revnet.garden import optimizers
+from official_revnet.garden.storage import checkpoints, model_dirs
+from official_revnet.modeling.backbone import RevNet, stem_and_stages
+
+# Each task's model config is the first to have its key.
+_EXPERIMENT_BY_KEY = {
+    "rpn_head": "maskrcnn_revnetfpn_coco",
+    "anchor": "retinanet_revnetfpn_coco",
+    "decoder": "seg_revnet_pascal",
+    "add_head_activation": "revnet_digits",
+    "add_head_batch_norm": "revnet_imagenet",
+}
+
+
+def import_run(source: str, out: Path, warn: Callable[[str], None]) -> tuple[str, int]:
+    """Keeps the weights, the optimizer's state and the step. Returns the experiment and step.
+
+    A run of Model Garden's trainer with this plugin loaded is taken too.
+    """
+    params = model_dirs.stored_params(source)
+    if params is None:
+        raise InputError(f"{source} has no params.yaml. Give the --model_dir of a training run.")
+    model = params["task"].get("model") or {}
+    backbone = model.get("backbone") or {}
+    experiment = next((name for key, name in _EXPERIMENT_BY_KEY.items() if key in model), None)
+    if backbone.get("type") != "revnet" or experiment is None:
+        raise InputError(f"{source} is not a run of a RevNet on images. Nothing needs importing.")
+    path = checkpoints.newest(source, warn)
+    is_stock = checkpoints.is_of_garden_revnet(path)
+    defaults = {**backbones.RevNet().as_dict(), "stem_only_options": is_stock}
+    backbone["revnet"] = {**defaults, **backbone.get("revnet", {})}
+    params["task"]["init_checkpoint"] = None
+    with staging.staged(out) as folder:
+        folder.mkdir()
+        model_dirs.write(str(folder), experiment, params, class_names=None)
+        if params["task"].get("subtract_mean_image"):
+            mean = task_factory.get_task(model_dirs.read(str(folder)).config.task).mean_image
+            model_dirs.write(str(folder), experiment, params, None, mean)
+        return experiment, _convert(path, str(folder), is_stock)
+
+
+def _convert(path: str, model_dir: str, is_stock: bool) -> int:
+    config = model_dirs.read(model_dir).config
+    task = task_factory.get_task(config.task)
+    model, step = task.build_model(), orbit.utils.create_global_step()
+    state = {"model": model, "global_step": step, **model.checkpoint_items}
+    state["optimizer"] = optimizers.create(task, config, model)
+    # An object at the top is matched before the same one is reached through the model.
+    as_saved = {**state, "backbone": _as_garden_arranges_it(model.backbone)} if is_stock else state
+    fix = "Its params.yaml does not describe it; put back the one that was written with it."
+    checkpoints.load(tf.train.Checkpoint(**as_saved), path, {"model": model}, fix)
+    tf.train.CheckpointManager(tf.train.Checkpoint(**state), model_dir, 1).save(int(step))
+    return int(step)
+
+
+def _as_garden_arranges_it(backbone: RevNet) -> Any:
+    """Model Garden has the stem's layers and every unit in one flat list."""
+    stem, stages = stem_and_stages(backbone)
+    layers = [*stem.sublayers, *(unit for stage in stages for unit in stage.units)]
+    return tf.train.Checkpoint(**{f"layer_with_weights-{i}": each for i, each in enumerate(layers)})

@@ -1,0 +1,1 @@
+"""The experiments, their tasks and their input pipelines."""

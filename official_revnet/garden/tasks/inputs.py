@@ -1,0 +1,155 @@
+"""A task's own input pipeline, with its labels checked and its faults traced to a record."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from official.core import base_task, config_definitions, input_reader
+from official.modeling import hyperparams
+from official.vision.dataloaders import classification_input, input_reader_factory
+
+from official_revnet.errors import InputError
+from official_revnet.garden import devices
+from official_revnet.garden.tasks import labels
+
+# Reading this many records first is quick. A bad one in validation would otherwise show late.
+_RECORDS_CHECKED_FIRST = {"train_data": 256, "validation_data": 2048}
+OUT_OF_MEMORY = (
+    "Out of memory while reading the data. Whatever was saved before is intact. Lower "
+    "shuffle_buffer_size or global_batch_size, turn cache off, or store smaller images."
+)
+_HOW_TO_GET_DATA = (
+    "It needs TFRecords. `revnet prepare SOURCE OUT` writes them from class folders (ImageNet's "
+    "too), Pascal VOC or COCO, and prints the command that trains on them."
+)
+
+
+class Pipeline:
+    """Attributes:
+    key: `train_data` or `validation_data`.
+    """
+
+    def __init__(self, task: base_task.Task, key: str) -> None:
+        self._task, self.key = task, key
+        self._params: config_definitions.DataConfig = task.task_config.get(key)
+        self._files: list[str] = []
+        self._steps: dict[str, Callable[..., Any]] = {}
+
+    def build(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
+        """The stock tasks offer no hook between their decoder and parser, so this lends one."""
+        params = self._params
+        replicas = input_context.num_replicas_in_sync if input_context else 1
+        if not params.global_batch_size or params.global_batch_size % replicas:
+            raise InputError(
+                f"task.{self.key}.global_batch_size is {params.global_batch_size}. Give a positive "
+                f"multiple of the number of devices, which is {replicas}."
+            )
+        parser = classification_input.Parser
+        if params.get("crop_area_range"):  # The stock task does not pass this on.
+            parser = functools.partial(parser, crop_area_range=tuple(params.crop_area_range))
+        reader = functools.partial(self._reader, input_reader_factory.input_reader_generator)
+        with (
+            _replaced(classification_input, "Parser", parser),
+            _replaced(input_reader_factory, "input_reader_generator", reader),
+        ):
+            dataset = self._task.build_inputs(params, input_context)
+        self._check_channels(dataset)
+        return dataset
+
+    def check_first_records(self) -> None:
+        """Call after `build`. Spreads its reading over the files."""
+        budget = _RECORDS_CHECKED_FIRST[self.key]
+        files = self._files[:: math.ceil(len(self._files) / budget) or 1]
+        if files and not self._read(files, math.ceil(budget / len(files))):
+            raise InputError(f"task.{self.key}.input_path: {files[0]} is empty. {_HOW_TO_GET_DATA}")
+
+    def check_every_record(self) -> None:
+        self._read(self._files, -1)
+
+    def _reader(self, stock: Callable[..., Any], params: Any, **steps: Any) -> Any:
+        self._files = self._matching_files()
+        if "decoder_fn" in steps and "parser_fn" in steps:
+            config = self._task.task_config
+            steps["decoder_fn"] = labels.checking_decoder(steps["decoder_fn"], config)
+            steps["parser_fn"] = labels.checking_parser(steps["parser_fn"], config)
+            self._steps = steps
+        return stock(params, **steps)
+
+    def _matching_files(self) -> list[str]:
+        paths, place = self._params.input_path, f"task.{self.key}.input_path"
+        if self._params.tfds_name:
+            if paths:
+                raise InputError(f"{place} and tfds_name are both set. Set one of them to ''.")
+            return []
+        groups = paths.as_dict().values() if isinstance(paths, hyperparams.Config) else [paths]
+        try:
+            files = [file for group in groups for file in input_reader.match_files(group or "")]
+        except (ValueError, tf.errors.OpError) as error:
+            problem = f"{place} is {paths!r}, which matches no file."
+            raise InputError(f"{problem} {_HOW_TO_GET_DATA}") from error
+        for file in files:
+            if not tf.io.gfile.exists(file) or tf.io.gfile.isdir(file):
+                raise InputError(f"{place} names {file}, which is not a file. {_HOW_TO_GET_DATA}")
+        return files
+
+    def _check_channels(self, dataset: tf.data.Dataset) -> None:
+        size = self._task.task_config.model.get("input_size")
+        shape = tf.nest.flatten(dataset.element_spec)[0].shape
+        if size and shape.rank == 4 and shape[-1] not in (None, size[-1]):
+            raise InputError(
+                f"task.model.input_size is {list(size)}, but this task reads every image with "
+                f"{shape[-1]} channels, grey ones too. End input_size with {shape[-1]}."
+            )
+
+    def _read(self, files: list[str], records_each: int) -> int:
+        """Parses records one by one, to name the first that fails. Returns how many it read."""
+        steps = self._steps
+        if not steps:
+            return len(files)
+        parse = tf.function(lambda record: steps["parser_fn"](steps["decoder_fn"](record)))
+        total = 0
+        for file in files:
+            count = 0
+            try:
+                for record in steps["dataset_fn"](file).take(records_each):
+                    parse(record)
+                    count += 1
+            except tf.errors.OpError as error:
+                if devices.is_out_of_memory(error):
+                    raise InputError(OUT_OF_MEMORY) from error
+                raise InputError(f"{file}, record {count + 1}: {_problem(error)}") from error
+            total += count
+        return total
+
+
+def is_from_pipeline(error: tf.errors.OpError) -> bool:
+    bad_data = isinstance(error, tf.errors.InvalidArgumentError | tf.errors.DataLossError)
+    return bad_data and "Iterator" in error.message
+
+
+def _problem(error: tf.errors.OpError) -> str:
+    if problem := labels.problem_in(error):
+        return problem
+    if isinstance(error, tf.errors.DataLossError):
+        return (
+            "the file is cut short or damaged, or is not a TFRecord file of the configured "
+            "file_type. Copy or prepare it again."
+        )
+    lines = [line.strip() for line in error.message.splitlines() if "[[" not in line]
+    return (
+        f"it cannot be decoded ({next(filter(None, reversed(lines)), '')}). Write the file again "
+        "without it; `revnet prepare` skips unreadable images."
+    )
+
+
+@contextlib.contextmanager
+def _replaced(module: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(module, name)
+    setattr(module, name, value)
+    try:
+        yield
+    finally:
+        setattr(module, name, original)

@@ -1,0 +1,1 @@
+"""Hides the differences between TensorFlow's modes and the two Keras versions."""

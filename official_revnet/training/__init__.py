@@ -1,0 +1,1 @@
+"""Trains, resumes and checks an experiment."""

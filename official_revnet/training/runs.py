@@ -1,0 +1,195 @@
+"""One run of an experiment, on Model Garden's runner and Orbit's controller."""
+
+import contextlib
+import dataclasses
+import math
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from official.core import config_definitions, task_factory, train_utils
+from official.vision.utils import summary_manager
+
+from official_revnet.errors import InputError, Stopped
+from official_revnet.garden import devices, garden_internals, optimizers
+from official_revnet.garden.storage import checkpoints, class_names, model_dirs
+from official_revnet.training import drift, faults, progress, reruns, resuming, trainer
+
+MODES = ("train", "eval", "train_and_eval", "train_and_post_eval", "continuous_eval")
+_HEADLINE_METRICS = ("accuracy", "top_5_accuracy", "AP", "AP50", "mask_AP", "mean_iou")
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    experiment: str
+    config: config_definitions.ExperimentConfig
+    mode: str
+    model_dir: str
+    async_checkpointing: bool = False
+
+    def __post_init__(self) -> None:
+        if self.mode not in MODES:
+            raise InputError(f"There is no mode {self.mode}. Choose from: {', '.join(MODES)}.")
+
+    @property
+    def trains(self) -> bool:
+        return "train" in self.mode
+
+
+def run(request: Request, display: progress.Progress, before_writing: Callable[[], None]) -> None:
+    """The chief calls `before_writing` once everything has been checked."""
+    runtime = request.config.runtime
+    devices.set_precision(runtime)
+    strategy = devices.create_strategy(runtime)
+    is_chief = strategy.extended.should_checkpoint if devices.workers(strategy) > 1 else True
+    with contextlib.ExitStack() as stack:
+        scratch_dir = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        stack.enter_context(faults.explained(request.model_dir, devices.workers(strategy) > 1))
+        if request.trains and is_chief:
+            stack.enter_context(reruns.exclusive(request.model_dir))
+        with strategy.scope():
+            current = _Run(request, display, is_chief, scratch_dir)
+        if is_chief:
+            before_writing()
+        hardware = devices.describe(runtime, strategy.num_replicas_in_sync)
+        display.say(f"{request.experiment}: {request.mode} on {hardware}, in {request.model_dir}")
+        if runtime.tpu and runtime.distribution_strategy != "tpu":
+            display.say("warning: no TPU is used unless runtime.distribution_strategy is tpu.")
+        current.execute()
+
+
+class _Run:
+    def __init__(
+        self, request: Request, display: progress.Progress, is_chief: bool, scratch_dir: str
+    ) -> None:
+        self._request, self._display, self._is_chief = request, display, is_chief
+        self._metrics: dict[str, Any] = {}
+        config = request.config
+        strategy = tf.distribute.get_strategy()
+        step = self._step_to_resume(strategy)
+        self._names = class_names.of_run(config, request.model_dir, step is not None, request.mode)
+        own_dir = request.model_dir if is_chief else scratch_dir
+        # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
+        task = task_factory.get_task(config.task, logging_dir=scratch_dir)
+        model = task.build_model()
+        self._trainer = trainer.Trainer(
+            config,
+            task,
+            model=model,
+            optimizer=optimizers.create(task, config, model),
+            train=request.trains,
+            evaluate="eval" in request.mode,
+            checkpoint_exporter=train_utils.maybe_create_best_ckpt_exporter(config, own_dir),
+        )
+        self._trainer.on_progress = display.update
+        saves_to = own_dir if request.trains else scratch_dir
+        self._runner = garden_internals.Runner(
+            strategy,
+            task,
+            request.mode,
+            config,
+            own_dir,
+            manager=resuming.Manager(self._trainer, request.model_dir, saves_to, step, display.say),
+            trainer=self._trainer,
+            train_actions=[self._end_if_need_be, drift.Warner(config.runtime, display.say)],
+            eval_actions=[self._record_evaluation],
+            eval_summary_manager=summary_manager.maybe_build_eval_summary_manager(config, own_dir),
+            enable_async_checkpointing=request.async_checkpointing,
+        )
+
+    def _step_to_resume(self, strategy: tf.distribute.Strategy) -> int | None:
+        request = self._request
+        step = checkpoints.newest_step(request.model_dir, self._display.say)
+        if np.ptp(devices.from_all_workers(strategy, [-1 if step is None else step])):
+            raise InputError(
+                f"The workers find different checkpoints in {request.model_dir}. Give all of them "
+                "one --model_dir on a shared file system."
+            )
+        if step is not None:
+            checkpoints.refuse_garden_revnet(checkpoints.path_of(request.model_dir, step))
+            reruns.refuse_other_network(request.model_dir, request.config, request.trains)
+        elif request.mode == "eval" and not request.config.task.init_checkpoint:
+            raise InputError(
+                f"{request.model_dir} has no checkpoint to evaluate. Train first, or give the "
+                "--model_dir of a trained run."
+            )
+        elif request.mode == "eval" and request.config.task.get("init_checkpoint_modules") != "all":
+            raise InputError(
+                f"{request.model_dir} has no checkpoint, and init_checkpoint gives only part of "
+                "the network. Train first, or set task.init_checkpoint_modules to all."
+            )
+        return step
+
+    def execute(self) -> None:
+        request, config, display = self._request, self._request.config, self._display
+        if request.trains:
+            if self._is_chief:
+                mean = getattr(self._trainer.task, "mean_image", None)
+                params = config.as_dict()
+                model_dirs.write(request.model_dir, request.experiment, params, self._names, mean)
+            batch = config.task.train_data.global_batch_size
+            display.start(self._trainer.step, config.trainer.train_steps, batch)
+        try:
+            if request.mode == "continuous_eval":  # Mostly waiting, and with nothing to save.
+                self._runner.run()
+            else:
+                self._run_until_stopped()
+        finally:
+            display.stop()
+        if self._is_chief:
+            train_utils.save_gin_config(request.mode, request.model_dir)
+        results = _headline(self._metrics)
+        if peak := devices.peak_bytes(config.runtime):
+            results.append(f"peak memory {peak / 2**20:,.0f} MiB")
+        display.say(" | ".join([f"Finished at step {self._trainer.step}", *results]))
+
+    def _run_until_stopped(self) -> None:
+        request, controller = self._request, self._runner.controller
+        try:
+            with self._trainer.stop_request.listening():
+                self._runner.run()
+                if request.mode == "train_and_eval" and not self._metrics:  # Nothing was left.
+                    with self._trainer.strategy.scope():
+                        controller.evaluate(request.config.trainer.validation_steps)
+        except Exception as error:
+            # A fault in evaluation must not cost the training since the last save.
+            if request.trains and (isinstance(error, Stopped) or self._trainer.is_evaluating):
+                with self._trainer.strategy.scope():
+                    controller.save_checkpoint()
+                self._runner.checkpoint_manager.sync()
+                self._display.stop()
+                self._display.say(
+                    f"Saved step {self._trainer.step} in {request.model_dir}. Run the same "
+                    "command to resume."
+                )
+            raise
+
+    def _end_if_need_be(self, logs: Mapping[str, Any]) -> None:
+        loss, settings = float(logs["training_loss"]), self._request.config.trainer
+        if not math.isfinite(loss) and settings.recovery_max_trials <= 0:
+            raise faults.diverged(f"the loss is {loss}", self._trainer.step)
+        if self._trainer.stopping:
+            raise Stopped(self._trainer.stopping)
+
+    def _record_evaluation(self, logs: Mapping[str, Any]) -> None:
+        step = self._trainer.step
+        scalars = {name: np.asarray(each).item() for name, each in logs.items() if _is_number(each)}
+        self._metrics = {"step": step, **scalars}
+        self._display.paused()
+        title = f"evaluation of {scalars['examples']:,} examples at step {step}"
+        self._display.say(" | ".join([title, *_headline(self._metrics)]))
+        if self._is_chief:
+            model_dirs.write_json(self._request.model_dir, "metrics.json", self._metrics)
+
+
+def _is_number(value: Any) -> bool:
+    return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "fiu"
+
+
+def _headline(metrics: Mapping[str, float]) -> list[str]:
+    names = [name for name in _HEADLINE_METRICS if name in metrics]
+    # Tasks that compute no validation loss report 0.
+    names += ["validation_loss"] if metrics.get("validation_loss") else []
+    return [f"{name} {metrics[name]:.4f}" for name in names]

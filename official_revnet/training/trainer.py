@@ -1,0 +1,174 @@
+"""Model Garden's trainer, with the little that it lacks."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+from official.core import base_trainer
+from official.modeling import optimization
+from official.vision import tasks
+
+from official_revnet.errors import InputError, Stopped
+from official_revnet.garden import devices, garden_internals
+from official_revnet.garden.tasks import category_metrics, inputs
+from official_revnet.training import drift, empty_batches, faults
+
+_SLICE_SECONDS = 1.0
+
+
+class Trainer(base_trainer.Trainer):
+    """Checks its data, can be stopped within a loop, logs drift and honours XLA on a CPU too.
+
+    Attributes:
+      on_progress: Called about once a second with the step and this worker's recent mean loss.
+      stopping: The signal that any worker has had, as all of them agree, or 0.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.pipelines: dict[str, inputs.Pipeline] = {}
+        super().__init__(*args, **kwargs)
+        for pipeline in self.pipelines.values():
+            pipeline.check_first_records()
+        if evaluator := getattr(self.task, "coco_metric", None):
+            garden_internals.supply_category_stats(evaluator, category_metrics.of)
+        self._drift = drift.Monitor(self.model)
+        self.stop_request = faults.StopRequest()
+        self.stopping = 0
+        self.is_evaluating = False
+        self.on_progress: Callable[[int, float], None] = lambda step, loss: None
+        self._slice_steps = 1
+
+    @property
+    def step(self) -> int:
+        return int(self._local(self.global_step))
+
+    def distribute_dataset(self, _: Any, params: Any) -> Any:
+        """Is given the task's `build_inputs`, which the pipeline calls by itself."""
+        key = "train_data" if params is self.config.task.train_data else "validation_data"
+        pipeline = self.pipelines[key] = inputs.Pipeline(self.task, key)
+
+        def build(input_context: tf.distribute.InputContext) -> tf.data.Dataset:
+            if key == "validation_data":
+                # Each worker scores everything: detection metrics are not merged across workers,
+                # and shares of unequal length would leave some waiting for others.
+                replicas = input_context.num_replicas_in_sync
+                input_context = tf.distribute.InputContext(num_replicas_in_sync=replicas)
+            return pipeline.build(input_context)
+
+        return super().distribute_dataset(build)
+
+    def train(self, num_steps: tf.Tensor) -> Any:
+        return self._tracing_bad_records("train_data", super().train, num_steps)
+
+    def create_train_loop_fn(self) -> Callable[[Any, tf.Tensor], None]:
+        """Runs a loop, which may last an epoch, in slices: Python sees signals only between."""
+        loop = super().create_train_loop_fn()
+
+        def loop_in_slices(iterator: Any, num_steps: tf.Tensor) -> None:
+            left, diverged = int(num_steps), False
+            while left and not self.stopping and not diverged:
+                steps, start = min(left, self._slice_steps), time.monotonic()
+                loop(iterator, tf.constant(steps))
+                self.join()
+                loss = float(
+                    self._local(self.train_loss.total) / self._local(self.train_loss.count)
+                )
+                seconds, diverged = self._agree([time.monotonic() - start, not math.isfinite(loss)])
+                fitting = int(steps * _SLICE_SECONDS / seconds)
+                self._slice_steps = min(max(fitting, 1), 2 * self._slice_steps)
+                left -= steps
+                self.on_progress(self.step, loss)
+
+        return loop_in_slices
+
+    def train_step(self, iterator: Any) -> None:
+        runtime = self.config.runtime
+        step = self.task.train_step
+        if runtime.enable_xla and runtime.distribution_strategy != "tpu":
+            step = tf.function(step, jit_compile=True)
+
+        def replica_step(batch: Any) -> None:
+            logs = step(batch, self.model, self.optimizer, self.train_metrics)
+            self.train_loss.update_state(logs[self.task.loss])
+            self.global_step.assign_add(1)
+
+        options = base_trainer.get_runtime_options(self.config)
+        self.strategy.run(replica_step, (self.next_train_inputs(iterator),), options=options)
+
+    def train_loop_end(self) -> dict[str, Any]:
+        return {**super().train_loop_end(), **self._drift.collect()}
+
+    def evaluate(self, num_steps: tf.Tensor) -> Any:
+        self.is_evaluating = True
+        try:
+            logs = self._tracing_bad_records("validation_data", super().evaluate, num_steps)
+        except Exception:
+            if isinstance(self.optimizer, optimization.ExponentialMovingAverage):
+                self.optimizer.swap_weights()  # What is saved next must be the trained weights.
+            raise
+        self.is_evaluating = False
+        return logs
+
+    def eval_begin(self) -> None:
+        super().eval_begin()
+        for metric in self._metrics_of_task():
+            metric.reset_state()
+
+    def eval_step(self, iterator: Any) -> Any:
+        metrics = [*self._metrics_of_task(), *self.validation_metrics]
+
+        def replica_step(batch: Any, stand_in: Any) -> Any:
+            with empty_batches.filled(batch, stand_in, metrics) as examples:
+                logs = self.task.validation_step(examples, self.model, self.validation_metrics)
+            size = empty_batches.size_of(batch)
+            self.validation_loss.update_state(logs.get(self.task.loss, 0), sample_weight=size)
+            return logs, size
+
+        batches = self.next_eval_inputs(iterator)[0]
+        arguments = (batches, empty_batches.stand_in(self.strategy, batches))
+        return self.strategy.experimental_local_results(self.strategy.run(replica_step, arguments))
+
+    def eval_reduce(self, state: Any = None, step_outputs: Any = None) -> Any:
+        self._agree([])
+        if self.stopping:
+            raise Stopped(self.stopping)
+        if state is None and isinstance(self.task, tasks.SemanticSegmentationTask):
+            # Given None, it would forget the batch that it has just scored.
+            state = {"begun": True}
+        return super().eval_reduce(state, empty_batches.without_stand_ins(step_outputs))
+
+    def eval_end(self, aggregated_logs: Any = None) -> dict[str, Any]:
+        self.join()
+        scored = round(float(self.validation_loss.count.numpy()) / devices.workers(self.strategy))
+        if not scored:
+            raise InputError(
+                "No validation example was scored: there are fewer than one batch. Set "
+                "task.validation_data.drop_remainder to false."
+            )
+        return {**super().eval_end(aggregated_logs), "examples": scored}
+
+    def _metrics_of_task(self) -> list[tf_keras.metrics.Metric]:
+        return [
+            each for each in vars(self.task).values() if isinstance(each, tf_keras.metrics.Metric)
+        ]
+
+    def _local(self, variable: tf.Variable) -> Any:
+        return self.strategy.experimental_local_results(variable)[0].numpy()
+
+    def _agree(self, values: Sequence[float]) -> list[Any]:
+        """Returns the largest of each value among the workers, and settles `stopping`."""
+        own = [self.stop_request.signal_number, *values]
+        stopping, *largest = devices.from_all_workers(self.strategy, own).max(0).tolist()
+        self.stopping = int(stopping)
+        return largest
+
+    def _tracing_bad_records(self, key: str, run: Callable[..., Any], steps: tf.Tensor) -> Any:
+        try:
+            return run(steps)
+        except tf.errors.OpError as error:
+            if inputs.is_from_pipeline(error):
+                self.pipelines[key].check_every_record()
+            raise

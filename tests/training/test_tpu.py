@@ -1,0 +1,71 @@
+"""What can be shown of a TPU run without a TPU. Nothing here starts the `tpu` strategy."""
+
+import json
+
+import pytest
+import tensorflow as tf
+from official.common import distribute_utils
+from support import commands, tiny
+
+from official_revnet import registry_imports  # noqa: F401
+from official_revnet.errors import InputError
+from official_revnet.garden import devices
+from official_revnet.garden.config import loading
+
+TPU_FILE = commands.ROOT / "configs/revnet_imagenet_tpu.yaml"
+TWO_UNITS = {f"{tiny.REVNET}.block_repeats": [2, 1, 1, 1]}
+MODES = {f"{tiny.REVNET}.backprop": ["reverse", "recompute", "reverse", "store"]}
+
+
+@pytest.mark.parametrize(
+    ("experiment", "data", "changes", "drifting"),
+    [
+        ("revnet_imagenet", "photo_data", {"trainer.optimizer_config.ema": {}}, 2),
+        ("revnet_imagenet", "photo_data", {f"{tiny.REVNET}.exact": True}, 0),
+        ("retinanet_revnetfpn_coco", "box_data", {"task.model.head.num_convs": 1}, 2),
+        ("maskrcnn_revnetfpn_coco", "object_data", {"task.model.mask_head.num_convs": 1}, 2),
+        ("seg_revnet_pascal", "mask_data", {}, 2),
+    ],
+)
+def test_whole_steps_trace_as_on_a_tpu(experiment, data, changes, drifting, request):
+    changes = {
+        **tiny.four_stages(),
+        **TWO_UNITS,
+        **MODES,
+        **changes,
+        "runtime.mixed_precision_dtype": "bfloat16",
+        "task.model.norm_activation.use_sync_bn": True,
+    }
+    arguments = (experiment, request.getfixturevalue(data) / "experiment.yaml")
+    program = commands.ROOT / "tests/support/tpu_trace.py"
+
+    result = commands.revnet(*arguments, commands.nested(changes), program=program).succeeded()
+
+    traced = json.loads(result.out.splitlines()[-1])
+    assert traced["without_gradient"] == []
+    assert traced["drift"] == drifting
+    for op in ("TPUReplicateMetadata", "CrossReplicaSum", "XlaOptimizationBarrier"):
+        assert traced["train"][op]
+    assert traced["train"].keys() & {"ResourceApplyKerasMomentum", "ResourceApplyAdam"}
+    assert traced["eval"]["TPUReplicateMetadata"]
+    assert not traced["train"].keys() & {"CollectiveReduceV2", "PyFunc", "EagerPyFunc"}
+
+
+@pytest.mark.parametrize(("flags", "name"), [(["--tpu="], ""), (["--tpu=a"], "a"), ([], None)])
+def test_the_tpus_name_reaches_the_config(flags, name):
+    setup = (
+        "from official_revnet.training import runs\n"
+        "runs.run = lambda request, display, _: display.say(repr(request.config.runtime.tpu))"
+    )
+    result = commands.revnet("train", "--experiment=revnet_digits", *flags, setup=setup)
+    assert result.succeeded().out == f"{name!r}\n"
+
+
+def test_a_tpu_that_cannot_start_names_the_package(monkeypatch):
+    def fail(**_):
+        raise tf.errors.NotFoundError(None, None, "No TPU devices")
+
+    monkeypatch.setattr(distribute_utils, "get_distribution_strategy", fail)
+    runtime = loading.load("revnet_imagenet", [str(TPU_FILE)]).runtime
+    with pytest.raises(InputError, match=r"(?s)No TPU devices.*tensorflow-tpu"):
+        devices.create_strategy(runtime)
