@@ -10,7 +10,7 @@ from tf_keras.src.mixed_precision import autocast_variable
 
 from benchmarks import cases
 from official_revnet import RevNet
-from official_revnet.modeling import backbone, specs
+from official_revnet.modeling.options import NETWORKS
 
 _BACKPROP = {
     "exact": "reverse",
@@ -21,7 +21,7 @@ _BACKPROP = {
 
 def build(case: cases.Case, **options: Any) -> tf_keras.Model:
     shape = tf_keras.layers.InputSpec(shape=[None, case.size, case.size, 3])
-    network = specs.NETWORKS[104]
+    network = NETWORKS[104]
     repeats = [count * case.depth for count in network.block_repeats]
     if case.method == cases.RESNET:
         return resnet.ResNet(101, shape, **options)
@@ -39,7 +39,7 @@ def build(case: cases.Case, **options: Any) -> tf_keras.Model:
         **options,
     )
     if case.method == cases.TF_RECOMPUTE:
-        stem, built_stages = backbone.stem_and_stages(model)
+        stem, built_stages = model.stem_and_stages()
         units: dict[Any, Any] = {stem: [stem.call], **{each: each.units for each in built_stages}}
         for layer, own in units.items():
             layer.call = functools.partial(_in_stock_recompute, list(own))

@@ -35,7 +35,7 @@ def compare(
 
     from official_revnet import registry_imports  # noqa: F401
     from official_revnet.garden.config import loading
-    from official_revnet.modeling import specs
+    from official_revnet.modeling import options
     from official_revnet.planning import steps
 
     data: dict[str, Any] = {"global_batch_size": batch}
@@ -48,12 +48,12 @@ def compare(
     task = {"model": {"input_size": size, "backbone": {"revnet": revnet}}, "train_data": data}
     config = loading.load(experiment, [], json.dumps({"task": task, "runtime": runtime}))
     step = steps.Step(config)
-    modes = specs.backprop_per_stage(revnet.get("backprop", "reverse"), len(step.stage_names))
+    modes = [stage.backprop for stage in options.stages(config.task.model.backbone.revnet)]
     estimate = step.peak(step.profile(modes), batch)
     inputs = tf.nest.map_structure(
         lambda x: tf.ones([batch, *x.shape[1:]], x.dtype), step.input_spec
     )
-    function = step.function()
+    function = step.train_step.function()
     if for_gpu:
         with tempfile.TemporaryDirectory() as folder:
             program = Path(folder, "step.mlir.gz")

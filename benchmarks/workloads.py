@@ -20,6 +20,7 @@ from benchmarks import cases, networks
 from official_revnet import recompute_grad, registry_imports  # noqa: F401
 from official_revnet.data import records
 from official_revnet.garden.config import loading
+from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs
 
 Workload = tuple[Callable[..., Any], Iterator[tuple]]
@@ -109,14 +110,12 @@ def _whole(case: cases.Case, scratch: Path) -> Workload:
         backbone = networks.build(case, kernel_regularizer=decay)
         shape = tf_keras.layers.InputSpec(shape=backbone.input_shape)
         model = factory.build_classification_model(shape, config.task.model, decay, False, backbone)
-    optimizer, metrics = (
-        task.create_optimizer(config.trainer.optimizer_config),
-        task.build_metrics(),
-    )
+    optimizer = task.create_optimizer(config.trainer.optimizer_config)
+    train_step = TrainStep(task, model, optimizer, task.build_metrics())
     dataset = inputs.Pipeline(task, "train_data").build()
 
     def step(*batch: Any) -> tf.Tensor:
-        return task.train_step(batch, model, optimizer, metrics)["loss"]
+        return train_step(batch)
 
     return step, iter(dataset) if case.workload == "pipeline" else repeat(next(iter(dataset)))
 

@@ -3,6 +3,13 @@
 For Model Garden's own trainer: `--gin_params='import official_revnet.registry_imports'`.
 """
 
-from official_revnet.garden import registration
+# Model Garden must register first: it refuses a name that is already taken.
+import official.vision.registry_imports  # noqa: F401
 
-registration.register()
+from official_revnet.garden import garden_internals
+from official_revnet.garden.config import backbone_fields
+from official_revnet.garden.tasks import experiments
+
+backbone_fields.add_fields()
+garden_internals.BACKBONE_BUILDERS["revnet"] = backbone_fields.build_backbone
+garden_internals.EXPERIMENTS.update(experiments.FACTORIES)

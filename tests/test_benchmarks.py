@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import cases, compiling, kernels, measuring, report, turns
-from official_revnet.modeling import specs
+from official_revnet.modeling import options
 
 
 def test_measures_tabulates_and_plots(tmp_path):
@@ -20,7 +20,9 @@ def test_measures_tabulates_and_plots(tmp_path):
 
 
 def export(folder, monkeypatch, method="reverse", depth=1):
-    monkeypatch.setitem(specs.NETWORKS, 104, specs.Network(True, (16, 16, 16, 16), (2, 1, 1, 1)))
+    monkeypatch.setitem(
+        options.NETWORKS, 104, options.Network(True, (16, 16, 16, 16), (2, 1, 1, 1))
+    )
     case = cases.Case(method, mode="xla", precision="bfloat16", batch=64, size=128, depth=depth)
     return Path(measuring.export(case, folder)["program"])
 

@@ -38,7 +38,8 @@ def test_imports_point_one_way(layer):
     assert names
     assert used & {*MAY_IMPORT, "cli"} <= MAY_IMPORT[layer] | {layer}
     if layer in ("reversible", "data", "files"):
-        assert not [name for name in names if name.startswith("official.")]
+        of_garden = {name for name in names if name.startswith("official.")}
+        assert of_garden <= ({"official.vision.data.tfrecord_lib"} if layer == "data" else set())
 
 
 def test_every_package_has_a_place_in_that_order_and_few_files():

@@ -1,4 +1,4 @@
-"""Speaks for a process that cannot. Running out of memory may end it without any exception."""
+"""Prints an error from a watcher process if this one is killed, as for lack of memory."""
 
 import subprocess
 from typing import TextIO
@@ -7,7 +7,7 @@ from typing import TextIO
 _SCRIPT = 'while IFS= read -r line; do last=$line; done; [ -z "$last" ] || printf "%s\\n" "$last"'
 
 
-class LastWords:
+class CrashReporter:
     def __init__(self, stream: TextIO) -> None:
         self._watcher = subprocess.Popen(
             ["/bin/sh", "-c", _SCRIPT],

@@ -18,7 +18,7 @@ def in_bytes(root: Path = Path("/")) -> int:
 
 
 def _limit_files(root: Path) -> Iterator[Path]:
-    """Of this process's group and each above it. A container sees its own group as the top."""
+    """Yields the limit files of this process's group and each above it, up to a container's."""
     listing = root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controller, name = line.split(":", 2)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from absl import flags
+from tabulate import tabulate
 
 from official_revnet.cli import experiment_flags, terminal
 from official_revnet.errors import InputError
@@ -82,10 +83,9 @@ def _table(plan: "plans.Plan") -> str:
         rows[f"activations, {name}"] = [_mib(each.kept[index]) for each in options]
     rows["peak"] = [_mib(each.peak) for each in options]
     rows["largest batch"] = [f"{each.largest_batch:,}" for each in options]
-    lines = {"MiB": list(plan.uniform), **rows}
-    return "\n".join(
-        f"{label:32}{''.join(f'{cell:>11}' for cell in cells)}" for label, cells in lines.items()
-    )
+    lines = [[label, *cells] for label, cells in rows.items()]
+    align = ["left", *["right"] * len(options)]
+    return tabulate(lines, ["MiB", *plan.uniform], "plain", disable_numparse=True, colalign=align)
 
 
 def _advice(plan: "plans.Plan") -> str:

@@ -51,7 +51,8 @@ def _results(
     paths: list[Path], options: argparse.Namespace, console: terminal.Terminal
 ) -> Iterator[dict[str, Any]]:
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.serving import drawing, findings, interface, predictors
+    from official_revnet.garden.tasks import kinds
+    from official_revnet.serving import drawing, findings, predictors
 
     predictor = predictors.load(options.model, console.warn)
     facts, taken = predictor.interface, set[Path]()
@@ -64,13 +65,13 @@ def _results(
             continue
         found = findings.read(outputs, facts, image.size, options.top_k, options.threshold)
         result = {"image": str(path), "predictions": [each.as_json() for each in found]}
-        if facts.kind != interface.CLASSIFIER:
+        if facts.kind != kinds.CLASSIFIER:
             result["picture"] = _save(drawing.draw(image, found), path, options.output_dir, taken)
         yield result
 
 
 def _save(picture: Image.Image, source: Path, folder: Path, taken: set[Path]) -> str:
-    """Images of one name in different folders get a number."""
+    """Writes the picture and returns its path. Images of one name get a number."""
     numbers = itertools.chain([""], (f"-{count}" for count in itertools.count(2)))
     paths = (folder / f"{source.stem}{number}.predicted.jpg" for number in numbers)
     path = next(each for each in paths if each not in taken)

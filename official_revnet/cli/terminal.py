@@ -28,8 +28,10 @@ _KILLED = (
 
 
 class Terminal:
-    """Attributes:
-    out: The real standard output.
+    """Our own output. All other output goes to a log file.
+
+    Attributes:
+      out: The real standard output.
     """
 
     def __init__(self, verbose: bool) -> None:
@@ -39,7 +41,7 @@ class Terminal:
         descriptor, name = tempfile.mkstemp(prefix="revnet-", suffix=".log")
         os.close(descriptor)
         self.log = self._scratch_log = Path(name)
-        self.last_words = crash_reporter.LastWords(self._err)
+        self.crash_reporter = crash_reporter.CrashReporter(self._err)
         self._redirect()
 
     def say(self, line: str) -> None:
@@ -54,7 +56,7 @@ class Terminal:
         self._redirect()
 
     def _redirect(self) -> None:
-        self.last_words.set(_KILLED + ("" if self._verbose else f" The log is {self.log}"))
+        self.crash_reporter.set(_KILLED + ("" if self._verbose else f" The log is {self.log}"))
         if self._verbose:
             return
         with self.log.open("ab") as file:
@@ -70,7 +72,7 @@ class Terminal:
 
 
 def path(argument: str) -> Path:
-    """A shell leaves `~` alone in quotes and after `=`."""
+    """Makes a path and expands `~`, which a shell leaves alone in quotes and after `=`."""
     return Path(argument).expanduser()
 
 
@@ -103,7 +105,7 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
         terminal.warn(traceback.format_exc() + ("" if verbose else f"The log is {terminal.log}"))
         sys.exit(1)
     finally:
-        terminal.last_words.withdraw()
+        terminal.crash_reporter.withdraw()
     terminal.discard_scratch_log()
 
 

@@ -8,7 +8,7 @@ from official_revnet.data import features
 
 
 class Census:
-    """`box_sides` are in thousandths of the image's longer side."""
+    """Counts of the data. `box_sides` are in thousandths of the image's longer side."""
 
     def __init__(self) -> None:
         self.examples: collections.Counter[str] = collections.Counter()

@@ -31,7 +31,7 @@ Skip = Callable[[object, str], None]
 
 @dataclasses.dataclass(frozen=True)
 class Box:
-    """`corners` is left, top, right and bottom in pixels. `outline` is a COCO segmentation."""
+    """One object: left, top, right and bottom in pixels, and its COCO segmentation."""
 
     label: int
     corners: tuple[float, ...]
@@ -41,9 +41,11 @@ class Box:
 
 @dataclasses.dataclass(frozen=True)
 class Example:
-    """Attributes:
-    name: Unique, and the same wherever the source lies, so that the seeded split is too.
-    size: The width and height that its annotations state, if they do.
+    """One image and its labels.
+
+    Attributes:
+      name: Unique, and the same wherever the source lies, so that the seeded split is too.
+      size: The width and height that its annotations state, if they do.
     """
 
     name: str
@@ -57,9 +59,11 @@ class Example:
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """Attributes:
-    class_names: By label. Complete only once `examples` has been read; empty if not known.
-    colours: For masks that are painted in RGB, each colour's label.
+    """A data set as a reader found it.
+
+    Attributes:
+      class_names: By label. Complete only once `examples` has been read; empty if not known.
+      colours: For masks that are painted in RGB, each colour's label.
     """
 
     format: str
@@ -82,7 +86,7 @@ def clean_name(text: str) -> str:
 
 
 def choose_task(wanted: str | None, offered: list[str], source_format: str) -> str:
-    """The first of `offered` is the default."""
+    """Returns the task asked for if the data offers it, and by default the first offered."""
     if wanted and wanted not in offered:
         raise InputError(
             f"--task is {wanted}, but this {source_format} data has labels for "

@@ -16,15 +16,17 @@ _SMALL_IMAGE_PIXELS = 64 * 64
 
 
 class UnusableError(ValueError):
-    """Its message says why the example is left out."""
+    """An example must be left out. The message says why."""
 
 
 @dataclasses.dataclass
 class Features:
-    """Attributes:
-    values: By feature name, a list of bytes, whole numbers or floats.
-    box_sides: Of each box, the side of a square as large, as a share of the image's longer side.
-    dropped: Why each box that was left out was.
+    """What is written for one example, and what the census counts of it.
+
+    Attributes:
+      values: By feature name, a list of bytes, whole numbers or floats.
+      box_sides: Of each box, the side of a square as large, as a share of the image's longer side.
+      dropped: Why each box that was left out was.
     """
 
     values: dict[str, list[Any]]

@@ -114,7 +114,7 @@ def _write_records(
 def _in_threads(
     convert: Callable[[examples.Example, int], features.Features], items: Iterable[examples.Example]
 ) -> Iterator[tuple[examples.Example, futures.Future[features.Features]]]:
-    """In order, and only a few ahead. Pillow lets go of the interpreter while it decodes."""
+    """Converts examples on threads, in order and only a few ahead."""
     workers = min(os.cpu_count() or 1, 16)
     ahead: collections.deque = collections.deque()
     with futures.ThreadPoolExecutor(workers) as pool:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from official.vision.data import tfrecord_lib
 
 _EXAMPLES_PER_SHARD = 1_000
-_LISTS = {bytes: "bytes_list", int: "int64_list", float: "float_list"}
 
 
 def pattern(split: str) -> str:
@@ -32,9 +32,8 @@ def writing(folder: Path, split: str, count: int) -> Iterator[Callable[[dict[str
                 open_shard.close()
                 path = folder / pattern(split).replace("*", f"{shard:05}")
                 writer = open_shard.enter_context(tf.io.TFRecordWriter(str(path)))
-            example = tf.train.Example()
-            for name, items in values.items():
-                getattr(example.features.feature[name], _LISTS[type(items[0])]).value.extend(items)
+            features = {name: tfrecord_lib.convert_to_feature(x) for name, x in values.items()}
+            example = tf.train.Example(features=tf.train.Features(feature=features))
             writer.write(example.SerializeToString(deterministic=True))
 
         try:

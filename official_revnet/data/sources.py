@@ -22,7 +22,7 @@ def read(path: Path, task: str | None, skip: examples.Skip) -> examples.Source:
 
 
 def _unwrapped(folder: Path) -> Iterator[Path]:
-    """Unpacking an archive often leaves the data inside a lone folder."""
+    """Steps into a lone folder, as unpacking an archive often leaves one."""
     visited = set()
     while folder.is_dir() and folder.resolve() not in visited:
         yield folder

@@ -12,7 +12,7 @@ _MOST_HELD_OUT = 50_000
 
 
 class Spool:
-    """If all examples are for training, a share of each class is moved to `val`."""
+    """Examples on disk. If all are for training, a share of each class is moved to `val`."""
 
     def __init__(self, every_example: Iterable[examples.Example], seed: int) -> None:
         self._table = sqlite3.connect("")
@@ -48,6 +48,6 @@ class Spool:
 
 
 def _place(name: str, seed: int) -> bytes:
-    """Its first half orders the shuffle, and its second half the choice of what to hold out."""
+    """Hashes an example: one half orders the shuffle, the other chooses what is held out."""
     text = f"{seed}/{examples.clean_name(name)}"
     return hashlib.blake2b(text.encode(), digest_size=16).digest()

@@ -1,7 +1,6 @@
 """Reads images as people have them, into upright 8-bit RGB."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,11 +15,9 @@ _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", 
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 NOT_AN_IMAGE = "not a JPEG, PNG, WebP, BMP, GIF or TIFF image"
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
 
 class UnreadableImageError(InputError):
-    """Its message gives the reason without the file's name."""
+    """An image cannot be used. The message gives the reason without the file's name."""
 
 
 def has_image_suffix(path: Path) -> bool:
@@ -56,12 +53,12 @@ def expand(paths: Sequence[Path]) -> list[Path]:
 
 
 def read(path: Path) -> Image.Image:
-    """The first frame, as a viewer shows it."""
+    """Reads an image's first frame as a viewer shows it."""
     return to_rgb(upright(load(path)))
 
 
 def load(path: Path) -> Image.Image:
-    """The first frame as stored. Its size is checked before it is decoded."""
+    """Reads an image's first frame as stored, checking its size before decoding it."""
     too_large = f"more than the limit of {MAX_PIXELS:,} pixels; scale it down"
     try:
         with path.open("rb") as file:
@@ -92,7 +89,7 @@ def upright(image: Image.Image) -> Image.Image:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Transparent parts become white. Returns `image` itself if it is RGB already."""
+    """Converts to 8-bit RGB on white. Returns `image` itself if it is that already."""
     if image.mode == "F" or image.mode.startswith("I"):
         values, white = np.asarray(image), 1 if image.mode == "F" else 2**16 - 1
         if not (values.min() >= 0 and values.max() <= white):

@@ -99,7 +99,7 @@ def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.
 
 
 def _uses_xla_by_default(runtime: config_definitions.RuntimeConfig) -> bool:
-    """On a CPU, XLA is slower than the plain graph and keeps most activations."""
+    """Whether to compile. On a CPU, XLA is slower and keeps most activations."""
     return bool(runtime.num_gpus) and not _uses_ring(runtime)
 
 

@@ -46,7 +46,7 @@ def restore(optimizer: Any, model: tf_keras.Model, path: str, **others: Any) -> 
 
 
 def start_averages(optimizer: Any) -> None:
-    """Model Garden starts them at zero, which evaluation would take for weights."""
+    """Sets each moving average to its weight. Model Garden starts them at zero."""
     for average, weight in garden_internals.averages(optimizer):
         average.assign(weight)
 

@@ -1,14 +1,17 @@
 """The RevNet backbone (Gomez, Ren, Urtasun and Grosse 2017, arXiv:1707.04585)."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import factories, inner_blocks, shortcuts, specs
+from official_revnet.modeling import inner_blocks, options, shortcuts
 from official_revnet.modeling.data_format import channel_axis
-from official_revnet.modeling.reversible_layers import ReversibleLayer, Stage
+from official_revnet.modeling.factories import Activation, LayerFactory
+from official_revnet.modeling.reversible_layers import ReversibleLayer
+from official_revnet.modeling.stages import Stage
 from official_revnet.modeling.stem import Stem
 from official_revnet.reversible.compat import keras_versions
 
@@ -20,74 +23,37 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
     With the defaults it has the weights, in order, and the shapes of Model Garden's RevNet.
 
     Args:
-      model_id: 38, 110 or 164 (three stages), or 56 or 104 (four).
       input_specs: The images' shape. The default is three channels at any size.
-      kernel_initializer: Any of Keras's, or `he_fan_out`, which is that of Gomez et al.
-      layout: `garden` or `paper`: where the norms and projection shortcuts are.
-      stem: `imagenet` (stride 4) or `cifar` (stride 1).
-      block_repeats: Units per stage, in place of `model_id`'s.
-      filters: Width per stage, in place of `model_id`'s.
-      backprop: `reverse`, `recompute` or `store`, or one of those per stage. The stem follows the
-        first stage. It changes neither weights nor outputs.
-      exact: Rounds the streams so that `reverse` rebuilds them bit for bit.
-      bn_trainable: False freezes every norm, its statistics included.
-      stochastic_depth_drop_rate: The last stage's chance of dropping an F or G for an example.
-        Earlier stages drop proportionally less.
-      output_stride: The largest stride. Later stages dilate instead, and the last of them gives
-        that stride's output. It changes no weight's shape.
-      stem_only_options: Leaves the blocks with the default activation, norm and initializer, as
-        Model Garden does.
       data_format: `channels_last` or `channels_first`. The default is the Keras setting.
       dtype: A type or a mixed-precision policy. The default is the global policy.
 
-    The other arguments go to every convolution and norm.
+    So is each field of `options.Options`. The other arguments go to every convolution and norm.
     """
 
     def __init__(
         self,
         model_id: int = 56,
         input_specs: tf_keras.layers.InputSpec | None = None,
-        activation: factories.Activation = "relu",
+        activation: Activation = "relu",
         use_sync_bn: bool = False,
         norm_momentum: float = 0.99,
         norm_epsilon: float = 0.001,
         kernel_initializer: Any = "VarianceScaling",
         kernel_regularizer: tf_keras.regularizers.Regularizer | None = None,
         *,
-        layout: str = "garden",
-        stem: str = "imagenet",
-        block_repeats: Sequence[int] | None = None,
-        filters: Sequence[int] | None = None,
-        backprop: str | Sequence[str] = "reverse",
-        exact: bool = False,
-        bn_trainable: bool = True,
-        stochastic_depth_drop_rate: float = 0.0,
-        output_stride: int | None = None,
-        stem_only_options: bool = False,
         data_format: str | None = None,
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
-        network = specs.network(model_id, filters, block_repeats)
-        modes = specs.backprop_per_stage(backprop, len(network.filters))
-        scales = specs.scales(stem, len(modes), output_stride)
-        specs.check_choice("layout", layout, specs.LAYOUTS)
-        inner_blocks.check_drop_rate(stochastic_depth_drop_rate)
-        stem_parts = factories.Parts(
-            kernel_initializer,
-            kernel_regularizer,
-            activation,
-            use_sync_bn,
-            norm_momentum,
-            norm_epsilon,
-            bn_trainable,
-        )
-        default_parts = factories.Parts(
-            kernel_regularizer=kernel_regularizer, bn_trainable=bn_trainable
-        )
-        self._block_parts = default_parts if stem_only_options else stem_parts
-        self._layout = layout
-        self._exact = exact
+        given = {name: kwargs.pop(name) for name in options.FIELDS if name in kwargs}
+        chosen = options.Options(model_id, **given)
+        specs = options.stages(chosen)
+        inner_blocks.check_drop_rate(chosen.stochastic_depth_drop_rate)
+        norm = (use_sync_bn, norm_momentum, norm_epsilon, chosen.bn_trainable)
+        stem_factory = LayerFactory(kernel_initializer, kernel_regularizer, activation, *norm)
+        plain = LayerFactory(kernel_regularizer=kernel_regularizer, bn_trainable=norm[-1])
+        self._block_factory = plain if chosen.stem_only_options else stem_factory
+        self._options = chosen
         self._data_format = data_format or tf_keras.backend.image_data_format()
         self._axis = channel_axis(self._data_format)
         self._policy = policy = as_policy(dtype)
@@ -95,55 +61,51 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         shape = _image_shape(input_specs, self._axis)
         images = tf_keras.Input(shape[1:], dtype=policy.variable_dtype)
         x = Stem(
-            kind=stem,
-            filters=network.filters[0],
-            recomputed=modes[0] != "store",
-            options=stem_parts.as_arguments(),
+            kind=chosen.stem,
+            filters=specs[0].filters,
+            recomputed=specs[0].backprop != "store",
+            options=stem_factory.as_arguments(),
             data_format=self._data_format,
             dtype=policy,
             name="stem",
         )(images)
         inner_block_fn = (
             inner_blocks.BottleneckResidualInner
-            if network.bottleneck
+            if options.NETWORKS[model_id].bottleneck
             else inner_blocks.ResidualInner
         )
         endpoints = {}
-        for index, (mode, scale) in enumerate(zip(modes, scales, strict=True)):
-            x = endpoints[str(scale.level)] = self._block_group(
+        for index, spec in enumerate(specs):
+            x = endpoints[str(spec.level)] = self._block_group(
                 inputs=x,
-                filters=network.filters[index],
-                strides=scale.strides,
+                filters=spec.filters,
+                strides=spec.strides,
                 inner_block_fn=inner_block_fn,
-                block_repeats=network.block_repeats[index],
+                block_repeats=spec.block_repeats,
                 batch_norm_first=index > 0,
-                name=f"revblock_group_{scales[0].level + index}",
-                backprop=mode,
-                drop_rate=stochastic_depth_drop_rate * (index + 1) / len(modes),
-                dilation_rate=scale.dilation_rate,
+                name=f"revblock_group_{specs[0].level + index}",
+                backprop=spec.backprop,
+                drop_rate=chosen.stochastic_depth_drop_rate * (index + 1) / len(specs),
+                dilation_rate=spec.dilation_rate,
             )
         trainable = kwargs.pop("trainable", True)
         super().__init__(inputs=images, outputs=endpoints, **kwargs)
         if not trainable:
             self.trainable = False  # Unlike the argument, this reaches the norms.
 
-        self._stem_parts = stem_parts
-        # Held through a function: Keras would wrap a dictionary and put it in checkpoints.
-        self._own_config = lambda: {
-            "model_id": model_id,
-            "input_specs": {"shape": list(shape)},
-            "layout": layout,
-            "stem": stem,
-            "block_repeats": None if block_repeats is None else list(network.block_repeats),
-            "filters": None if filters is None else list(network.filters),
-            "backprop": backprop if isinstance(backprop, str) else list(modes),
-            "exact": exact,
-            "stochastic_depth_drop_rate": stochastic_depth_drop_rate,
-            "output_stride": output_stride,
-            "stem_only_options": stem_only_options,
-            "data_format": self._data_format,
-            "dtype": policy.name,
-        }
+        self._stem_factory = stem_factory
+
+    def stem_and_stages(self) -> tuple[Stem, list[Stage]]:
+        """Returns those layers. As a property it would move their weights in `.keras` files."""
+        return self.get_layer("stem"), [each for each in self.layers if isinstance(each, Stage)]
+
+    def set_backprop(self, backprop: str | Sequence[str]) -> None:
+        """Changes the argument of that name. A step that has been traced must be traced again."""
+        chosen = dataclasses.replace(self._options, backprop=backprop)  # type: ignore[arg-type]
+        specs, (stem, stages) = options.stages(chosen), self.stem_and_stages()
+        self._options, stem.recomputed = chosen, specs[0].backprop != "store"
+        for stage, spec in zip(stages, specs, strict=True):
+            stage.backprop = spec.backprop
 
     @property
     def output_specs(self) -> dict[str, tf.TensorShape]:
@@ -151,8 +113,16 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         return {level: tensor.shape for level, tensor in self.output.items()}
 
     def get_config(self) -> dict[str, Any]:
-        shared = self._stem_parts.get_config()
-        return {"name": self.name, "trainable": self.trainable, **shared, **self._own_config()}
+        fields = vars(self._options).items()
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            **{key: list(value) if tf.nest.is_nested(value) else value for key, value in fields},
+            **self._stem_factory.get_config(),
+            "input_specs": {"shape": [None, *self.input_shape[1:]]},
+            "data_format": self._data_format,
+            "dtype": self._policy.name,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "RevNet":
@@ -181,13 +151,13 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         `batch_norm_first` puts a norm and an activation before the stage's first F; in the
         `garden` layout, before its first G too. The `paper` layout has them before all the rest.
         """
-        paper = self._layout == "paper"
+        paper = self._options.layout == "paper"
         common = {"data_format": self._data_format, "dtype": self._policy}
-        options = {**self._block_parts.as_arguments(), **common}
+        arguments = {**self._block_factory.as_arguments(), **common}
         if drop_rate:
-            options["stochastic_depth_drop_rate"] = drop_rate
+            arguments["stochastic_depth_drop_rate"] = drop_rate
         if dilation_rate > 1:
-            options["dilation_rate"] = dilation_rate
+            arguments["dilation_rate"] = dilation_rate
 
         def inner(name: str, strides: int, norm_first: bool) -> tf_keras.layers.Layer:
             return inner_block_fn(
@@ -195,7 +165,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
                 strides=strides,
                 batch_norm_first=norm_first,
                 name=name,
-                **options,
+                **arguments,
             )
 
         f = inner("f", strides, batch_norm_first)
@@ -204,7 +174,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         if paper and isinstance(f, inner_blocks.BottleneckResidualInner):
             channels = f.output_channels(f.filters)
             if strides > 1 or dilation_rate > 1 or inputs.shape[self._axis] != 2 * channels:
-                kernel = (options["kernel_initializer"], options["kernel_regularizer"])
+                kernel = (arguments["kernel_initializer"], arguments["kernel_regularizer"])
                 projections = [
                     shortcuts.Projection(
                         channels, strides, *kernel, name=f"projection_{stream}", **common
@@ -215,12 +185,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         for index in range(1, block_repeats):
             f, g = inner("f", 1, paper), inner("g", 1, paper)
             units.append(ReversibleLayer(f, g, name=f"unit_{index}", **common))
-        return Stage(units, backprop, self._exact, dtype=self._policy, name=name)(inputs)
-
-
-def stem_and_stages(model: RevNet) -> tuple[Stem, list[Stage]]:
-    stages = [layer for layer in model.layers if isinstance(layer, Stage)]
-    return model.get_layer("stem"), stages
+        return Stage(units, backprop, self._options.exact, dtype=self._policy, name=name)(inputs)
 
 
 def as_policy(dtype: Any) -> tf_keras.mixed_precision.Policy:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import backbone, classifier_config, head
+from official_revnet.modeling import backbone, classifier_config, head, options
 from official_revnet.reversible.compat import keras_versions, tf_internals
 
 
@@ -33,7 +33,8 @@ class RevNetClassifier(keras_versions.Guarded, tf_keras.Model):
             input_specs=tf_keras.layers.InputSpec(shape=[None, *config.input_shape]),
             dtype=policy,
             **norm,
-            **{name: getattr(config, name) for name in classifier_config.BACKBONE_FIELDS},
+            data_format=config.data_format,
+            **{name: value for name, value in vars(self.config).items() if name in options.FIELDS},
         )
         self.head = head.Head(
             config.n_classes, norm, data_format=config.data_format, dtype=policy, name="head"

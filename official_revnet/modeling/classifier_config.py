@@ -6,23 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-# The fields that go to `RevNet` as they are.
-BACKBONE_FIELDS = (
-    "model_id",
-    "stem",
-    "layout",
-    "filters",
-    "block_repeats",
-    "backprop",
-    "exact",
-    "stochastic_depth_drop_rate",
-    "data_format",
-)
-
 
 @dataclasses.dataclass
 class HParams:
-    """Change any attribute before making the classifier. `RevNet` documents most of them.
+    """A classifier's settings, to change before making it. `RevNet` documents most of them.
 
     Attributes:
       batch_size: The paper's, for your loop. The classifier takes any.

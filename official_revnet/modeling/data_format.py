@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import specs
+from official_revnet.modeling import options
 from official_revnet.reversible.compat import keras_versions
 
 
@@ -19,14 +19,14 @@ class ImageLayer(keras_versions.Guarded, tf_keras.layers.Layer):
     def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.data_format = data_format or tf_keras.backend.image_data_format()
-        self._axis = channel_axis(self.data_format)
+        self.channel_axis = channel_axis(self.data_format)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "data_format": self.data_format}
 
 
 def channel_axis(data_format: str) -> int:
-    specs.check_choice("data_format", data_format, ("channels_last", "channels_first"))
+    options.check_choice("data_format", data_format, ("channels_last", "channels_first"))
     return -1 if data_format == "channels_last" else 1
 
 

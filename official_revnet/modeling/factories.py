@@ -19,7 +19,7 @@ _TRUNCATED_DEVIATION = 0.8796
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
 class ReplayableConv(tf_keras.layers.Conv2D):
-    """Its kernel's gradient keeps its input alive, so a replay does not run ahead of that.
+    """Conv2D whose two gradients finish together, so that its input is freed early.
 
     XLA orders the two well by itself.
     """
@@ -32,8 +32,8 @@ class ReplayableConv(tf_keras.layers.Conv2D):
 
 
 @dataclasses.dataclass(frozen=True)
-class Parts:
-    """Fields are named as Model Garden names these arguments."""
+class LayerFactory:
+    """Makes convolutions and norms from shared settings, named as in Model Garden."""
 
     kernel_initializer: Any = "VarianceScaling"
     kernel_regularizer: Any = None
@@ -85,7 +85,7 @@ class Parts:
         )
 
     def as_arguments(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return dict(vars(self))
 
     def get_config(self) -> dict[str, Any]:
         """`as_arguments`, in forms that JSON can hold and that these fields accept."""
@@ -110,11 +110,14 @@ def initializer_for(identifier: Any) -> Any:
     return tf_keras.initializers.get(identifier)
 
 
-def build_in_order(layers: list[tf_keras.layers.Layer], shape: tf.TensorShape) -> tf.TensorShape:
-    """Builds layers that feed one another, and returns the last one's output shape."""
+def build(layer: tf_keras.layers.Layer, shape: tf.TensorShape) -> None:
+    if not layer.built:
+        with tf.name_scope(layer.name):
+            layer.build(shape)
+
+
+def build_in_order(layers: list[tf_keras.layers.Layer], shape: tf.TensorShape) -> None:
+    """Builds layers that feed one another."""
     for layer in layers:
-        if not layer.built:
-            with tf.name_scope(layer.name):
-                layer.build(shape)
+        build(layer, shape)
         shape = layer.compute_output_shape(shape)
-    return shape

@@ -13,28 +13,28 @@ from official_revnet.reversible.compat import tf_internals
 class Head(data_format.ImageLayer):
     """Norm, activation, average pool and a dense layer. Model Garden's head has no activation.
 
-    `options` holds the fields of `parts.Parts`.
+    `options` holds the fields of `factories.LayerFactory`.
     """
 
     def __init__(
         self, num_classes: int, options: dict[str, Any], dropout_rate: float = 0.0, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self._parts = factories.Parts(**options)
-        self._activation_fn = self._parts.activation_function()
-        self._batch_norm = self._parts.norm(self.dtype_policy, "norm")
+        self._factory = factories.LayerFactory(**options)
+        self._activation_fn = self._factory.activation_function()
+        self._batch_norm = self._factory.norm(self.dtype_policy, "norm")
         self._dropout = tf_keras.layers.Dropout(dropout_rate, dtype=self.dtype_policy)
         self._dense = tf_keras.layers.Dense(
             num_classes,
-            kernel_initializer=self._parts.kernel_initializer,
-            kernel_regularizer=self._parts.kernel_regularizer,
+            kernel_initializer=self._factory.kernel_initializer,
+            kernel_regularizer=self._factory.kernel_regularizer,
             dtype=self.dtype_policy,
             name="logits",
         )
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        x = inputs if self._axis == -1 else tf.transpose(inputs, [0, 2, 3, 1])
+        x = inputs if self.channel_axis == -1 else tf.transpose(inputs, [0, 2, 3, 1])
         x = self._activation_fn(self._batch_norm(x, training=training))
         return self._dense(self._dropout(tf.reduce_mean(x, [1, 2]), training=training))
 
@@ -42,7 +42,7 @@ class Head(data_format.ImageLayer):
         return {
             **super().get_config(),
             "num_classes": self._dense.units,
-            "options": self._parts.get_config(),
+            "options": self._factory.get_config(),
             "dropout_rate": self._dropout.rate,
         }
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, factories
+from official_revnet.modeling.factories import LayerFactory
 from official_revnet.reversible.compat import tf_internals
 
 
@@ -51,23 +52,16 @@ class InnerBlock(data_format.ImageLayer):
         self._batch_norm_first = batch_norm_first
         self._drop_rate = stochastic_depth_drop_rate
         self._dilation_rate = dilation_rate
-        self._parts = factories.Parts(
-            kernel_initializer,
-            kernel_regularizer,
-            activation,
-            use_sync_bn,
-            norm_momentum,
-            norm_epsilon,
-            bn_trainable,
-        )
-        self._activation_fn = self._parts.activation_function()
+        norm = (use_sync_bn, norm_momentum, norm_epsilon, bn_trainable)
+        self._factory = LayerFactory(kernel_initializer, kernel_regularizer, activation, *norm)
+        self._activation_fn = self._factory.activation_function()
         policy = self.dtype_policy
         for index, (size, width) in enumerate(self._CONVOLUTIONS):
             if index or batch_norm_first:
-                setattr(self, f"_batch_norm_{index}", self._parts.norm(policy, f"norm_{index}"))
+                setattr(self, f"_batch_norm_{index}", self._factory.norm(policy, f"norm_{index}"))
             stride = 1 if index else strides
             name = f"conv_{index + 1}"
-            conv = self._parts.conv(filters * width, size, stride, policy, name, dilation_rate)
+            conv = self._factory.conv(filters * width, size, stride, policy, name, dilation_rate)
             setattr(self, f"_conv2d_{index + 1}", conv)
         if not self.trainable:
             self.trainable = False  # Reaches the sublayers.
@@ -77,13 +71,13 @@ class InnerBlock(data_format.ImageLayer):
         return filters * cls._CONVOLUTIONS[-1][1]
 
     def build(self, input_shape: tf.TensorShape) -> None:
-        shape = data_format.channels_last_shape(input_shape, self._axis)
+        shape = data_format.channels_last_shape(input_shape, self.channel_axis)
         factories.build_in_order(self._sublayers(), shape)
         super().build(input_shape)
 
     def compute_output_shape(self, input_shape: tf.TensorShape) -> tf.TensorShape:
         channels = self.output_channels(self.filters)
-        return data_format.strided_shape(input_shape, self.strides, channels, self._axis)
+        return data_format.strided_shape(input_shape, self.strides, channels, self.channel_axis)
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
@@ -96,7 +90,7 @@ class InnerBlock(data_format.ImageLayer):
                     x = self._activation_fn(x)
             return x
 
-        outputs = data_format.in_channels_last(convolve, inputs, self._axis)
+        outputs = data_format.in_channels_last(convolve, inputs, self.channel_axis)
         if not self._drop_rate:
             return outputs
         return tf_keras.backend.in_train_phase(
@@ -108,7 +102,7 @@ class InnerBlock(data_format.ImageLayer):
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            **self._parts.get_config(),
+            **self._factory.get_config(),
             "filters": self.filters,
             "strides": self.strides,
             "batch_norm_first": self._batch_norm_first,
@@ -137,6 +131,11 @@ class BottleneckResidualInner(InnerBlock):
     """1x1, 3x3 and 1x1 convolutions, the last `4 * filters` wide. See `InnerBlock`."""
 
     _CONVOLUTIONS = ((1, 1), (3, 1), (1, 4))
+
+
+def is_built_in(function: object) -> bool:
+    """Whether `function` is one of the blocks above, and not a user's subclass of one."""
+    return type(function).__module__ == __name__
 
 
 def check_drop_rate(rate: float) -> None:

@@ -33,7 +33,7 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
     def call(
         self, inputs: tf.Tensor, training: Any = None, mask: Any = None, channels: Channels = None
     ) -> tf.Tensor:
-        """With `channels`, `inputs` holds only those, and `training` must not be a tensor."""
+        """Normalizes. With `channels`, `inputs` holds only those, and `training` is no tensor."""
         if training is None:
             training = tf_keras.backend.learning_phase()
         if tf.is_tensor(training):
@@ -99,7 +99,7 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
         count: tf.Tensor,
         channels: Channels,
     ) -> tf.Tensor:
-        """Has the gradient that measuring them again would give, in two passes over the images."""
+        """Normalizes by the first pass's statistics, with the gradient of measuring them anew."""
 
         @tf.custom_gradient
         @tf_internals.unconverted

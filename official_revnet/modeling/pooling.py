@@ -13,7 +13,7 @@ _SIZE, _STRIDE = 3, 2
 
 
 def max_pool(images: tf.Tensor) -> tf.Tensor:
-    """XLA's own gradient scatters into zeros, which it makes at the start of the step and keeps."""
+    """Pools. Under XLA, a replay avoids the stock gradient, which keeps a tensor of zeros."""
     if passes.is_compiled() and passes.is_replaying():
         return with_gathered_gradient(images)
     return tf.nn.max_pool2d(images, _SIZE, _STRIDE, "SAME")

@@ -1,4 +1,4 @@
-"""One reversible unit, and a stage of units that share one custom gradient."""
+"""The RevNet's unit, which is also a layer of its own."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,16 +6,20 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import data_format, inner_blocks, shortcuts
-from official_revnet.reversible import couplings, errors, fences, halves
+from official_revnet.modeling import data_format, factories, inner_blocks, shortcuts, stages
+from official_revnet.reversible import errors, fences, halves
 from official_revnet.reversible.compat import callables, keras_versions, tf_internals
+from official_revnet.reversible.couplings import Coupling
+
+_BUILT_BY_SHAPE = (inner_blocks.InnerBlock, shortcuts.Projection)
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
 class ReversibleLayer(data_format.ImageLayer):
     """Splits its input by channel, and joins `y1 = x1 + f(x2)` and `y2 = x2 + g(y1)`.
 
-    It keeps its input and output for the backward pass and nothing between. To keep nothing
+    It is a `stages.Unit`. Called alone, it keeps its input and output for the backward pass.
+    To keep nothing
     between many units, use `RevBlock` or the `RevNet` backbone.
 
     Args:
@@ -36,26 +40,29 @@ class ReversibleLayer(data_format.ImageLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        keras_versions.refuse_foreign([f, g], tf_keras, "ReversibleLayer")
+        keras_versions.refuse_other_keras([f, g], tf_keras, "ReversibleLayer")
         self._f: Any = f
         self._g = g
         self._projections = list(projections) if projections else None
         self._manual_grads = manual_grads
+        self.has_user_code = not (inner_blocks.is_built_in(f) and inner_blocks.is_built_in(g))
 
     def build(self, input_shape: tf.TensorShape) -> None:
         sizes = tf.TensorShape(input_shape).as_list()
-        sizes[self._axis] = halves.stream_channels(sizes[self._axis], self.name)
+        sizes[self.channel_axis] = halves.stream_channels(sizes[self.channel_axis], self.name)
         shape = tf.TensorShape(sizes)
+        # Other callables build themselves at their first call.
         for layer in (self._f, *(self._projections or ())):
-            _build(layer, shape)
-        if _is_buildable(self._f):
-            _build(self._g, self._f.compute_output_shape(shape))
+            if isinstance(layer, _BUILT_BY_SHAPE):
+                factories.build(layer, shape)
+        if isinstance(self._f, _BUILT_BY_SHAPE) and isinstance(self._g, _BUILT_BY_SHAPE):
+            factories.build(self._g, self._f.compute_output_shape(shape))
         super().build(input_shape)
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         backprop = "reverse" if self._manual_grads else "store"
-        return _run_units([self], inputs, training, name=self.name, backprop=backprop)
+        return stages.run([self], inputs, training, self.name, backprop=backprop)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -74,9 +81,26 @@ class ReversibleLayer(data_format.ImageLayer):
         restored["projections"] = [callables.deserialize(each) for each in config["projections"]]
         return cls(**{**config, **restored})
 
-    def _entry(self, training: bool | None) -> Callable[..., list[tf.Tensor]]:
-        """The half of the unit that may change the shape: F and the shortcuts."""
-        f = callables.bind(self._f, training)
+    def built_output_shape(self, input_shape: tf.TensorShape) -> tf.TensorShape | None:
+        if not isinstance(self._f, inner_blocks.InnerBlock):
+            return None
+        channels = 2 * self._f.output_channels(self._f.filters)
+        return data_format.strided_shape(input_shape, self._f.strides, channels, self.channel_axis)
+
+    def couplings(self, training: Any, stage: str) -> list[Coupling]:
+        return [
+            Coupling(
+                callables.bind(function, training),
+                target,
+                f"{'FG'[target]} ({errors.describe(function)}) of {stage}",
+            )
+            for target, function in enumerate((self._f, self._g))
+        ]
+
+    def entry(self, training: Any, stage: str) -> tuple[Callable[..., Any], list[Coupling]]:
+        """Returns F and the shortcuts, which may change the shape, and then G's coupling."""
+        first, second = self.couplings(training, stage)
+        f = first.function
 
         def enter(*streams: tf.Tensor) -> list[tf.Tensor]:
             if isinstance(self._f, inner_blocks.InnerBlock):
@@ -90,108 +114,10 @@ class ReversibleLayer(data_format.ImageLayer):
             residual = tf.cast(residual, streams[0].dtype)
             return [x1 + halves.shaped_like(x1, residual, f"F of {self.name}"), x2]
 
-        return enter
+        return enter, [second]
 
     def _shortcuts(self, streams: Sequence[tf.Tensor], like: tf.TensorShape) -> list[tf.Tensor]:
         if self._projections:
             return [layer(x) for layer, x in zip(self._projections, streams, strict=True)]
         strides = getattr(self._f, "strides", None)
-        return [shortcuts.pool_and_pad(x, like, strides, self._axis) for x in streams]
-
-
-@tf_keras.utils.register_keras_serializable(package="official_revnet")
-class Stage(tf_keras.layers.Layer):
-    """Units in a row, of which only the first may change the shape.
-
-    Attributes:
-      on_drift: If set, each backward pass that reconstructs calls it with its relative error.
-    """
-
-    def __init__(
-        self,
-        units: Sequence[ReversibleLayer],
-        backprop: str = "reverse",
-        exact: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        couplings.check_backprop(backprop)
-        self.units = list(units)
-        self.backprop = backprop
-        self.exact = exact
-        self.on_drift: Callable[[tf.Tensor], None] | None = None
-
-    @property
-    def rebuilds_inexactly(self) -> bool:
-        return self.backprop == "reverse" and not self.exact
-
-    @property
-    def weights(self) -> list[tf.Variable]:
-        """Unit by unit, so that `set_weights` takes Model Garden's `get_weights()`."""
-        return [weight for unit in self.units for weight in unit.weights]
-
-    def build(self, input_shape: tf.TensorShape) -> None:
-        sizes = tf.TensorShape(input_shape).as_list()
-        for unit in self.units:
-            _build(unit, tf.TensorShape(sizes))
-            if not _is_buildable(unit._f):
-                break
-            sizes[unit._axis] = 2 * unit._f.output_channels(unit._f.filters)
-        super().build(input_shape)
-
-    @tf_internals.unconverted
-    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        return _run_units(
-            self.units,
-            inputs,
-            training,
-            name=self.name,
-            backprop=self.backprop,
-            exact=self.exact,
-            on_drift=self.on_drift,
-        )
-
-    def get_config(self) -> dict[str, Any]:
-        units = [callables.serialize(unit) for unit in self.units]
-        own = {"units": units, "backprop": self.backprop, "exact": self.exact}
-        return {**super().get_config(), **own}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Stage":
-        return cls(**{**config, "units": [callables.deserialize(each) for each in config["units"]]})
-
-
-def _run_units(
-    units: Sequence[ReversibleLayer], inputs: tf.Tensor, training: bool | None, **options: Any
-) -> tf.Tensor:
-    functions = [function for unit in units for function in (unit._f, unit._g)]
-    steps = [
-        couplings.Coupling(
-            callables.bind(function, training),
-            target=index % 2,
-            name=f"{'FG'[index % 2]} ({errors.describe(function)}) of {options['name']}",
-        )
-        for index, function in enumerate(functions)
-    ]
-    entry, foreign = units[0]._entry(training), not all(map(_is_ours, functions))
-    return couplings.forward_joined(
-        steps[1:],
-        inputs,
-        units[0]._axis,
-        couplings.Options(entry=entry, foreign=foreign, **options),
-    )
-
-
-def _is_ours(function: object) -> bool:
-    return type(function) in (inner_blocks.ResidualInner, inner_blocks.BottleneckResidualInner)
-
-
-def _is_buildable(function: object) -> bool:
-    """Other callables build themselves at their first call."""
-    return isinstance(function, inner_blocks.InnerBlock | shortcuts.Projection | ReversibleLayer)
-
-
-def _build(layer: Any, shape: tf.TensorShape) -> None:
-    if _is_buildable(layer) and not layer.built:
-        with tf.name_scope(layer.name):
-            layer.build(shape)
+        return [shortcuts.pool_and_pad(x, like, strides, self.channel_axis) for x in streams]

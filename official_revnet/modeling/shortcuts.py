@@ -56,24 +56,23 @@ class Projection(data_format.ImageLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._parts = factories.Parts(kernel_initializer, kernel_regularizer)
-        self._conv2d = self._parts.conv(filters, 1, strides, self.dtype_policy, "conv")
+        self._factory = factories.LayerFactory(kernel_initializer, kernel_regularizer)
+        self._conv2d = self._factory.conv(filters, 1, strides, self.dtype_policy, "conv")
 
     def build(self, input_shape: tf.TensorShape) -> None:
-        shape = data_format.channels_last_shape(input_shape, self._axis)
+        shape = data_format.channels_last_shape(input_shape, self.channel_axis)
         factories.build_in_order([self._conv2d], shape)
         super().build(input_shape)
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return data_format.in_channels_last(self._conv2d, inputs, self._axis)
+        return data_format.in_channels_last(self._conv2d, inputs, self.channel_axis)
 
     def get_config(self) -> dict[str, Any]:
-        shared = self._parts.get_config()
+        shared = self._factory.get_config()
         return {
             **super().get_config(),
             "filters": self._conv2d.filters,
             "strides": self._conv2d.strides[0],
-            "kernel_initializer": shared["kernel_initializer"],
-            "kernel_regularizer": shared["kernel_regularizer"],
+            **{key: shared[key] for key in ("kernel_initializer", "kernel_regularizer")},
         }

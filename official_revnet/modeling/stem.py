@@ -6,7 +6,8 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import data_format, factories, pooling, specs
+from official_revnet.modeling import data_format, factories, pooling
+from official_revnet.modeling.options import STEM_LEVELS, check_choice
 from official_revnet.reversible import recompute
 from official_revnet.reversible.compat import tf_internals
 from official_revnet.reversible.replay import passes
@@ -24,21 +25,21 @@ class Stem(data_format.ImageLayer):
         self, kind: str, filters: int, recomputed: bool, options: dict[str, Any], **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        specs.check_choice("stem", kind, list(specs.STEM_LEVELS))
+        check_choice("stem", kind, list(STEM_LEVELS))
         self._kind = kind
         self.recomputed = recomputed
-        self._parts = factories.Parts(**options)
-        self._activation_fn = self._parts.activation_function()
+        self._factory = factories.LayerFactory(**options)
+        self._activation_fn = self._factory.activation_function()
         size, strides = (7, 2) if kind == "imagenet" else (3, 1)
-        self._conv2d = self._parts.conv(filters, size, strides, self.dtype_policy, "conv")
-        self._batch_norm = self._parts.norm(self.dtype_policy, "norm")
+        self._conv2d = self._factory.conv(filters, size, strides, self.dtype_policy, "conv")
+        self._batch_norm = self._factory.norm(self.dtype_policy, "norm")
 
     @property
     def sublayers(self) -> list[tf_keras.layers.Layer]:
         return [self._conv2d, self._batch_norm]
 
     def build(self, input_shape: tf.TensorShape) -> None:
-        shape = data_format.channels_last_shape(input_shape, self._axis)
+        shape = data_format.channels_last_shape(input_shape, self.channel_axis)
         factories.build_in_order(self.sublayers, shape)
         super().build(input_shape)
 
@@ -48,8 +49,8 @@ class Stem(data_format.ImageLayer):
             convolve = functools.partial(self._convolve, channels=channels, training=training)
             with tf.control_dependencies(earlier):
                 images = tf.identity(images)
-            outputs = data_format.in_channels_last(convolve, images, self._axis)
-            return [tf.concat([*earlier, outputs], self._axis)]
+            outputs = data_format.in_channels_last(convolve, images, self.channel_axis)
+            return [tf.concat([*earlier, outputs], self.channel_axis)]
 
         if not self.recomputed:
             return run(None, inputs)[0]
@@ -62,8 +63,8 @@ class Stem(data_format.ImageLayer):
                 functools.partial(run, channels),
                 [inputs, *outputs],
                 self.name,
-                foreign=False,
-                release_together=True,
+                has_user_code=False,
+                tupleize_grads=True,
             )
         return outputs[0]
 
@@ -82,5 +83,5 @@ class Stem(data_format.ImageLayer):
             "kind": self._kind,
             "filters": self._conv2d.filters,
             "recomputed": self.recomputed,
-            "options": self._parts.get_config(),
+            "options": self._factory.get_config(),
         }

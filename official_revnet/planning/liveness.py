@@ -4,8 +4,8 @@ Nothing here is fitted to measurements. It leaves out what kernels need for scra
 whose shape depends on the data.
 """
 
-import collections
 import dataclasses
+import graphlib
 from collections.abc import Iterator
 
 import tensorflow as tf
@@ -31,22 +31,17 @@ def schedule(graph: tf.Graph) -> list[tf.Operation]:
         if (op := pending.pop()) not in needs:
             needs[op] = {*(tensor.op for tensor in values_read(op)), *op.control_inputs}
             pending += needs[op]
+    order = graphlib.TopologicalSorter[tf.Operation]()
     ordered = [op for op in graph.get_operations() if op in needs]
-    waiting = collections.defaultdict(list)
+    for op in ordered:  # First alone, so that ops which are ready together keep the graph's order.
+        order.add(op)
     for op in ordered:
-        for needed in needs[op]:
-            waiting[needed].append(op)
-    ready = [op for op in ordered if not needs[op]]
-    for op in ready:  # Grows as it is read.
-        for follower in waiting[op]:
-            needs[follower].remove(op)
-            if not needs[follower]:
-                ready.append(follower)
-    return ready
+        order.add(op, *needs[op])
+    return list(order.static_order())
 
 
 def buffers(ops: list[tf.Operation], compiled: bool) -> Iterator[Buffer]:
-    """With `compiled`, as XLA would lay them out for a GPU."""
+    """Yields each buffer and its life. With `compiled`, as XLA lays them out for a GPU."""
     roots = fusion.roots(ops) if compiled else _aliases(ops)
     made: dict[str, tuple[tf.Tensor, int]] = {}
     last_use: dict[str, int] = {}

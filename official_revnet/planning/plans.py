@@ -18,7 +18,7 @@ _MIXES_TRACED = 3
 
 @dataclasses.dataclass(frozen=True)
 class Option:
-    """Sizes are in bytes at the configured batch. `kept` is by stage, and last for the heads."""
+    """One choice of `backprop`, in bytes at the batch. `kept` is by stage, then the heads."""
 
     backprop: tuple[str, ...]
     kept: list[int]
@@ -28,7 +28,7 @@ class Option:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """`batch` is one device's share. `fastest` is None if nothing fits it."""
+    """What fits. `batch` is one device's share; `fastest` is None if nothing fits it."""
 
     step: steps.Step
     batch: int
@@ -39,7 +39,7 @@ class Plan:
 def make(
     config: config_definitions.ExperimentConfig, memory: int, sharing: int | None = None
 ) -> Plan:
-    """`sharing` is how many devices split the batch. By default, the config says."""
+    """Plans for one of the devices `sharing` the batch, by default those of the config."""
     if not rules.revnet_of(config):
         raise InputError("There is nothing to plan. Set task.model.backbone.type to revnet.")
     if not (sharing := sharing or devices.count(config.runtime)):
@@ -65,7 +65,7 @@ def make(
         )
 
     def cost(backprop: tuple[str, ...]) -> tuple[float, int]:
-        """A replay repeats the forward pass. `reverse` also subtracts, and rounds."""
+        """Ranks a mix by the work that its replays repeat, then by its subtractions."""
         pairs = zip(traced["store"].flops, backprop, strict=False)
         return sum(flops for flops, mode in pairs if mode != "store"), backprop.count("reverse")
 

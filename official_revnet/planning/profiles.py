@@ -12,7 +12,7 @@ from official_revnet.planning import liveness, op_kinds
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
-    """Sections are the stages, the stem with the first, and then all that follows the backbone.
+    """Memory over time, by section: each stage (the stem with the first), then the heads.
 
     Attributes:
       fixed: By time, the bytes that do not depend on the batch: mostly weight gradients.
@@ -42,7 +42,7 @@ class Profile:
 
 
 def of(graph: tf.Graph, traced_batch: int, stage_names: Sequence[str], compiled: bool) -> Profile:
-    """`traced_batch` must divide the size of no tensor but those that grow with the batch."""
+    """Profiles a step. `traced_batch` must divide only the sizes that grow with the batch."""
     ops = liveness.schedule(graph)
     count = len(stage_names) + 1
     fixed, per_example = np.zeros(len(ops) + 1), np.zeros([count, len(ops) + 1])

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-from official.core import config_definitions, task_factory
+from official.core import config_definitions
 
-from official_revnet.garden import devices, optimizers
+from official_revnet.garden import devices
+from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import small_images
-from official_revnet.modeling import backbone
 from official_revnet.planning import op_kinds, profiles
 from official_revnet.reversible.replay import passes
 
@@ -19,17 +19,14 @@ _PRIMES = (251, 257, 263, 269, 271, 277, 281, 283)
 
 
 class Step:
-    """Sizes are in bytes. `input_bytes` is per example."""
+    """Estimates a train step's memory, in bytes. `input_bytes` is per example."""
 
     def __init__(self, config: config_definitions.ExperimentConfig) -> None:
-        devices.set_precision(config.runtime)
         self.compiled = devices.compiles(config.runtime)
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
-        self._task = task_factory.get_task(config.task)
-        self._model = self._task.build_model()
-        self._optimizer = optimizers.create(self._task, config, self._model)
-        self._stem, self._stages = backbone.stem_and_stages(self._model.backbone)
-        self.stage_names = [stage.name for stage in self._stages]
+        self.train_step = step = TrainStep.of(config)
+        self._task, self._model, self._optimizer = step.task, step.model, step.optimizer
+        self.stage_names = [stage.name for stage in step.model.backbone.stem_and_stages()[1]]
         self.weight_bytes = _total(self._model.variables)
         self.gradient_bytes = _total(self._model.trainable_variables)
         sizes = [each.shape.num_elements() for each in self._model.variables]
@@ -40,15 +37,13 @@ class Step:
 
     @property
     def optimizer_bytes(self) -> int:
-        """Known once a step has been traced."""
+        """The size of the optimizer's state, once a step has been traced."""
         return _total(self._optimizer.variables())
 
     def profile(self, backprop: Sequence[str]) -> profiles.Profile:
-        self._stem.recomputed = backprop[0] != "store"
-        for stage, mode in zip(self._stages, backprop, strict=True):
-            stage.backprop = mode
+        self._model.backbone.set_backprop(backprop)
         with passes.assume_compiled(self.compiled):
-            graph = self.function().get_concrete_function(self.input_spec).graph
+            graph = self.train_step.function().get_concrete_function(self.input_spec).graph
         return profiles.of(graph, self._batch, self.stage_names, self.compiled)
 
     def peak(self, profile: profiles.Profile, batch: int) -> int:
@@ -58,12 +53,6 @@ class Step:
     def room_in(self, memory: float) -> float:
         """What is left for the batch and a profile's tensors."""
         return memory / self._slack - self.weight_bytes - self.optimizer_bytes
-
-    def function(self) -> Any:
-        metrics = self._task.build_metrics(training=True)
-        return tf.function(
-            lambda x: self._task.train_step(x, self._model, self._optimizer, metrics)
-        )
 
     def _spec_of(self, data: config_definitions.DataConfig) -> Any:
         """Needs no data: the pipeline is built and never read."""

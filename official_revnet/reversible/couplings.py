@@ -13,17 +13,18 @@ A run may open with an entry that cannot be inverted, such as one that strides. 
 from the run's inputs.
 
 The subtraction rounds, so the rebuilt streams drift from the true ones: slightly in float32, and
-noticeably in half precision. `exact` removes the drift.
+noticeably in half precision. `arithmetic.Exact` removes the drift.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from official_revnet.reversible import exact, fences, halves, segment
+from official_revnet.reversible import fences, halves, segment
+from official_revnet.reversible.arithmetic import Exact, Plain
 from official_revnet.reversible.compat import keras_internals, tf_internals
-from official_revnet.reversible.fences import Structure
 from official_revnet.reversible.replay import passes, recordings, samples
 from official_revnet.reversible.replay.recordings import Gradient
 
@@ -49,7 +50,7 @@ class Options:
         plain autodiff.
       exact: Rounds the streams so that they can be rebuilt bit for bit, whatever `backprop` is.
       entry: Maps the two inputs to the first streams. Without it, the inputs are the streams.
-      foreign: Whether the functions are code that is not ours. See `segment.Segment`.
+      has_user_code: Whether the functions are code that is not ours. See `segment.Segment`.
       on_drift: Called in the backward pass with the relative error of the last stream rebuilt.
     """
 
@@ -57,7 +58,7 @@ class Options:
     backprop: str = "reverse"
     exact: bool = False
     entry: recordings.TensorFunction | None = None
-    foreign: bool = True
+    has_user_code: bool = True
     on_drift: Callable[[tf.Tensor], None] | None = None
 
     def __post_init__(self) -> None:
@@ -123,37 +124,19 @@ class _Run:
         self._couplings = couplings
         self._options = options
         self._join_axis = join_axis
-        self._rests: list[tf.Tensor | None] = [None, None]  # See `exact`.
 
     def forward(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         streams = list(self._enter(inputs) if self._options.entry else inputs)
         self._dtype = streams[0].dtype
         self._masks = [keras_internals.get_mask(stream) for stream in streams]
-        if self._options.exact:
-            streams = self._couple_exactly(streams)
-        else:
-            for index, coupling in enumerate(self._couplings):
-                streams[coupling.target] += self._residual(index, streams)
+        name, is_replayed = self._options.name, isinstance(self, _RecordedRun)
+        self._sums = Exact(streams, name, is_replayed) if self._options.exact else Plain()
+        for index, coupling in enumerate(self._couplings):
+            residual = functools.partial(self._residual, index, streams)
+            self._sums.add(streams, coupling.target, residual)
+        self._sums.finish(streams)
         streams = list(map(keras_internals.with_mask, streams, self._masks))
         return streams if self._join_axis is None else [halves.join(streams, self._join_axis)]
-
-    def _couple_exactly(self, streams: list[tf.Tensor]) -> list[tf.Tensor]:
-        rests, peak = self._rests, tf.constant(0.0)
-
-        def settle(index: int, total: tf.Tensor, *terms: tf.Tensor) -> tf.Tensor:
-            rounded, rests[index] = exact.apart(total, self._dtype)
-            streams[index] = self._as_sum_of(terms, rounded)
-            return tf.maximum(peak, exact.magnitude(total))
-
-        for index in range(2):
-            peak = settle(index, exact.to_grid(streams[index]), streams[index])
-        for index, coupling in enumerate(self._couplings):
-            streams[:], rests[:], peak = self._hold((streams, rests, peak))
-            target, residual = coupling.target, self._residual(index, streams)
-            total = exact.total_of(streams[target], rests[target]) + exact.to_grid(residual)
-            peak = settle(target, total, streams[target], residual)
-            del residual, total
-        return exact.require_in_range(peak, streams, self._options.name)
 
     def _enter(self, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
         assert self._options.entry
@@ -166,12 +149,6 @@ class _Run:
 
     def _apply(self, index: int, source: tf.Tensor) -> tf.Tensor:
         return self._function(index)(source)[0]
-
-    def _as_sum_of(self, terms: Sequence[tf.Tensor], rounded: tf.Tensor) -> tf.Tensor:
-        return exact.with_gradient_of(tf.add_n(terms), rounded)
-
-    def _hold(self, values: Structure) -> Structure:
-        return values
 
     def _function(self, index: int) -> recordings.TensorFunction:
         coupling, dtype = self._couplings[index], self._dtype
@@ -196,7 +173,7 @@ class _RecordedRun(_Run):
         self, couplings: Sequence[Coupling], options: Options, join_axis: int | None
     ) -> None:
         super().__init__(couplings, options, join_axis)
-        self._segment = segment.Segment(options.foreign)
+        self._segment = segment.Segment(options.has_user_code)
         self._reverse = options.backprop == "reverse"
         self._calls: list[segment.Call] = []
         self._sources: list[tf.Tensor] = []
@@ -206,7 +183,7 @@ class _RecordedRun(_Run):
         with self._segment.forward():
             outputs = super().forward(inputs)
         if not self._reverse:
-            self._rests = [None, None]
+            self._sums.rests = [None, None]
         return self._segment.finish(inputs, outputs, self._backward, keep_outputs=self._reverse)
 
     def _enter(self, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
@@ -229,21 +206,11 @@ class _RecordedRun(_Run):
         self._calls.append(call)
         return residual
 
-    def _as_sum_of(self, terms: Sequence[tf.Tensor], rounded: tf.Tensor) -> tf.Tensor:
-        return rounded
-
-    def _hold(self, values: Structure) -> Structure:
-        """Measures a total at once, so that it is not kept alive to be measured later.
-
-        It also makes XLA round the source as it will for the replay, which a fence precedes too.
-        """
-        return fences.fence(values)
-
     def _backward(
         self, helper: segment.Backward, outputs: list[tf.Tensor], output_grads: list[Gradient]
     ) -> list[Gradient]:
         streams, grads = self._split(outputs, output_grads)
-        rests = list(self._rests)
+        rests = list(self._sums.rests)
         del outputs, output_grads
         for index in reversed(range(len(self._couplings))):
             call, target = self._calls[index], self._couplings[index].target
@@ -259,12 +226,10 @@ class _RecordedRun(_Run):
             replayed = helper.replay(call, [streams[source]])
             if streams[target] is not None:
                 # The fence frees the residual before the gradients need room.
-                (streams[target], rests[target]), grads[target] = fences.fence(
-                    (
-                        self._without(streams[target], rests[target], *replayed.outputs),
-                        grads[target],
-                    )
-                )
+                earlier = self._sums.subtract(streams[target], rests[target], *replayed.outputs)
+                earlier, grads[target] = fences.fence((earlier, grads[target]))
+                streams[target], rests[target] = earlier
+                del earlier
             (grad,) = helper.backpropagate(call, replayed, [grads[target]])
             grads[source] = recordings.add_gradients(grads[source], grad)
             del replayed, grad
@@ -288,11 +253,3 @@ class _RecordedRun(_Run):
             # A split copies, so make one at a time.
             streams, grads = fences.fence((tf.split(outputs[0], 2, axis), grads))
         return streams, tf.split(grads[0], 2, axis)
-
-    def _without(
-        self, stream: tf.Tensor, rest: tf.Tensor | None, residual: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        if self._options.exact:
-            return exact.apart(exact.total_of(stream, rest) - exact.to_grid(residual), self._dtype)
-        # XLA folds a scaling and a sum into the convolution before them, but not a difference.
-        return stream + residual * -1 if passes.is_compiled() else stream - residual, None

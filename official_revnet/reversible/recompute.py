@@ -16,22 +16,22 @@ def recomputed(
     inputs: Sequence[tf.Tensor],
     name: str,
     *,
-    foreign: bool = True,
+    has_user_code: bool = True,
     use_data_dep: bool = False,
-    release_together: bool = False,
+    tupleize_grads: bool = False,
 ) -> list[tf.Tensor]:
     """Returns `function(*inputs)`, a list of tensors. See `Segment` for the options."""
     if not segment.is_worthwhile():
         return list(function(*inputs))
-    current = segment.Segment(foreign)
+    current = segment.Segment(has_user_code)
     with current.forward():
         outputs, call = current.call(function, inputs, name)
 
     def backward(helper: segment.Backward, _: object, grads: list[Gradient]) -> list[Gradient]:
         # On a CPU, XLA drops the fence and would merge the replay with the forward pass.
-        after_values = use_data_dep or (foreign and passes.is_compiled())
+        after_values = use_data_dep or (has_user_code and passes.is_compiled())
         return helper.recompute(call, inputs, grads, after_values)
 
     return current.finish(
-        inputs, outputs, backward, keep_outputs=False, release_together=release_together
+        inputs, outputs, backward, keep_outputs=False, tupleize_grads=tupleize_grads
     )

@@ -89,13 +89,7 @@ def _call(fn: Callable[..., Any], ordering: _Ordering, args: Any, kwargs: dict[s
         results[:] = results or [result]
         return result.extract()
 
-    outputs = recompute.recomputed(
-        flat_function,
-        inputs,
-        name,
-        use_data_dep=ordering.use_data_dep,
-        release_together=ordering.tupleize_grads,
-    )
+    outputs = recompute.recomputed(flat_function, inputs, name, **vars(ordering))
     keras_versions.refuse_untracked([fn])
     returned, changes = results[0].fill(outputs)
     own.apply(changes, name)
@@ -132,14 +126,14 @@ class _Shell:
 
     @tf_internals.unconverted
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        keras_versions.refuse_foreign_inputs(self.layer, (args, kwargs))
+        keras_versions.refuse_other_keras_inputs(self.layer, (args, kwargs))
         return super().__call__(*args, **kwargs)  # type: ignore[misc]
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         return self.layer.compute_mask(inputs, mask)
 
     def get_config(self) -> dict[str, Any]:
-        own = {"layer": callables.serialize(self.layer), **dataclasses.asdict(self._ordering)}
+        own = {"layer": callables.serialize(self.layer), **vars(self._ordering)}
         return {**super().get_config(), **own}  # type: ignore[misc]
 
     @classmethod

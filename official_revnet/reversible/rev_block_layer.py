@@ -42,7 +42,7 @@ class RevBlock(metaclass=_PicksKeras):
 
 
 class _Shell:
-    """Everything but the choice of base class."""
+    """`RevBlock`'s methods, to which each Keras adds its base class."""
 
     name: str
 
@@ -58,7 +58,7 @@ class _Shell:
     ) -> None:
         functions = rev_block.in_order(f, g, num_layers)
         library = keras if isinstance(self, keras.layers.Layer) else tf_keras
-        keras_versions.refuse_foreign(functions, library, "the other half of this RevBlock")
+        keras_versions.refuse_other_keras(functions, library, "the other half of this RevBlock")
         # The streams keep the caller's type; F and G cast for themselves.
         super().__init__(**{"autocast": False, **kwargs})
         self.f = list(f) if isinstance(f, Sequence) else f
@@ -82,7 +82,7 @@ class _Shell:
     @tf_internals.unconverted
     def __call__(self, inputs: Any, second: Any = None, **kwargs: Any) -> Any:
         inputs = inputs if second is None else [inputs, second]
-        keras_versions.refuse_foreign_inputs(self, inputs)
+        keras_versions.refuse_other_keras_inputs(self, inputs)
         for name, value in self._side_inputs().items():
             if keras_versions.is_symbolic(value):  # Only as arguments do they join the model.
                 kwargs.setdefault(name, value)
@@ -102,7 +102,7 @@ class _Shell:
         is_pair = isinstance(inputs, Sequence)
         given = (f_side_input, g_side_input)
         streams = rev_block.run(
-            self._pair(inputs) if is_pair else self._halves(inputs),
+            self._pair(inputs) if is_pair else halves.split(inputs, -1, self.name),
             rev_block.in_order(self.f, self.g, self.num_layers),
             [
                 own if value is None else value
@@ -159,9 +159,6 @@ class _Shell:
                 f"{self.name} got {len(inputs)} inputs. Give two streams, or one tensor."
             )
         return inputs
-
-    def _halves(self, inputs: tf.Tensor) -> list[tf.Tensor]:
-        return halves.split(inputs, -1, self.name)
 
 
 @RevBlock.register

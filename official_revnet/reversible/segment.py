@@ -21,7 +21,7 @@ _NO_SECOND_DERIVATIVE = (
 
 
 def is_worthwhile() -> bool:
-    """False where plain ops serve better.
+    """Whether to record and replay here, and not to run plain ops.
 
     In eager mode with no tape there will be no backward pass. A SavedModel cannot hold a Python
     replay; with plain ops it loads without this package and can be trained further.
@@ -42,20 +42,20 @@ class Call:
 
 
 class Segment:
-    """Use `call` inside `forward()` any number of times, then `finish` once.
+    """Calls that share a custom gradient. Use `call` inside `forward()`, then `finish` once.
 
     Args:
-      foreign: Whether the functions are code that is not ours. Their replays are then compared
+      has_user_code: Whether any function is not ours. The replays are then compared
         with the first pass, and their random draws are held back until needed.
     """
 
-    def __init__(self, foreign: bool) -> None:
-        self._foreign = foreign
+    def __init__(self, has_user_code: bool) -> None:
+        self._has_user_code = has_user_code
         self._recordings: list[recordings.Recording] = []
         self._compiled = passes.is_compiled()
 
     def forward(self) -> contextlib.AbstractContextManager[None]:
-        """An eager tape would keep every activation. In a graph, unused ones cost nothing."""
+        """Stops eager tapes, which would keep every activation. A graph prunes unused ones."""
         return tf_internals.stop_recording() if tf.executing_eagerly() else contextlib.nullcontext()
 
     def call(
@@ -66,7 +66,7 @@ class Segment:
         rebuilt: bool = False,
     ) -> tuple[list[tf.Tensor], Call]:
         """Runs `function`. If the inputs will be `rebuilt`, rounding will have changed them."""
-        recording = recordings.Recording(function, name, self._foreign, rebuilt)
+        recording = recordings.Recording(function, name, self._has_user_code, rebuilt)
         self._recordings.append(recording)
         outputs = recording.run(inputs)
         # In half precision, drift alone can change a replay beyond recognition.
@@ -74,7 +74,7 @@ class Segment:
         taken = {
             index: summaries.take(output)
             for index, output in enumerate(outputs)
-            if self._foreign and repeats and output.dtype.is_floating
+            if self._has_user_code and repeats and output.dtype.is_floating
         }
         if taken:
             tied, taken = fences.fence((outputs, taken))
@@ -89,7 +89,7 @@ class Segment:
         backward: Callable[["Backward", list[tf.Tensor], list[Gradient]], Sequence[Gradient]],
         *,
         keep_outputs: bool,
-        release_together: bool = False,
+        tupleize_grads: bool = False,
     ) -> list[tf.Tensor]:
         """Returns `outputs`, whose gradient is now `backward(helper, outputs, output_grads)`.
 
@@ -123,7 +123,7 @@ class Segment:
                 helper = Backward()
                 input_grads = backward(helper, list(kept), [_dense(each) for each in output_grads])
                 grads = [*input_grads, *map(helper.source_grads.get, source_ids)]
-                if release_together:
+                if tupleize_grads:
                     grads = fences.fence(grads)
                 return [None] * output_count + fences.transform_together(_final, grads)
 
@@ -188,7 +188,7 @@ class Backward:
         output_grads: list[Gradient],
         after_values: bool = False,
     ) -> list[Gradient]:
-        """All three steps, from kept inputs. See `fences.after_values`."""
+        """Fences, replays and backpropagates one call. See `fences.after_values`."""
         inputs, output_grads = self.prepare(call, (list(inputs), output_grads))
         if after_values:
             inputs = fences.after_values(inputs, output_grads)

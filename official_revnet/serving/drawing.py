@@ -36,6 +36,6 @@ def draw(image: Image.Image, findings: Sequence[Finding]) -> Image.Image:
 
 
 def _colour(finding: Finding) -> tuple[int, ...]:
-    """Neighbouring labels get distant hues."""
+    """Picks a label's colour, far from those of its neighbours."""
     rgb = colorsys.hsv_to_rgb(finding.label * _GOLDEN_RATIO % 1, 0.6, 1)
     return tuple(round(255 * part) for part in rgb)

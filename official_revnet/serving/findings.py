@@ -7,16 +7,19 @@ import numpy as np
 from PIL import Image
 
 from official_revnet.errors import InputError
+from official_revnet.garden.tasks import kinds
 from official_revnet.serving import interface
 from official_revnet.serving.predictors import Outputs
 
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    """Attributes:
-    score: A probability, or for a segmenter the share of the image.
-    box: Left, top, right and bottom in pixels.
-    mask: Covers the box if there is one, and otherwise the image.
+    """A class, an object or a region that a model found in an image.
+
+    Attributes:
+      score: A probability, or for a segmenter the share of the image.
+      box: Left, top, right and bottom in pixels.
+      mask: Covers the box if there is one, and otherwise the image.
     """
 
     label: int
@@ -38,11 +41,11 @@ def read(
     threshold: float,
 ) -> list[Finding]:
     """The best first. `top_k` limits classes, and `threshold` detections."""
-    if facts.kind == interface.CLASSIFIER:
+    if facts.kind == kinds.CLASSIFIER:
         scores = outputs["probs"]
         best = np.argsort(-scores, kind="stable")[:top_k].tolist()
         return [Finding(label, facts.class_names[label], float(scores[label])) for label in best]
-    if facts.kind == interface.DETECTOR:
+    if facts.kind == kinds.DETECTOR:
         found = [each for each in _objects(outputs, facts, size) if each.score >= threshold]
     else:
         found = _regions(outputs, facts, size)

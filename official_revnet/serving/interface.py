@@ -5,28 +5,28 @@ import json
 from typing import Any
 
 import tensorflow as tf
-from official.vision import configs
 from official.vision.ops import preprocess_ops
 
 from official_revnet.errors import InputError
 from official_revnet.garden.storage import model_dirs
-from official_revnet.garden.tasks import small_images
+from official_revnet.garden.tasks import kinds
 
 FILE_NAME = "revnet.json"
 FORMAT = 1
-CLASSIFIER, DETECTOR, SEGMENTER = "classifier", "detector", "segmenter"
 
 
 @dataclasses.dataclass(frozen=True)
 class Interface:
-    """Attributes:
-    input_size: The network's height, width and channels.
-    mean: Per channel, of pixels from 0 to 255. It is subtracted before `stddev` divides.
-    crop_fraction: A central square of this share of the shorter side is cut out first.
-    keeps_aspect: The image is scaled to fit and padded below or on the right, not stretched.
-    normalized_boxes: Boxes are shares of the image, not pixels of the network's input.
-    rescaled_logits: A segmenter's output has the image's size, not the input's.
-    mean_image: If given, it is subtracted too, from the pixels of the resized image.
+    """How to prepare a model's input and read its output.
+
+    Attributes:
+      input_size: The network's height, width and channels.
+      mean: Per channel, of pixels from 0 to 255. It is subtracted before `stddev` divides.
+      crop_fraction: A central square of this share of the shorter side is cut out first.
+      keeps_aspect: The image is scaled to fit and padded below or on the right, not stretched.
+      normalized_boxes: Boxes are shares of the image, not pixels of the network's input.
+      rescaled_logits: A segmenter's output has the image's size, not the input's.
+      mean_image: If given, it is subtracted too, from the pixels of the resized image.
     """
 
     kind: str
@@ -73,49 +73,20 @@ def from_json(text: bytes, place: object) -> Interface:
 
 
 def of(description: model_dirs.Description) -> Interface:
-    task = description.config.task
-    data, count = task.validation_data, task.model.num_classes
-    names = description.class_names or []
-    fields: dict[str, Any] = {
-        "class_names": names if len(names) == count else [str(label) for label in range(count)],
-        "input_size": list(task.model.input_size),
-        "mean": list(preprocess_ops.MEAN_RGB),
-        "stddev": list(preprocess_ops.STDDEV_RGB),
-    }
-    if isinstance(task, small_images.TaskConfig):
-        fields |= {"kind": CLASSIFIER, "mean": list(data.mean), "stddev": list(data.stddev)}
-        if task.subtract_mean_image:
-            if description.mean_image is None:
-                raise InputError("This run's revnet.json has lost its mean_image. Resume the run.")
-            fields |= {"mean": [0.0], "mean_image": description.mean_image}
-    elif isinstance(task, configs.image_classification.ImageClassificationTask):
-        crop = data.center_crop_fraction if data.aug_crop else None
-        fields |= {
-            "kind": CLASSIFIER,
-            "crop_fraction": crop,
-            "resize_method": data.tf_resize_method,
-        }
-    elif isinstance(task, configs.retinanet.RetinaNetTask):
-        fields |= {
-            "kind": DETECTOR,
-            "keeps_aspect": task.train_data.parser.keep_aspect_ratio,
-            "normalized_boxes": task.export_config.output_normalized_coordinates,
-        }
-    elif isinstance(task, configs.maskrcnn.MaskRCNNTask):
-        fields |= {"kind": DETECTOR, "keeps_aspect": True}
-    elif isinstance(task, configs.semantic_segmentation.SemanticSegmentationTask):
-        feature = task.train_data.image_feature
-        fields |= {
-            "kind": SEGMENTER,
-            "input_size": [*data.output_size, feature.num_channels],
-            "mean": list(feature.mean),
-            "stddev": list(feature.stddev),
-            "keeps_aspect": task.train_data.preserve_aspect_ratio,
-            "rescaled_logits": task.export_config.rescale_output,
-        }
-    else:
+    task, names = description.config.task, description.class_names or []
+    if not (kind := kinds.of(task)):
         raise InputError(
             f"{description.experiment} is not image classification, detection or segmentation. "
             "Export it with Model Garden's own tools."
         )
-    return Interface(**fields)
+    if task.get("subtract_mean_image") and description.mean_image is None:
+        raise InputError("This run's revnet.json has lost its mean_image. Resume the run.")
+    count = task.model.num_classes
+    defaults: dict[str, Any] = {
+        "class_names": names if len(names) == count else [str(label) for label in range(count)],
+        "input_size": list(task.model.input_size),
+        "mean": list(preprocess_ops.MEAN_RGB),
+        "stddev": list(preprocess_ops.STDDEV_RGB),
+        "mean_image": description.mean_image,
+    }
+    return Interface(kind.output, **defaults | kind.serving(task))

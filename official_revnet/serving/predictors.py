@@ -18,7 +18,7 @@ Outputs = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    """`run` maps a batch of one 8-bit image to Model Garden's serving outputs."""
+    """A loaded model. `run` maps a batch of one 8-bit image to Model Garden's outputs."""
 
     interface: interface.Interface
     run: Callable[[tf.Tensor], Mapping[str, Any]]

@@ -23,7 +23,7 @@ def write(model: trained.Trained, path: Path) -> None:
 
 
 def weights_only(model: tf_keras.Model) -> tf.train.Checkpoint:
-    """Saving the Keras model itself would trace every layer several times over."""
+    """Holds a model's variables. Saving the model itself would trace each layer many times."""
     return tf.train.Checkpoint(variables=list(model.variables))
 
 

@@ -7,21 +7,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import tensorflow as tf
-from official.vision import configs
 
 from official_revnet.errors import InputError
-from official_revnet.garden.tasks import inputs
+from official_revnet.garden.tasks import inputs, kinds
 from official_revnet.serving import interface, saved_models, trained
 
 _CALIBRATION_IMAGES = 200
 
 
 def check_task(task_config: object) -> None:
-    supported = (
-        configs.image_classification.ImageClassificationTask,
-        configs.retinanet.RetinaNetTask,
-    )
-    if not isinstance(task_config, supported):
+    if not ((kind := kinds.of(task_config)) and kind.has_tflite):
         raise InputError(
             "TFLite export is for classifiers and RetinaNet. For this model, give a folder as OUT "
             "to get a SavedModel."
@@ -29,12 +24,12 @@ def check_task(task_config: object) -> None:
 
 
 def write(model: trained.Trained, path: Path, calibration: Iterable[tf.Tensor] | None) -> None:
-    """With `calibration`, prepared images, it computes in int8. Inputs and outputs stay float."""
+    """Writes the file. Given prepared `calibration` images, it computes in int8 inside."""
     signatures = model.module.get_inference_signatures({"tflite": saved_models.DEFAULT_SIGNATURE})
     with tempfile.TemporaryDirectory() as folder:
         tf.saved_model.save(saved_models.weights_only(model.module.model), folder, signatures)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
-        converter.allow_custom_ops = model.interface.kind == interface.DETECTOR
+        converter.allow_custom_ops = model.interface.kind == kinds.DETECTOR
         if calibration is not None:
             images = list(itertools.islice(calibration, _CALIBRATION_IMAGES))
             converter.optimizations = [tf.lite.Optimize.DEFAULT]

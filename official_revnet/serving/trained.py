@@ -11,6 +11,7 @@ from official.vision.serving import detection, export_base, semantic_segmentatio
 from official_revnet.garden import optimizers
 from official_revnet.garden.config import rules
 from official_revnet.garden.storage import checkpoints, model_dirs
+from official_revnet.garden.tasks import kinds
 from official_revnet.serving import interface
 
 Outputs = Mapping[str, tf.Tensor]
@@ -19,7 +20,7 @@ _FLOAT32 = {"mixed_precision_dtype": None}
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """`module.serve` takes 8-bit images, or for TFLite the network's own input."""
+    """A loaded run. `module.serve` takes 8-bit images, or for TFLite the network's input."""
 
     module: export_base.ExportModule
     interface: interface.Interface
@@ -55,9 +56,9 @@ def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) 
         "num_channels": channels,
         "input_type": "tflite" if for_tflite else "image_tensor",
     }
-    if facts.kind == interface.CLASSIFIER:
+    if facts.kind == kinds.CLASSIFIER:
         module = _ClassifierModule(None if for_tflite else facts.prepare, **arguments)
-    elif facts.kind == interface.DETECTOR:
+    elif facts.kind == kinds.DETECTOR:
         module = detection.DetectionModule(**arguments)
     else:
         module = semantic_segmentation.SegmentationModule(**arguments)
@@ -93,7 +94,7 @@ def _tflite_suppression(generator: Any) -> dict[str, Any]:
 
 
 class _ClassifierModule(export_base.ExportModule):
-    """Unlike the stock module, takes grey images and prepares them exactly as evaluation does."""
+    """Serves a classifier, preparing images, grey ones too, exactly as evaluation does."""
 
     def __init__(self, prepare: Callable[..., Any] | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 from official.core import config_definitions
 
-from official_revnet.modeling.reversible_layers import Stage
+from official_revnet.modeling.stages import Stage
 
 _PREFIX = "reconstruction_error/"
 # In half precision, rebuilding adds half to the gradients' error at about eight steps of the type.

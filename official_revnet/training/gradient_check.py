@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from official.core import config_definitions, task_factory
+from official.core import config_definitions
 
 from official_revnet.errors import InputError
 from official_revnet.garden import devices
 from official_revnet.garden.config import rules
+from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import checkpoints
 from official_revnet.garden.tasks import inputs
 
@@ -51,15 +52,13 @@ def compare(
             "There is nothing to check without a RevNet. Set task.model.backbone.type to revnet."
         )
     checkpoint = checkpoints.newest(model_dir, warn) if model_dir else None
-    devices.set_precision(config.runtime)
-
-    task = _task(config)
+    start = _train_step(config)
+    task, model = start.task, start.model
     replicas = tf.distribute.InputContext(num_replicas_in_sync=max(config.runtime.num_gpus, 1))
     pipeline = inputs.Pipeline(task, "train_data")
     dataset = pipeline.build(replicas)
     pipeline.check_first_records()
     batch = next(iter(dataset))
-    model = task.build_model()
     if checkpoint:
         checkpoints.load_model(model, checkpoint)
     elif config.task.init_checkpoint:
@@ -89,44 +88,42 @@ def compare(
 
 
 def _in_float32(config: config_definitions.ExperimentConfig) -> config_definitions.ExperimentConfig:
-    """`recompute` has `store`'s gradients, in a fraction of its memory."""
+    """Returns the reference config. `recompute` has `store`'s gradients in less memory."""
     revnet = {"backprop": "recompute", "exact": False}
     task = {"model": {"backbone": {"revnet": revnet}}}
     return config.replace(runtime={"mixed_precision_dtype": "float32"}, task=task)
 
 
 def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
-    """By way of the chord, which unlike the cosine resolves small angles."""
+    """Measures an angle by its chord, which unlike the cosine resolves small ones."""
     first, second = (vector / np.linalg.norm(vector) for vector in (first, second))
     return float(np.degrees(2 * np.arcsin(min(np.linalg.norm(first - second) / 2, 1))))
 
 
-def _task(config: config_definitions.ExperimentConfig) -> Any:
-    """Without dropout, which would differ between the two steps, or the L2 term, which hides."""
+def _train_step(config: config_definitions.ExperimentConfig) -> TrainStep:
+    """Leaves out dropout, which would differ between steps, and the L2 term, which hides errors."""
     model: dict[str, Any] = {"backbone": {"revnet": {"stochastic_depth_drop_rate": 0.0}}}
     if "dropout_rate" in config.task.model:
         model["dropout_rate"] = 0.0
-    return task_factory.get_task(config.task.replace(model=model, losses={"l2_weight_decay": 0.0}))
+    task = {"model": model, "losses": {"l2_weight_decay": 0.0}}
+    trainer = {"optimizer_config": {"ema": None}}
+    runtime = {"loss_scale": _LOSS_SCALE}
+    return TrainStep.of(config.replace(task=task, trainer=trainer, runtime=runtime))
 
 
 def _step(
     config: config_definitions.ExperimentConfig, weights: list[np.ndarray], batch: Any
 ) -> tuple[np.ndarray, int]:
     """Runs the task's own train step, taking the gradients before the optimizer would."""
-    devices.set_precision(config.runtime)
-    task = _task(config)
-    model = task.build_model()
-    model.set_weights(weights)
-    runtime = config.runtime.replace(loss_scale=_LOSS_SCALE)
-    optimizer = task.create_optimizer(config.trainer.optimizer_config, runtime)
-    metrics = task.build_metrics(training=True)
+    step, runtime = _train_step(config), config.runtime
+    step.model.set_weights(weights)
     tf.random.set_seed(0)  # Detectors sample their proposals.
 
     @tf.function(jit_compile=runtime.enable_xla)
     def gradients(batch: Any) -> list[tf.Tensor]:
         pairs: list[tuple[tf.Tensor | None, tf.Variable]] = []
-        optimizer.apply_gradients = pairs.extend
-        task.train_step(batch, model, optimizer, metrics)
+        step.optimizer.apply_gradients = pairs.extend
+        step(batch)
         return [tf.convert_to_tensor(grad) for grad, _ in pairs if grad is not None]
 
     devices.reset_peak(runtime)
@@ -137,7 +134,7 @@ def _step(
             "runtime.mixed_precision_dtype. With `exact` under XLA, a stream may be out of range."
         )
     peak = devices.peak_bytes(runtime)
-    _discard(model)
+    _discard(step.model)
     return vector, peak
 
 

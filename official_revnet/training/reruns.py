@@ -13,11 +13,13 @@ from official.core import config_definitions
 
 from official_revnet.errors import InputError
 from official_revnet.garden.storage import model_dirs
+from official_revnet.modeling import options
 
 # These leave the meaning of the weights alone.
 _MAY_CHANGE = re.compile(
-    r".*\.(backprop|exact|bn_trainable|use_sync_bn|norm_momentum|kernel_initializer|\w*drop\w*_rate"
-    r"|output_softmax|(detection_generator|roi_generator|roi_sampler|mask_sampler)\..*)"
+    rf".*\.({'|'.join(name for name, field in options.FIELDS.items() if field['may_change'])}"
+    r"|use_sync_bn|norm_momentum|\w*drop\w*_rate|output_softmax"
+    r"|(detection_generator|roi_generator|roi_sampler|mask_sampler)\..*)"
 )
 
 

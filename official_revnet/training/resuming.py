@@ -113,14 +113,11 @@ def _relist(model_dir: str, step: int | None) -> None:
     if step is not None and not (
         state and state.model_checkpoint_path == checkpoints.path_of(model_dir, step)
     ):
-        # With times, the manager goes on removing the oldest.
-        lines = [f'model_checkpoint_path: "ckpt-{step}"']
-        kept = [each for each in checkpoints.steps_in(model_dir) if each <= step]
-        for order, each in enumerate(kept, 1):
-            lines += [f'all_model_checkpoint_paths: "ckpt-{each}"']
-            lines += [f"all_model_checkpoint_timestamps: {order}"]
-        with tf.io.gfile.GFile(posixpath.join(model_dir, "checkpoint"), "w") as file:
-            file.write("\n".join(lines) + "\n")
+        kept = [f"ckpt-{each}" for each in checkpoints.steps_in(model_dir) if each <= step]
+        # With times, the manager goes on removing the oldest. Under "/", the names stay as given.
+        times = range(1, len(kept) + 1)
+        state = tf.compat.v1.train.generate_checkpoint_state_proto("/", kept[-1], kept, times)
+        tf.io.write_file(posixpath.join(model_dir, "checkpoint"), str(state))
     elif step is None and tf.io.gfile.exists(posixpath.join(model_dir, "checkpoint")):
         raise InputError(
             f"{model_dir} has a `checkpoint` file but no checkpoint. Put the ckpt-* files back, or "

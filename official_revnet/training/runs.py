@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from official.core import config_definitions, task_factory, train_utils
+from official.core import config_definitions, train_utils
 from official.vision.utils import summary_manager
 
 from official_revnet.errors import InputError, Stopped
-from official_revnet.garden import devices, garden_internals, optimizers
+from official_revnet.garden import devices, garden_internals
+from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import checkpoints, class_names, model_dirs
 from official_revnet.training import drift, faults, progress, reruns, resuming, trainer
 
@@ -41,7 +42,6 @@ class Request:
 def run(request: Request, display: progress.Progress, before_writing: Callable[[], None]) -> None:
     """The chief calls `before_writing` once everything has been checked."""
     runtime = request.config.runtime
-    devices.set_precision(runtime)
     strategy = devices.create_strategy(runtime)
     is_chief = strategy.extended.should_checkpoint if devices.workers(strategy) > 1 else True
     with contextlib.ExitStack() as stack:
@@ -72,13 +72,10 @@ class _Run:
         self._names = class_names.of_run(config, request.model_dir, step is not None, request.mode)
         own_dir = request.model_dir if is_chief else scratch_dir
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
-        task = task_factory.get_task(config.task, logging_dir=scratch_dir)
-        model = task.build_model()
+        train_step = TrainStep.of(config, scratch_dir)
         self._trainer = trainer.Trainer(
             config,
-            task,
-            model=model,
-            optimizer=optimizers.create(task, config, model),
+            train_step,
             train=request.trains,
             evaluate="eval" in request.mode,
             checkpoint_exporter=train_utils.maybe_create_best_ckpt_exporter(config, own_dir),
@@ -87,7 +84,7 @@ class _Run:
         saves_to = own_dir if request.trains else scratch_dir
         self._runner = garden_internals.Runner(
             strategy,
-            task,
+            train_step.task,
             request.mode,
             config,
             own_dir,

@@ -1,5 +1,6 @@
 """Model Garden's trainer, with the little that it lacks."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -9,11 +10,11 @@ import tensorflow as tf
 import tf_keras
 from official.core import base_trainer
 from official.modeling import optimization
-from official.vision import tasks
 
 from official_revnet.errors import InputError, Stopped
 from official_revnet.garden import devices, garden_internals
-from official_revnet.garden.tasks import category_metrics, inputs
+from official_revnet.garden.step import TrainStep
+from official_revnet.garden.tasks import category_metrics, inputs, kinds
 from official_revnet.training import drift, empty_batches, faults
 
 _SLICE_SECONDS = 1.0
@@ -27,9 +28,10 @@ class Trainer(base_trainer.Trainer):
       stopping: The signal that any worker has had, as all of them agree, or 0.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, config: Any, step: TrainStep, **kwargs: Any) -> None:
         self.pipelines: dict[str, inputs.Pipeline] = {}
-        super().__init__(*args, **kwargs)
+        super().__init__(config, step.task, step.model, step.optimizer, **kwargs)
+        self._step = step
         for pipeline in self.pipelines.values():
             pipeline.check_first_records()
         if evaluator := getattr(self.task, "coco_metric", None):
@@ -46,7 +48,7 @@ class Trainer(base_trainer.Trainer):
         return int(self._local(self.global_step))
 
     def distribute_dataset(self, _: Any, params: Any) -> Any:
-        """Is given the task's `build_inputs`, which the pipeline calls by itself."""
+        """Distributes a checked pipeline. That calls the task's `build_inputs` by itself."""
         key = "train_data" if params is self.config.task.train_data else "validation_data"
         pipeline = self.pipelines[key] = inputs.Pipeline(self.task, key)
 
@@ -86,13 +88,12 @@ class Trainer(base_trainer.Trainer):
 
     def train_step(self, iterator: Any) -> None:
         runtime = self.config.runtime
-        step = self.task.train_step
-        if runtime.enable_xla and runtime.distribution_strategy != "tpu":
-            step = tf.function(step, jit_compile=True)
+        compiles = runtime.enable_xla and runtime.distribution_strategy != "tpu"
+        own = dataclasses.replace(self._step, metrics=self.train_metrics)
+        step = own.function(jit_compile=True) if compiles else own
 
         def replica_step(batch: Any) -> None:
-            logs = step(batch, self.model, self.optimizer, self.train_metrics)
-            self.train_loss.update_state(logs[self.task.loss])
+            self.train_loss.update_state(step(batch))
             self.global_step.assign_add(1)
 
         options = base_trainer.get_runtime_options(self.config)
@@ -135,8 +136,8 @@ class Trainer(base_trainer.Trainer):
         self._agree([])
         if self.stopping:
             raise Stopped(self.stopping)
-        if state is None and isinstance(self.task, tasks.SemanticSegmentationTask):
-            # Given None, it would forget the batch that it has just scored.
+        kind = kinds.of(self.config.task)
+        if state is None and kind and kind.forgets_first_batch:
             state = {"begun": True}
         return super().eval_reduce(state, empty_batches.without_stand_ins(step_outputs))
 

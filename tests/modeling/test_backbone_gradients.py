@@ -9,7 +9,6 @@ import tf_keras
 from support import compare, modes, reference_revnet
 
 from official_revnet import RevNet
-from official_revnet.modeling import backbone
 from official_revnet.planning import liveness
 
 FACTORS = (
@@ -198,7 +197,7 @@ def test_frozen_layers(mode):
 
 def test_a_graph_replays_no_frozen_stage_that_no_gradient_passes_through():
     model, _ = build(repeats=(2, 1))
-    stem, (frozen, trained) = backbone.stem_and_stages(model)
+    stem, (frozen, trained) = model.stem_and_stages()
     stem.trainable = frozen.trainable = False
 
     @tf.function

@@ -26,8 +26,11 @@ def step():
 @pytest.mark.parametrize("mode", MODES)
 def test_the_estimate_is_near_the_measured_peak(mode, step):
     estimate = step.profile([mode] * 2).peak(16)
-    function, batch = step.function(), (tf.random.normal([16, 64, 64, 3]), tf.range(16) % 10)
-    measured = memory.activation_peak(lambda: [function(batch)["loss"]])
+    function, batch = (
+        step.train_step.function(),
+        (tf.random.normal([16, 64, 64, 3]), tf.range(16) % 10),
+    )
+    measured = memory.activation_peak(lambda: [function(batch)])
     assert estimate == pytest.approx(measured, rel=0.15)
 
 

@@ -5,7 +5,7 @@ from support import blocks, compare, modes
 
 from official_revnet import RevNet, rev_block
 from official_revnet.modeling import inner_blocks
-from official_revnet.reversible import exact
+from official_revnet.reversible import arithmetic
 
 
 def deep_network(policy, **options):
@@ -46,10 +46,10 @@ def test_every_input_is_rebuilt_bit_for_bit_at_18_units(policy, mode, monkeypatc
 
 @pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
 def test_under_xla_a_stream_and_16_more_bits_hold_every_total(dtype):
-    totals = tf.cast(tf.range(1 - 2**24, 2**24), tf.float32) * (exact.LIMIT / 2**24)
-    stream, rest = modes.run("xla", exact.apart, totals, dtype)
+    totals = tf.cast(tf.range(1 - 2**24, 2**24), tf.float32) * (arithmetic.LIMIT / 2**24)
+    stream, rest = modes.run("xla", arithmetic.split_total, totals, dtype)
     assert (stream.dtype, rest.dtype) == (dtype, tf.int16)
-    assert tf.reduce_all(modes.run("xla", exact.total_of, stream, rest) == totals)
+    assert tf.reduce_all(modes.run("xla", arithmetic.total_of, stream, rest) == totals)
     nearest = tf.cast(tf.cast(totals, dtype), tf.float32)
     assert tf.reduce_all(abs(tf.cast(stream, tf.float32) - totals) <= abs(nearest - totals))
 

@@ -14,12 +14,11 @@ import tempfile
 import weakref
 
 import tensorflow as tf
-from official.core import task_factory
 from tensorflow.python.distribute import distribute_lib, distribute_utils, tpu_strategy
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden import devices, optimizers
 from official_revnet.garden.config import loading
+from official_revnet.garden.step import TrainStep
 from official_revnet.training import trainer
 
 
@@ -61,11 +60,8 @@ def op_counts(graph):
 def main(experiment, config_file, override):
     strategy = tracing_strategy()
     config = loading.load(experiment, [config_file], override)
-    devices.set_precision(config.runtime)
     with tempfile.TemporaryDirectory() as folder, strategy.scope():
-        task = task_factory.get_task(config.task, logging_dir=folder)
-        model = task.build_model()
-        own = trainer.Trainer(config, task, model, optimizers.create(task, config, model))
+        own = trainer.Trainer(config, TrainStep.of(config, folder))
         without_gradient, apply = [], own.optimizer.apply_gradients
 
         def checked_apply(pairs):
@@ -73,7 +69,7 @@ def main(experiment, config_file, override):
             return apply(pairs)
 
         own.optimizer.apply_gradients = checked_apply
-        drift = [each for each in model.submodules if getattr(each, "on_drift", None)]
+        drift = [each for each in own.model.submodules if getattr(each, "on_drift", None)]
         tf.distribute.TPUStrategy = type(strategy)  # For our own questions about the strategy.
 
         @tf.function

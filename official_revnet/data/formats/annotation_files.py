@@ -1,9 +1,9 @@
 """Reads the text and numbers of annotation files, within limits."""
 
+import json
 import math
 from pathlib import Path
 
-from official_revnet import text_files
 from official_revnet.data import examples
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
@@ -29,9 +29,9 @@ def check_object_count(count: int, place: object) -> None:
 
 
 def decode(data: bytes, path: Path, fallback: str | None = None) -> str:
-    """`fallback` is the encoding that the file declares, for bytes that are not Unicode."""
+    """Turns bytes into text. If they are not Unicode, it tries the `fallback` encoding."""
     try:
-        return data.decode(text_files.unicode_encoding(data[:4]))
+        return data.decode(json.detect_encoding(data))
     except UnicodeError as error:
         try:
             return data.decode(fallback or "ascii")
@@ -40,14 +40,14 @@ def decode(data: bytes, path: Path, fallback: str | None = None) -> str:
 
 
 def lines(path: Path) -> list[str]:
-    """Without blank lines, comments or surrounding space."""
+    """Reads a list, without blank lines, comments or surrounding space."""
     check_size(path, _MAX_LIST_BYTES)
     stripped = (line.strip() for line in decode(path.read_bytes(), path).splitlines())
     return [line for line in stripped if line and not line.startswith("#")]
 
 
 def number(value: object, what: str) -> float:
-    """`what` names the file and the field, for the error."""
+    """Reads a finite number. `what` names the file and the field, for the error."""
     try:
         if not isinstance(value, bool) and math.isfinite(result := float(value)):  # type: ignore[arg-type]
             return result

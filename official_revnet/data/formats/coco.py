@@ -12,7 +12,6 @@ from typing import Any
 
 import ijson
 
-from official_revnet import text_files
 from official_revnet.data import examples
 from official_revnet.data.formats import annotation_files
 from official_revnet.data.formats.annotation_files import number
@@ -25,7 +24,7 @@ _OTHER_TASKS = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info
 
 
 def read(root: Path, task: str | None, skip: examples.Skip) -> examples.Source | None:
-    """`root` is one JSON file, or a folder with such files in it or in its subfolders."""
+    """Reads one JSON file, or those in a folder and its subfolders."""
     files = [root] if root.is_file() else [path for path in _candidates(root) if _is_coco(path)]
     if not files:
         return None
@@ -57,7 +56,7 @@ def _candidates(root: Path) -> list[Path]:
 
 
 def _is_coco(path: Path) -> bool:
-    """Stray JSON is passed over, but a damaged file that looks like COCO's is an error."""
+    """Whether a JSON file is COCO's. A damaged one that looks like it is an error."""
     annotation_files.check_size(path, MAX_JSON_BYTES)
     keys = set()
     try:
@@ -79,7 +78,7 @@ def _opened(path: Path) -> Iterator[Any]:
     annotation_files.check_size(path, MAX_JSON_BYTES)
     try:
         with path.open("rb") as file:
-            text = io.TextIOWrapper(file, text_files.unicode_encoding(file.peek(4)[:4]))
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)))
             yield types.SimpleNamespace(read=lambda size: text.read(size).encode())
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
@@ -103,7 +102,7 @@ def _items(path: Path, section: str, *required: str) -> Iterator[dict[str, Any]]
 
 
 def _key(identifier: object) -> str:
-    """The same for 7, 7.0 and "7"."""
+    """Turns an id into text that is the same for 7, 7.0 and "7"."""
     return re.sub(r"^(\d+)\.0*$", r"\1", str(identifier).strip())
 
 

@@ -113,7 +113,7 @@ def _parse(path: Path) -> tuple[tuple[int, int] | None, list[tuple[str, tuple[fl
 
 
 def _root(path: Path) -> ElementTree.Element:
-    """With tags in lower case and without namespaces."""
+    """Parses an XML file, and puts its tags in lower case and without namespaces."""
     annotation_files.check_size(path, MAX_XML_BYTES)
     data = path.read_bytes()
     declared = _DECLARED_ENCODING.match(data)

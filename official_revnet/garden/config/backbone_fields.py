@@ -7,36 +7,19 @@ from official.modeling import hyperparams
 from official.vision.configs import backbones
 
 from official_revnet.modeling.backbone import RevNet
+from official_revnet.modeling.options import FIELDS, Options
 
 
 @dataclasses.dataclass
-class _Fields(backbones.RevNet):
-    """`RevNet` documents each. The defaults build what Model Garden builds."""
-
-    layout: str = "garden"
-    stem: str = "imagenet"
-    block_repeats: list[int] | None = None
-    filters: list[int] | None = None
-    backprop: str | list[str] = "reverse"
-    exact: bool = False
-    bn_trainable: bool = True
-    stochastic_depth_drop_rate: float = 0.0
-    output_stride: int | None = None
-    stem_only_options: bool = False
-    kernel_initializer: str = "VarianceScaling"
+class _Fields(Options, backbones.RevNet):
+    """Model Garden's `revnet:` block with all our options."""
 
 
 def add_fields() -> None:
     """Extends Model Garden's config class in place: its experiments would never use a subclass."""
     stock = backbones.RevNet
-    stock.__annotations__ = {**stock.__annotations__, **_Fields.__annotations__}
-    for name in (
-        "__dataclass_fields__",
-        "__init__",
-        "__repr__",
-        "__eq__",
-        *_Fields.__annotations__,
-    ):
+    stock.__annotations__ = {**stock.__annotations__, **Options.__annotations__}
+    for name in ("__dataclass_fields__", "__init__", "__repr__", "__eq__", *FIELDS):
         setattr(stock, name, getattr(_Fields, name))
 
 

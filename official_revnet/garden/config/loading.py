@@ -11,7 +11,7 @@ from official.core import config_definitions, exp_factory
 from official_revnet.errors import InputError
 from official_revnet.garden import devices, garden_internals
 from official_revnet.garden.config import reading, rules, yaml_sources
-from official_revnet.garden.tasks import classification_rules
+from official_revnet.garden.tasks import kinds
 
 
 def load(
@@ -73,7 +73,8 @@ def _settle_untouched(config: config_definitions.ExperimentConfig, given: Contai
             trainer.validation_steps = -1
         if "task.validation_data.drop_remainder" not in given:
             validation.drop_remainder = False
-    classification_rules.settle(config.task, given)
+    if kind := kinds.of(config.task):
+        kind.settle(config.task, given)
 
 
 def _base(experiment: str) -> config_definitions.ExperimentConfig:

@@ -20,8 +20,10 @@ _MERGE_TAG = "tag:yaml.org,2002:merge"
 
 
 class Reader:
-    """Attributes:
-    places: Where each dotted key was last set.
+    """Applies sources to a config, one after another.
+
+    Attributes:
+      places: Where each dotted key was last set.
     """
 
     def __init__(self, config: hyperparams.Config) -> None:
@@ -44,7 +46,7 @@ class Reader:
         ]
 
     def refuse_idle_blocks(self) -> None:
-        """Call after the last source, which may yet select a block that an earlier one gave."""
+        """Refuses blocks that no `type` selects. Call it after the last source, which yet may."""
         for key, place in self._idle_blocks:
             if not self._is_selected(key):
                 parent, _, name = key.rpartition(".")
@@ -64,7 +66,7 @@ class Reader:
         return getattr(self._get(parent), "type", name) == name
 
     def _value(self, node: yaml.Node, key: str, present: Any, kinds: tuple[Any, ...]) -> Any:
-        """`present` is the field's value so far, and `kinds` the types in its annotation."""
+        """Reads a node, given its field's `present` value and annotated `kinds`."""
         try:
             block = present if isinstance(present, hyperparams.ParamsDict) else _new_block(kinds)
             if scalars.is_null(node):

@@ -8,16 +8,16 @@ from official.core import config_definitions
 from official.modeling import hyperparams, tf_utils
 
 from official_revnet.garden.config.scalars import WrongValueError
-from official_revnet.garden.tasks import classification_rules
-from official_revnet.modeling import factories, specs
-from official_revnet.reversible import couplings
+from official_revnet.garden.tasks import kinds
+from official_revnet.modeling import factories, options
 
 # Keys are patterns for the end of a dotted key.
 _CHOICES: dict[str, tuple[Any, ...]] = {
-    r"revnet\.model_id": tuple(specs.NETWORKS),
-    r"revnet\.layout": specs.LAYOUTS,
-    r"revnet\.stem": tuple(specs.STEM_LEVELS),
-    r"revnet\.backprop": couplings.BACKPROP_MODES,
+    **{
+        rf"revnet\.{name}": each["choices"]
+        for name, each in options.FIELDS.items()
+        if each["choices"]
+    },
     r"mixed_precision_dtype|\w+_data\.dtype": ("float32", "float16", "bfloat16"),
     "distribution_strategy": (
         "mirrored",
@@ -102,7 +102,8 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
         keys = ["trainer.eval_tf_while_loop", "trainer.validation_steps"]
         yield keys, f"{keys[0]} needs a number of steps. Set {keys[1]}, or turn it off."
 
-    yield from classification_rules.conflicts(task)
+    if kind := kinds.of(task):
+        yield from kind.conflicts(task)
 
     optimizer = trainer.optimizer_config.optimizer.type or ""
     if trainer.optimizer_config.ema and optimizer.endswith("_experimental"):
@@ -112,14 +113,12 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
     if revnet := revnet_of(config):
         prefix = "task.model.backbone.revnet"
         try:
-            network = specs.network(revnet.model_id, revnet.filters, revnet.block_repeats)
-            specs.backprop_per_stage(revnet.backprop, len(network.filters))
-            scales = specs.scales(revnet.stem, len(network.filters), revnet.output_stride)
+            stages = options.stages(revnet)
         except ValueError as error:
             names = ("filters", "block_repeats", "backprop", "output_stride", "model_id", "stem")
             yield [f"{prefix}.{name}" for name in names], f"in {prefix}, {error}"
             return
-        levels = sorted({scale.level for scale in scales})
+        levels = sorted({stage.level for stage in stages})
         for name, level in _levels_read(task.model):
             if level not in levels:
                 problem = (

@@ -20,7 +20,7 @@ _DESCRIPTIONS = {bool: "true or false", int: "a whole number", float: "a number"
 
 
 class WrongValueError(ValueError):
-    """Its message completes the sentence "<key> ..."."""
+    """A value does not suit its key. The message completes the sentence "<key> ..."."""
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:

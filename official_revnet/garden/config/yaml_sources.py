@@ -1,13 +1,13 @@
 """Reads YAML files and `--params_override` into YAML nodes, which keep values as typed."""
 
 import dataclasses
+import json
 import re
 from pathlib import Path
 
 import tensorflow as tf
 import yaml
 
-from official_revnet import text_files
 from official_revnet.errors import InputError
 
 _KEY = r"[A-Za-z_][\w.]*(?:\[\d+\])?"
@@ -40,7 +40,9 @@ def from_file(path: str) -> Source:
             data = file.read()
     except tf.errors.OpError as error:
         raise InputError(f"Cannot read the config file {path}: {error.message}") from error
-    return Source(path, _compose(_decode(data), path), has_lines=True)
+    # Bytes of another encoding do no harm in comments. In a value they are refused later.
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    return Source(path, _compose(text, path), has_lines=True)
 
 
 def from_override(text: str) -> Source:
@@ -52,11 +54,6 @@ def from_override(text: str) -> Source:
     if mappings and isinstance(mappings[0], yaml.ScalarNode):
         return from_file(text.strip())
     return Source(name, mappings)
-
-
-def _decode(data: bytes) -> str:
-    # Bytes of another encoding do no harm in comments. In a value they are refused later.
-    return data.decode(text_files.unicode_encoding(data[:4]), errors="replace")
 
 
 def _compose(text: str, name: str) -> list[yaml.Node]:

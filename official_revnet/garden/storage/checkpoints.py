@@ -145,7 +145,7 @@ def not_finite(variables: Sequence[tf.Variable]) -> list[tf.Variable]:
 
 
 def _newest_in_any_folder(folder: str, warn: Callable[[str], None]) -> str:
-    """Checkpoints with other names, such as the best one's, are found through their listing."""
+    """Finds the newest checkpoint, also where they have other names, as the best one does."""
     if steps_in(folder):
         return newest(folder, warn)
     if (path := tf.train.latest_checkpoint(folder)) and is_whole(path):

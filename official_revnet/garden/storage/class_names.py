@@ -43,7 +43,7 @@ def of_run(
 
 
 def _files_beside(data: config_definitions.DataConfig) -> list[str]:
-    """`revnet prepare` leaves the names beside its TFRecords, one label to a line."""
+    """Finds the lists of names that `revnet prepare` leaves beside its TFRecords."""
     groups = filter(None, tf.nest.flatten(data.as_dict()["input_path"]))
     folders = (posixpath.dirname(path.strip()) for group in groups for path in group.split(","))
     found = []

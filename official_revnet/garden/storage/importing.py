@@ -13,16 +13,8 @@ from official_revnet.errors import InputError
 from official_revnet.files import staging
 from official_revnet.garden import optimizers
 from official_revnet.garden.storage import checkpoints, model_dirs
-from official_revnet.modeling.backbone import RevNet, stem_and_stages
-
-# Each task's model config is the first to have its key.
-_EXPERIMENT_BY_KEY = {
-    "rpn_head": "maskrcnn_revnetfpn_coco",
-    "anchor": "retinanet_revnetfpn_coco",
-    "decoder": "seg_revnet_pascal",
-    "add_head_activation": "revnet_digits",
-    "add_head_batch_norm": "revnet_imagenet",
-}
+from official_revnet.garden.tasks import kinds
+from official_revnet.modeling.backbone import RevNet
 
 
 def import_run(source: str, out: Path, warn: Callable[[str], None]) -> tuple[str, int]:
@@ -35,7 +27,7 @@ def import_run(source: str, out: Path, warn: Callable[[str], None]) -> tuple[str
         raise InputError(f"{source} has no params.yaml. Give the --model_dir of a training run.")
     model = params["task"].get("model") or {}
     backbone = model.get("backbone") or {}
-    experiment = next((name for key, name in _EXPERIMENT_BY_KEY.items() if key in model), None)
+    experiment = next((kind.experiment for kind in kinds.KINDS if kind.model_key in model), None)
     if backbone.get("type") != "revnet" or experiment is None:
         raise InputError(f"{source} is not a run of a RevNet on images. Nothing needs importing.")
     path = checkpoints.newest(source, warn)
@@ -67,7 +59,7 @@ def _convert(path: str, model_dir: str, is_stock: bool) -> int:
 
 
 def _as_garden_arranges_it(backbone: RevNet) -> Any:
-    """Model Garden has the stem's layers and every unit in one flat list."""
-    stem, stages = stem_and_stages(backbone)
+    """Lists the stem's layers and every unit side by side, as Model Garden saves them."""
+    stem, stages = backbone.stem_and_stages()
     layers = [*stem.sublayers, *(unit for stage in stages for unit in stage.units)]
     return tf.train.Checkpoint(**{f"layer_with_weights-{i}": each for i, each in enumerate(layers)})

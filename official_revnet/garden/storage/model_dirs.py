@@ -114,11 +114,7 @@ class _Loader(yaml.SafeLoader):
     """Also reads the tuples that Model Garden writes."""
 
 
-def _as_list(loader: _Loader, node: Any) -> list[Any]:
-    return loader.construct_sequence(node)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _as_list)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_yaml_seq)
 
 
 def write_json(model_dir: str, name: str, contents: Mapping[str, Any]) -> None:
@@ -126,7 +122,7 @@ def write_json(model_dir: str, name: str, contents: Mapping[str, Any]) -> None:
 
 
 def _write_text(model_dir: str, name: str, text: str) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    """Replaces a file at once, so that no reader sees a part of it."""
     path = posixpath.join(model_dir, name)
     with tf.io.gfile.GFile(f"{path}.tmp", "w") as file:
         file.write(text)

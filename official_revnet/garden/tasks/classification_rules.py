@@ -3,8 +3,6 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
-from official.vision.configs import image_classification
-
 _MIXUP = "task.train_data.mixup_and_cutmix"
 _ONE_HOT, _SOFT_LABELS = "task.losses.one_hot", "task.losses.soft_labels"
 _PER_CLASS = "task.evaluation.report_per_class_precision_and_recall"
@@ -12,8 +10,6 @@ _PER_CLASS = "task.evaluation.report_per_class_precision_and_recall"
 
 def settle(task: Any, given: Container[str]) -> None:
     """Sets what mixup and the per-class metrics need, where the user has not set it."""
-    if not isinstance(task, image_classification.ImageClassificationTask):
-        return
     mixup, losses = task.train_data.mixup_and_cutmix, task.losses
     if mixup and not task.train_data.is_multilabel:
         if _ONE_HOT not in given:
@@ -34,8 +30,6 @@ def settle(task: Any, given: Container[str]) -> None:
 
 def conflicts(task: Any) -> Iterator[tuple[list[str], str]]:
     """Yields the keys involved in each problem, and what to do about it."""
-    if not isinstance(task, image_classification.ImageClassificationTask):
-        return
     losses, is_multilabel = task.losses, task.train_data.is_multilabel
     has_mixed_labels = losses.soft_labels and not losses.one_hot
     if task.train_data.mixup_and_cutmix and not (has_mixed_labels or is_multilabel):

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import tensorflow as tf
 from official.core import base_task, config_definitions, input_reader
@@ -25,11 +27,14 @@ _HOW_TO_GET_DATA = (
     "It needs TFRecords. `revnet prepare SOURCE OUT` writes them from class folders (ImageNet's "
     "too), Pascal VOC or COCO, and prints the command that trains on them."
 )
+_patching = threading.RLock()
 
 
 class Pipeline:
-    """Attributes:
-    key: `train_data` or `validation_data`.
+    """Builds and checks the data set of one split.
+
+    Attributes:
+      key: `train_data` or `validation_data`.
     """
 
     def __init__(self, task: base_task.Task, key: str) -> None:
@@ -39,7 +44,7 @@ class Pipeline:
         self._steps: dict[str, Callable[..., Any]] = {}
 
     def build(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
-        """The stock tasks offer no hook between their decoder and parser, so this lends one."""
+        """Builds the task's data set, with our checks put between its decoder and parser."""
         params = self._params
         replicas = input_context.num_replicas_in_sync if input_context else 1
         if not params.global_batch_size or params.global_batch_size % replicas:
@@ -47,20 +52,21 @@ class Pipeline:
                 f"task.{self.key}.global_batch_size is {params.global_batch_size}. Give a positive "
                 f"multiple of the number of devices, which is {replicas}."
             )
-        parser = classification_input.Parser
-        if params.get("crop_area_range"):  # The stock task does not pass this on.
-            parser = functools.partial(parser, crop_area_range=tuple(params.crop_area_range))
-        reader = functools.partial(self._reader, input_reader_factory.input_reader_generator)
-        with (
-            _replaced(classification_input, "Parser", parser),
-            _replaced(input_reader_factory, "input_reader_generator", reader),
-        ):
-            dataset = self._task.build_inputs(params, input_context)
+        area = params.get("crop_area_range")  # The stock task does not pass this on.
+        extra = {"crop_area_range": tuple(area)} if area else {}
+        with _patching:
+            parser = functools.partial(classification_input.Parser, **extra)
+            reader = functools.partial(self._reader, input_reader_factory.input_reader_generator)
+            with (
+                _replaced(classification_input, "Parser", parser),
+                _replaced(input_reader_factory, "input_reader_generator", reader),
+            ):
+                dataset = self._task.build_inputs(params, input_context)
         self._check_channels(dataset)
         return dataset
 
     def check_first_records(self) -> None:
-        """Call after `build`. Spreads its reading over the files."""
+        """Parses some records of each file, to fail early. Call it after `build`."""
         budget = _RECORDS_CHECKED_FIRST[self.key]
         files = self._files[:: math.ceil(len(self._files) / budget) or 1]
         if files and not self._read(files, math.ceil(budget / len(files))):
@@ -147,9 +153,11 @@ def _problem(error: tf.errors.OpError) -> str:
 
 @contextlib.contextmanager
 def _replaced(module: Any, name: str, value: Any) -> Iterator[None]:
-    original = getattr(module, name)
-    setattr(module, name, value)
-    try:
+    """Makes a module's callable act as `value`, for this thread only."""
+    thread, original = threading.get_ident(), getattr(module, name)
+
+    def by_thread(*args: Any, **kwargs: Any) -> Any:
+        return (value if threading.get_ident() == thread else original)(*args, **kwargs)
+
+    with mock.patch.object(module, name, by_thread):
         yield
-    finally:
-        setattr(module, name, original)

@@ -10,7 +10,7 @@ _MESSAGE = re.compile(r"<<(.*?)>>")
 
 
 def checking_decoder(decode: Callable[..., Any], task_config: Any) -> Callable[..., Any]:
-    """For classes and boxes. Later steps, such as mixup, would hide a wrong label."""
+    """Adds a check of classes and boxes to a decoder, before mixup can hide a wrong label."""
     count = task_config.model.get("num_classes")
     key = task_config.train_data.get("label_field_key")
 
@@ -35,7 +35,7 @@ def checking_decoder(decode: Callable[..., Any], task_config: Any) -> Callable[.
 
 
 def checking_parser(parse: Callable[..., Any], task_config: Any) -> Callable[..., Any]:
-    """For segmentation masks, which only the parser decodes."""
+    """Adds a check of segmentation masks to a parser, which is what decodes them."""
     losses = task_config.get("losses") or {}
     if "ignore_label" not in losses or losses.get("gt_is_matting_map"):
         return parse

@@ -52,14 +52,14 @@ class DataConfig(stock_config.DataConfig):
 
 @dataclasses.dataclass
 class ModelConfig(stock_config.ImageClassificationModel):
-    """`add_head_activation` follows the head's norm with the activation, as the paper does."""
+    """The model. `add_head_activation` follows the head's norm with it, as the paper does."""
 
     add_head_activation: bool = False
 
 
 @dataclasses.dataclass
 class TaskConfig(stock_config.ImageClassificationTask):
-    """`subtract_mean_image` puts each pixel's mean over the training data in place of `mean`."""
+    """The task. `subtract_mean_image` puts each pixel's training mean in place of `mean`."""
 
     subtract_mean_image: bool = False
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
@@ -71,7 +71,7 @@ class TaskConfig(stock_config.ImageClassificationTask):
 class SmallImageTask(stock_task.ImageClassificationTask):
     @functools.cached_property
     def mean_image(self) -> np.ndarray | None:
-        """Of the training images, if `subtract_mean_image` is set."""
+        """The mean of the training images, if `subtract_mean_image` is set."""
         if not self.task_config.subtract_mean_image:
             return None
         examples = _read_source(self.task_config.train_data)

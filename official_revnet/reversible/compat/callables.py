@@ -37,7 +37,7 @@ def is_stateful(function: object) -> bool:
 
 
 def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Layers apply AutoGraph for themselves."""
+    """Converts a function with AutoGraph. Layers do that for themselves."""
     if isinstance(function, KERAS_LAYERS):
         return function
     return tf_internals.with_current_autograph(function)

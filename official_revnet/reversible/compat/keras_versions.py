@@ -15,11 +15,11 @@ _NAMES = {tf_keras: "tf_keras", keras: "Keras 3 (tf.keras)"}
 
 
 class Guarded:
-    """Put before a layer's base class, it refuses calls from a model of the other Keras."""
+    """A first base class for layers, which refuses calls from a model of the other Keras."""
 
     @tf_internals.unconverted
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        refuse_foreign_inputs(self, (args, kwargs))
+        refuse_other_keras_inputs(self, (args, kwargs))
         refuse_untracked([self])  # Before a layer inside it does, under a name that says less.
         outputs = super().__call__(*args, **kwargs)  # type: ignore[misc]
         refuse_untracked([self])  # It may have made its weights only now.
@@ -41,17 +41,17 @@ def is_symbolic(values: Any) -> bool:
     return any(isinstance(value, kinds) for value in tf.nest.flatten(values))
 
 
-def refuse_foreign(functions: Sequence[Any], library: ModuleType, owner: str) -> None:
+def refuse_other_keras(functions: Sequence[Any], library: ModuleType, owner: str) -> None:
     """Refuses the callables whose weights a layer of `library` would not list as its own."""
     for function in functions:
-        if _is_foreign(function, library):
+        if _is_of_other_keras(function, library):
             raise _mixed(function, library, owner)
 
 
-def refuse_foreign_inputs(layer: Any, inputs: Any) -> None:
+def refuse_other_keras_inputs(layer: Any, inputs: Any) -> None:
     for value in tf.nest.flatten(inputs):
         if (library := library_of(value)) and is_symbolic(value):
-            refuse_foreign([layer], library, "the model being built")
+            refuse_other_keras([layer], library, "the model being built")
 
 
 def refuse_untracked(functions: Sequence[Any]) -> None:
@@ -60,11 +60,11 @@ def refuse_untracked(functions: Sequence[Any]) -> None:
         library = library_of(caller)
         assert library
         for function in functions:
-            if _is_foreign(function, library) and not _tracks(caller, function):
+            if _is_of_other_keras(function, library) and not _tracks(caller, function):
                 raise _mixed(function, library, f"the layer {caller.name}")
 
 
-def _is_foreign(function: object, library: ModuleType) -> bool:
+def _is_of_other_keras(function: object, library: ModuleType) -> bool:
     if isinstance(function, keras.layers.Layer):
         return library is not keras
     # tf_keras tracks any tf.Module, and its layers are modules.

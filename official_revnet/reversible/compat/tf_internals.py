@@ -95,7 +95,7 @@ def in_xla_context() -> bool:
 
 
 def keeps_writes_in_order() -> bool:
-    """False in a `tf.compat.v1` graph, and in the backward graph of a function under a tape."""
+    """Whether variable ops run in order: not in v1, nor in a taped function's backward graph."""
     graph = current_graph()
     return graph is None or list(outside_control_flow(graph))[-1]._add_control_dependencies  # type: ignore[union-attr]
 
@@ -155,7 +155,7 @@ def creation_order(tensor: tf.Tensor) -> int:
 
 
 def creation_mark() -> int:
-    """At least the `creation_order` of all that exists here, and below that of all to come."""
+    """Returns a `creation_order` that parts what exists here from what is made later."""
     return ops.uid() if tf.executing_eagerly() else tf.no_op("mark")._id
 
 
@@ -181,7 +181,7 @@ def bodies_of(op: tf.Operation) -> list[tf.Graph]:
 
 
 def wraps_control_flow(graph: tf.Graph) -> bool:
-    """Under a persistent tape, TensorFlow puts each `tf.cond` and loop in a function of its own."""
+    """Whether it is the function that a persistent tape puts around a `tf.cond` or loop."""
     return "cflow_gradient_wrapper" in graph.name
 
 

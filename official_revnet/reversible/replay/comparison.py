@@ -17,7 +17,7 @@ _GRADIENT_STOPS = {"StopGradient", "ZerosLike", "OnesLike"}
 
 
 class Difference(Exception):
-    """Its message says what differed, as a sentence."""
+    """The two runs differ. The message says how, as a sentence."""
 
 
 def compare(
@@ -35,8 +35,10 @@ def compare(
 
 
 class _Walk:
-    """Attributes:
-    unsettled: Pairs of different tensors that need no gradient, so their values may yet agree.
+    """Follows two lineages from their results, one pair of steps at a time.
+
+    Attributes:
+      unsettled: Pairs of different tensors that need no gradient, so their values may yet agree.
     """
 
     def __init__(
@@ -139,7 +141,7 @@ class _Walk:
 
 
 def _outline(step: Step) -> tuple[str, tf.DType, int]:
-    """Taking the gradient of a loop adds inputs to it, after its own."""
+    """Returns what two steps must share. Not a loop's input count: its gradient adds some."""
     return step.kind, step.dtype, 0 if step.bodies else len(step.inputs)
 
 

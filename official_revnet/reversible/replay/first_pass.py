@@ -83,14 +83,14 @@ class FirstPass(passes.Pass):
             raise self._refusal
 
     def may_have_changed(self, key: int) -> bool:
-        """False if the variable behind one of `handles` is sure not to have been written since."""
+        """Whether the variable behind one of `handles` may have been written since."""
         if self.graph is None or tf_internals.current_graph() is not self.graph:
             return True
         handle = self._local_handles.get(key)
         return handle is None or tf_internals.is_written_since(handle, self._start)
 
     def before_tape(self) -> None:
-        """Eager tapes can only be stopped all at once, so the outer ones record this pass too.
+        """Lets tapes record again. They can only be stopped all at once, so the outer ones do too.
 
         They are made to forget it when it ends.
         """
@@ -131,7 +131,7 @@ class FirstPass(passes.Pass):
             )
 
     def _is_watching(self) -> bool:
-        """False while a graph is traced that may never run, as Keras does to infer shapes."""
+        """Whether the ops made now will run. Keras traces some only to infer shapes."""
         return self.graph in tf_internals.outside_control_flow(tf_internals.current_graph())
 
     def _create_variable(self, create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:

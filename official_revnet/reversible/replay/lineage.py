@@ -56,7 +56,7 @@ class Lineage:
     """
 
     def __init__(self, arguments: Sequence[tf.Tensor], body: tf.Graph | None = None) -> None:
-        """With `body`, it describes the whole of that finished graph instead."""
+        """Starts on a run. With `body`, it describes the whole of that finished graph instead."""
         self.graph = body or tf_internals.current_graph()
         self.results: list[Source] = []
         self.read_values = self.knows_pass = False
@@ -90,7 +90,7 @@ class Lineage:
             self._steps[_key(output)] = dataclasses.replace(step, tensor=kept)
 
     def note_memo(self, kind: str, value: Any) -> None:
-        """For what the first pass computes and the replay is handed."""
+        """Marks tensors that the first pass computes and the replay is handed."""
         for tensor in _tensors(value):
             self._steps[_key(tensor)] = Step(MEMO, tensor.dtype, kind)
 
@@ -175,6 +175,6 @@ def _tensors(values: Any) -> list[tf.Tensor]:
 
 
 def _key(tensor: tf.Tensor) -> int:
-    """Python reuses the `id` of an eager tensor that has been freed. A graph keeps its tensors."""
+    """Identifies a tensor. Python reuses the `id` of an eager one that has been freed."""
     is_eager = tf_internals.is_eager_tensor(tensor)
     return -tf_internals.creation_order(tensor) if is_eager else id(tensor)

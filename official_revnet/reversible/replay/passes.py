@@ -110,7 +110,7 @@ def in_current_graph() -> list[Pass]:
 
 
 def lineages() -> list[Lineage]:
-    """Those that the ops made now belong to."""
+    """Returns the lineages to which the ops made now belong."""
     return [each.lineage for each in in_current_graph() if each.lineage]
 
 
@@ -162,7 +162,7 @@ def is_compiled() -> bool:
 
 @contextlib.contextmanager
 def assume_compiled(compiled: bool) -> Iterator[None]:
-    """For backward passes: that of a compiled function is traced outside its XLA context."""
+    """Sets `is_compiled`: a compiled function's gradient is traced outside its XLA context."""
     previous, _thread.compiled = _thread.compiled, compiled
     try:
         yield

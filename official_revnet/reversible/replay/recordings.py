@@ -1,6 +1,7 @@
 """Runs a callable now, and once more later under the same conditions, for its gradients."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -21,32 +22,28 @@ Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 TensorFunction = Callable[..., Sequence[tf.Tensor]]
 
 
+@dataclasses.dataclass
 class Replayed:
-    """A replay's outputs, and the means to differentiate them once.
+    """A replay's outputs, with the tape that can differentiate them once.
 
     Attributes:
+      watched: The inputs, and the tensors that stand in for each source.
       conditions: Each is true, when the step runs, if the replay used the first pass's values.
       same_weights: Likewise for variables, where they could not be rewound.
     """
 
-    def __init__(
-        self,
-        tape: tf.GradientTape,
-        inputs: list[tf.Tensor],
-        stand_ins: list[list[tf.Tensor]],
-        outputs: list[tf.Tensor],
-        conditions: list[tf.Tensor],
-        same_weights: tf.Tensor | None,
-    ) -> None:
-        self.outputs, self.conditions, self.same_weights = outputs, conditions, same_weights
-        self._tape, self._watched = tape, [inputs, stand_ins]
+    tape: tf.GradientTape
+    watched: list[Any]
+    outputs: list[tf.Tensor]
+    conditions: list[tf.Tensor]
+    same_weights: tf.Tensor | None
 
     def gradients(self, output_grads: Sequence[Gradient]) -> tuple[list[Gradient], list[Gradient]]:
-        """Those of the inputs, and those of `Recording.sources`."""
+        """Returns the gradients of the inputs, and those of `Recording.sources`."""
         wanted = [index for index, grad in enumerate(output_grads) if grad is not None]
-        input_grads, stand_in_grads = self._tape.gradient(
+        input_grads, stand_in_grads = self.tape.gradient(
             [self.outputs[index] for index in wanted],
-            self._watched,
+            self.watched,
             output_gradients=[output_grads[index] for index in wanted],
         )
         return input_grads, [add_gradients(*each) for each in stand_in_grads]
@@ -56,7 +53,7 @@ class Recording:
     """What it takes to repeat one call of `function`. It holds none of the call's activations.
 
     Args:
-      foreign: Whether `function` is code that is not ours. See `segment.Segment`.
+      has_user_code: Whether `function` is code that is not ours. See `segment.Segment`.
       rebuilt: Whether the replay's inputs will differ from the first pass's by rounding.
 
     Attributes:
@@ -64,9 +61,11 @@ class Recording:
       kept: The small tensors to pass to `replay`, which the caller ties into its fence.
     """
 
-    def __init__(self, function: TensorFunction, name: str, foreign: bool, rebuilt: bool) -> None:
+    def __init__(
+        self, function: TensorFunction, name: str, has_user_code: bool, rebuilt: bool
+    ) -> None:
         self.name = name
-        self._function, self._foreign, self._rebuilt = function, foreign, rebuilt
+        self._function, self._has_user_code, self._rebuilt = function, has_user_code, rebuilt
         self._keras_context = keras_internals.capture_call_context()
         self._variable_scope = tf.compat.v1.get_variable_scope()
         self._variable_scope_counts = dict(tf_internals.variable_scope_counts())
@@ -76,9 +75,9 @@ class Recording:
         self._masks = [keras_internals.get_mask(tensor) for tensor in inputs]
         # Fresh tensors tell an argument from the same tensor used through a closure.
         inputs = self._fresh(inputs)
-        lineage = Lineage(inputs) if self._foreign else None
+        lineage = Lineage(inputs) if self._has_user_code else None
         self.seen = first_pass.FirstPass(self.name, inputs, lineage)
-        with _after(inputs if self._foreign else []), self.seen.watch():
+        with _after(inputs if self._has_user_code else []), self.seen.watch():
             outputs = self._call(inputs, lineage)
         self._output_count = len(outputs)
         self.kept = ([memo.value for memo in self.seen.memos], self.seen.earlier_values)
@@ -122,7 +121,7 @@ class Recording:
             raise self.seen.diverged("It gave another number of tensors.")
         self._refuse_other_variables(tape.watched_variables())
         conditions = self._compare(lineage) if lineage else []
-        return Replayed(tape, inputs, stand_ins, outputs, conditions, self._same_weights())
+        return Replayed(tape, [inputs, stand_ins], outputs, conditions, self._same_weights())
 
     def _call(self, inputs: Sequence[tf.Tensor], lineage: Lineage | None) -> list[tf.Tensor]:
         outputs = [_copy(output) for output in self._function(*inputs)]
@@ -220,7 +219,7 @@ def add_gradients(*grads: Gradient) -> Gradient:
 
 
 def _may_need_gradient(source: tf.Tensor) -> bool:
-    """A graph may be differentiated without a tape that is open now."""
+    """Whether a tape watches it, or its graph may be differentiated later without one."""
     if tf_internals.should_record_backprop([source]):
         return True
     is_symbolic = source.dtype != tf.resource and captures.graph_of(source) is not None
@@ -237,5 +236,5 @@ def _after(inputs: Sequence[tf.Tensor]) -> contextlib.AbstractContextManager[Non
 
 
 def _copy(tensor: tf.Tensor) -> tf.Tensor:
-    """An op on a result, so that one which is simply a closed-over tensor is seen too."""
+    """Copies a result, so that one which is simply a closed-over tensor is seen too."""
     return keras_internals.with_mask(tf.identity(tensor), keras_internals.get_mask(tensor))

@@ -1,0 +1,96 @@
+"""A stage: units in a row that share one custom gradient."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import tensorflow as tf
+import tf_keras
+
+from official_revnet.modeling import factories
+from official_revnet.reversible import couplings
+from official_revnet.reversible.compat import callables, tf_internals
+from official_revnet.reversible.couplings import Coupling
+
+
+class Unit(Protocol):
+    """What a stage asks of the layers in it.
+
+    Attributes:
+      channel_axis: Where the two streams are split and joined.
+      has_user_code: Whether any of its functions is not ours, so that replays must be checked.
+    """
+
+    channel_axis: int
+    has_user_code: bool
+    weights: list[tf.Variable]
+
+    def entry(self, training: Any, stage: str) -> tuple[Callable[..., Any], list[Coupling]]:
+        """As a first unit: a function of both streams that may change their shape, and the rest."""
+
+    def couplings(self, training: Any, stage: str) -> list[Coupling]:
+        """As a later unit: all that it does."""
+
+    def built_output_shape(self, input_shape: tf.TensorShape) -> tf.TensorShape | None:
+        """The shape for which to build the next unit, or None if only a call can tell."""
+
+
+@tf_keras.utils.register_keras_serializable(package="official_revnet")
+class Stage(tf_keras.layers.Layer):
+    """Units in a row, of which only the first may change the shape.
+
+    Attributes:
+      on_drift: If set, each backward pass that reconstructs calls it with its relative error.
+    """
+
+    def __init__(
+        self, units: Sequence[Unit], backprop: str = "reverse", exact: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        couplings.check_backprop(backprop)
+        self.units: list[Any] = list(units)
+        self.backprop = backprop
+        self.exact = exact
+        self.on_drift: Callable[[tf.Tensor], None] | None = None
+
+    @property
+    def rebuilds_inexactly(self) -> bool:
+        return self.backprop == "reverse" and not self.exact
+
+    @property
+    def weights(self) -> list[tf.Variable]:
+        """Lists them unit by unit, so that `set_weights` takes Model Garden's `get_weights()`."""
+        return [weight for unit in self.units for weight in unit.weights]
+
+    def build(self, input_shape: tf.TensorShape) -> None:
+        shape = tf.TensorShape(input_shape)
+        for unit in self.units:
+            factories.build(unit, shape)
+            if (shape := unit.built_output_shape(shape)) is None:
+                break
+        super().build(input_shape)
+
+    @tf_internals.unconverted
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        options = {"backprop": self.backprop, "exact": self.exact, "on_drift": self.on_drift}
+        return run(self.units, inputs, training, self.name, **options)
+
+    def get_config(self) -> dict[str, Any]:
+        units = [callables.serialize(unit) for unit in self.units]
+        own = {"units": units, "backprop": self.backprop, "exact": self.exact}
+        return {**super().get_config(), **own}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Stage":
+        return cls(**{**config, "units": [callables.deserialize(each) for each in config["units"]]})
+
+
+def run(
+    units: Sequence[Unit], inputs: tf.Tensor, training: Any, name: str, **options: Any
+) -> tf.Tensor:
+    """Applies the units to the halves of `inputs`. `options` are those of `couplings.Options`."""
+    first, *later = units
+    entry, steps = first.entry(training, name)
+    steps += [step for unit in later for step in unit.couplings(training, name)]
+    has_user_code = any(unit.has_user_code for unit in units)
+    settings = couplings.Options(name, entry=entry, has_user_code=has_user_code, **options)
+    return couplings.forward_joined(steps, inputs, first.channel_axis, settings)
