@@ -153,7 +153,11 @@ class FirstPass(passes.Pass):
             return outputs
         super().after_op(op_type, inputs, attrs, outputs, graph)
         self._refuse_if_unrepeatable(op_type)
-        tensors = [each for each in tf.nest.flatten(inputs) if isinstance(each, tf.Tensor)]
+        tensors = [
+            each
+            for each in (tf.nest.flatten(inputs) if graph else inputs)
+            if isinstance(each, tf.Tensor)
+        ]
         if self.lineage and any(tensor.dtype in _HALF_PRECISION for tensor in tensors):
             self.in_half_precision = True
         if _WRITING_OP.fullmatch(op_type):

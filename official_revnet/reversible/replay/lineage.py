@@ -69,7 +69,7 @@ class Lineage:
         }
 
     def note_eager_op(self, op_type: str, inputs: Any, attrs: Any, outputs: Any) -> None:
-        sources = self._sources(inputs)
+        sources = [self.step_of(each) for each in inputs if isinstance(each, tf.Tensor)]
         pairs = zip(attrs[::2], attrs[1::2], strict=True) if attrs else ()
         settings = [pair for pair in pairs if pair[0] not in _LABELS and not callable(pair[1])]
         for index, output in enumerate(outputs or ()):
