@@ -3,10 +3,17 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SOURCES := official_revnet benchmarks tasks tests train.py setup.py
 
-.PHONY: demo test lint format lock
+# The engine, the backbone, config and data, without a training run.
+QUICK := tests/reversible/test_rev_block.py tests/reversible/test_recompute_grad.py \
+	tests/modeling/test_backbone.py tests/garden/config tests/data tests/files
+
+.PHONY: demo quick test lint format lock
 
 demo: $(INSTALLED)
 	$(BIN)/python train.py --experiment=revnet_digits
+
+quick: lint
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(QUICK)
 
 test: lint
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal

@@ -5,6 +5,7 @@ import importlib.util
 from pathlib import Path
 
 import pytest
+from support import programs
 
 from benchmarks import cases, compiling, kernels, measuring, report, turns
 from official_revnet.modeling import options
@@ -27,10 +28,20 @@ def export(folder, monkeypatch, method="reverse", depth=1):
     return Path(measuring.export(case, folder)["program"])
 
 
-def test_exports_a_fenced_xla_program_that_scatters_no_pooling_gradient(tmp_path, monkeypatch):
-    program = gzip.decompress(export(tmp_path, monkeypatch).read_bytes()).decode()
-    assert "optimization_barrier" in program
-    assert "select_and_scatter" not in program
+def test_the_xla_program_keeps_only_what_lies_between_stages(tmp_path, monkeypatch):
+    shallow, deep, stored = (
+        gzip.decompress(export(tmp_path, monkeypatch, *each).read_bytes()).decode()
+        for each in [("reverse", 1), ("reverse", 2), ("store", 2)]
+    )
+    (few, _), (kept, convolutions), (all_kept, forward_convolutions) = (
+        programs.before_the_loss(each, batch=64) for each in (shallow, deep, stored)
+    )
+    stem_and_stages = 64 * (32 * 32 * 16 + sum(side * side * 64 for side in (32, 16, 8, 4)))
+    assert kept == few
+    assert stem_and_stages <= kept <= stem_and_stages + 64 * 128 * 128 * 3  # The images.
+    assert all_kept > 3 * kept
+    assert convolutions == forward_convolutions
+    assert "select_and_scatter" not in deep  # It would keep a tensor of zeros through the step.
 
 
 @pytest.mark.skipif(

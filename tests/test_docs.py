@@ -1,5 +1,6 @@
 """The manual's examples work, and its links lead somewhere."""
 
+import ast
 import re
 import shlex
 
@@ -32,10 +33,17 @@ def test_python_examples_run(blocks, tmp_path, monkeypatch, photo_export):
     """A page's examples build on one another, and assert what they claim."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "exported").symlink_to(photo_export)
-    names = {}
+    claims, checked = [], []
+    names = {"_checked": checked}
     for block in blocks:
-        exec(block, names)
-    assert "assert" in "".join(blocks)
+        tree = ast.parse(block)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Assert):
+                claims.append(claim := ast.unparse(node.test))
+                node.test = ast.parse(f"_checked.append({claim!r}) or ({claim})", mode="eval").body
+        exec(compile(tree, "example", "exec", optimize=0), names)
+    assert claims
+    assert checked == claims
 
 
 @pytest.mark.parametrize("blocks", pages_with("yaml"))

@@ -65,6 +65,15 @@ def test_importing_the_package_and_asking_for_help_load_no_tensorflow():
     )
 
 
+def test_importing_the_package_changes_no_warning_filter():
+    python(
+        "import warnings, numpy, PIL.Image\n"
+        "before = list(warnings.filters)\n"
+        "from official_revnet.files import image_files\n"
+        "assert warnings.filters == before"
+    )
+
+
 def test_the_plugin_may_be_imported_before_model_garden():
     """Other tests, whose processes load Model Garden first, cover the other order."""
     python(

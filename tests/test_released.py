@@ -1,7 +1,10 @@
 """What each release stored still opens, predicts the same and resumes. See `released/make.py`."""
 
+import importlib
 import json
+import re
 import tarfile
+import zipfile
 
 import keras
 import numpy as np
@@ -84,3 +87,16 @@ def test_keras_files_give_the_same_outputs_and_train(name, stored):
     for now, then in zip(outputs, expected, strict=True):
         np.testing.assert_allclose(now, then, rtol=1e-4, atol=1e-4)
     assert all(grad is not None for grad in tape.gradient(outputs, model.trainable_weights))
+
+
+def test_the_modules_that_keras_files_name_still_hold_their_classes(stored):
+    """`tf_keras` imports them by that name, for a user who has not imported this package."""
+    named = set()
+    for path in stored.glob("*.keras"):
+        text = zipfile.ZipFile(path).read("config.json").decode()
+        named |= set(
+            re.findall(r'"module": "(official_revnet[\w.]+)", "class_name": "(\w+)"', text)
+        )
+    assert len(named) >= 4
+    for module, name in named:
+        assert hasattr(importlib.import_module(module), name)

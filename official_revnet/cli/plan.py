@@ -46,10 +46,8 @@ def main(arguments: Sequence[str]) -> None:
             f"{options.experiment}: estimates for a batch of {plan.batch} on one device with "
             f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve"
         )
-        if config.runtime.distribution_strategy == "tpu":
-            console.say(_FOR_A_TPU)
-        else:
-            console.say(_WITH_XLA if plan.step.compiled else _WITHOUT_XLA)
+        on_tpu = config.runtime.distribution_strategy == "tpu"
+        console.say(_FOR_A_TPU if on_tpu else _WITH_XLA if plan.step.compiled else _WITHOUT_XLA)
         console.say(_table(plan) + "\n")
         if plan.fastest is None:
             raise InputError(_advice(plan))

@@ -40,7 +40,7 @@ class Terminal:
         self._err = os.fdopen(os.dup(_STDERR), "w", errors="replace")
         descriptor, name = tempfile.mkstemp(prefix="revnet-", suffix=".log")
         os.close(descriptor)
-        self.log = self._scratch_log = Path(name)
+        self.log = self.scratch_log = Path(name)
         self.crash_reporter = crash_reporter.CrashReporter(self._err)
         self._redirect()
 
@@ -67,9 +67,6 @@ class Terminal:
     def warn(self, message: str) -> None:
         print(message, file=self._err, flush=True)
 
-    def discard_scratch_log(self) -> None:
-        self._scratch_log.unlink(missing_ok=True)
-
 
 def path(argument: str) -> Path:
     """Makes a path and expands `~`, which a shell leaves alone in quotes and after `=`."""
@@ -87,26 +84,26 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
     terminal = Terminal(verbose)
     logging.getLogger().setLevel(logging.INFO)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    status = 0
     try:
         yield terminal
     except InputError as error:
         terminal.warn(f"error: {str(error).partition(_GIN_TRAILER)[0]}")
-        terminal.discard_scratch_log()
-        sys.exit(1)
+        status = 1
     except (Stopped, KeyboardInterrupt) as error:
         stopped = error if isinstance(error, Stopped) else Stopped(signal.SIGINT)
         terminal.warn(str(stopped))
-        terminal.discard_scratch_log()
-        sys.exit(stopped.exit_status)
+        status = stopped.exit_status
     except BrokenPipeError:  # As after `| head`.
-        terminal.discard_scratch_log()
-        sys.exit(128 + signal.SIGPIPE)
+        status = 128 + signal.SIGPIPE
     except Exception:
         terminal.warn(traceback.format_exc() + ("" if verbose else f"The log is {terminal.log}"))
         sys.exit(1)
     finally:
         terminal.crash_reporter.withdraw()
-    terminal.discard_scratch_log()
+    terminal.scratch_log.unlink(missing_ok=True)
+    if status:
+        sys.exit(status)
 
 
 def tune_tensorflow() -> None:

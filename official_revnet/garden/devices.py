@@ -33,15 +33,10 @@ def fill_in_defaults(runtime: config_definitions.RuntimeConfig) -> None:
 
 def forget_recorded(runtime: config_definitions.RuntimeConfig) -> None:
     """Unsettles what `fill_in_defaults` chose for an earlier run, perhaps on another machine."""
-    # With ring collectives, earlier releases recorded the default of XLA, which could not start.
+    # XLA cannot start with ring collectives, so a record of both was nobody's choice.
     if runtime.enable_xla == bool(runtime.num_gpus) or _uses_ring(runtime):
         runtime.enable_xla = None
     runtime.num_gpus = None
-
-
-def compiles(runtime: config_definitions.RuntimeConfig) -> bool:
-    """Whether XLA compiles the train step."""
-    return bool(runtime.enable_xla) or runtime.distribution_strategy == "tpu"
 
 
 def count(runtime: config_definitions.RuntimeConfig) -> int | None:

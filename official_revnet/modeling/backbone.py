@@ -10,6 +10,7 @@ import tf_keras
 from official_revnet.modeling import inner_blocks, options, shortcuts
 from official_revnet.modeling.data_format import channel_axis
 from official_revnet.modeling.factories import Activation, LayerFactory
+from official_revnet.modeling.inner_blocks import BottleneckResidualInner, ResidualInner
 from official_revnet.modeling.reversible_layers import ReversibleLayer
 from official_revnet.modeling.stages import Stage
 from official_revnet.modeling.stem import Stem
@@ -60,27 +61,17 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
 
         shape = _image_shape(input_specs, self._axis)
         images = tf_keras.Input(shape[1:], dtype=policy.variable_dtype)
-        x = Stem(
-            kind=chosen.stem,
-            filters=specs[0].filters,
-            recomputed=specs[0].backprop != "store",
-            options=stem_factory.as_arguments(),
-            data_format=self._data_format,
-            dtype=policy,
-            name="stem",
-        )(images)
-        inner_block_fn = (
-            inner_blocks.BottleneckResidualInner
-            if options.NETWORKS[model_id].bottleneck
-            else inner_blocks.ResidualInner
-        )
+        common = {"data_format": self._data_format, "dtype": policy, "name": "stem"}
+        recomputed, arguments = specs[0].backprop != "store", stem_factory.as_arguments()
+        x = Stem(chosen.stem, specs[0].filters, recomputed, arguments, **common)(images)
+        block = BottleneckResidualInner if options.NETWORKS[model_id].bottleneck else ResidualInner
         endpoints = {}
         for index, spec in enumerate(specs):
             x = endpoints[str(spec.level)] = self._block_group(
                 inputs=x,
                 filters=spec.filters,
                 strides=spec.strides,
-                inner_block_fn=inner_block_fn,
+                inner_block_fn=block,
                 block_repeats=spec.block_repeats,
                 batch_norm_first=index > 0,
                 name=f"revblock_group_{specs[0].level + index}",
@@ -160,18 +151,13 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
             arguments["dilation_rate"] = dilation_rate
 
         def inner(name: str, strides: int, norm_first: bool) -> tf_keras.layers.Layer:
-            return inner_block_fn(
-                filters=filters // 2,
-                strides=strides,
-                batch_norm_first=norm_first,
-                name=name,
-                **arguments,
-            )
+            own = {"filters": filters // 2, "strides": strides, "batch_norm_first": norm_first}
+            return inner_block_fn(name=name, **own, **arguments)
 
         f = inner("f", strides, batch_norm_first)
         g = inner("g", 1, paper or batch_norm_first)
         projections = None
-        if paper and isinstance(f, inner_blocks.BottleneckResidualInner):
+        if paper and isinstance(f, BottleneckResidualInner):
             channels = f.output_channels(f.filters)
             if strides > 1 or dilation_rate > 1 or inputs.shape[self._axis] != 2 * channels:
                 kernel = (arguments["kernel_initializer"], arguments["kernel_regularizer"])

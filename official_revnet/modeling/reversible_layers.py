@@ -88,14 +88,11 @@ class ReversibleLayer(data_format.ImageLayer):
         return data_format.strided_shape(input_shape, self._f.strides, channels, self.channel_axis)
 
     def couplings(self, training: Any, stage: str) -> list[Coupling]:
-        return [
-            Coupling(
-                callables.bind(function, training),
-                target,
-                f"{'FG'[target]} ({errors.describe(function)}) of {stage}",
-            )
-            for target, function in enumerate((self._f, self._g))
-        ]
+        def coupling(function: Any, target: int) -> Coupling:
+            name = f"{'FG'[target]} ({errors.describe(function)}) of {stage}"
+            return Coupling(callables.bind(function, training), target, name)
+
+        return [coupling(self._f, 0), coupling(self._g, 1)]
 
     def entry(self, training: Any, stage: str) -> tuple[Callable[..., Any], list[Coupling]]:
         """Returns F and the shortcuts, which may change the shape, and then G's coupling."""

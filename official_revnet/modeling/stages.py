@@ -53,10 +53,6 @@ class Stage(tf_keras.layers.Layer):
         self.on_drift: Callable[[tf.Tensor], None] | None = None
 
     @property
-    def rebuilds_inexactly(self) -> bool:
-        return self.backprop == "reverse" and not self.exact
-
-    @property
     def weights(self) -> list[tf.Variable]:
         """Lists them unit by unit, so that `set_weights` takes Model Garden's `get_weights()`."""
         return [weight for unit in self.units for weight in unit.weights]

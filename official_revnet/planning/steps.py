@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions
 
-from official_revnet.garden import devices
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import small_images
 from official_revnet.planning import op_kinds, profiles
@@ -22,7 +21,7 @@ class Step:
     """Estimates a train step's memory, in bytes. `input_bytes` is per example."""
 
     def __init__(self, config: config_definitions.ExperimentConfig) -> None:
-        self.compiled = devices.compiles(config.runtime)
+        self.compiled = config.runtime.enable_xla or config.runtime.distribution_strategy == "tpu"
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
         self.train_step = step = TrainStep.of(config)
         self._task, self._model, self._optimizer = step.task, step.model, step.optimizer

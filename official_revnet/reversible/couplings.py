@@ -25,7 +25,7 @@ import tensorflow as tf
 from official_revnet.reversible import fences, halves, segment
 from official_revnet.reversible.arithmetic import Exact, Plain
 from official_revnet.reversible.compat import keras_internals, tf_internals
-from official_revnet.reversible.replay import passes, recordings, samples
+from official_revnet.reversible.replay import passes, recordings, summaries
 from official_revnet.reversible.replay.recordings import Gradient
 
 BACKPROP_MODES = ("reverse", "recompute", "store")
@@ -198,7 +198,7 @@ class _RecordedRun(_Run):
         if not self._reverse:
             self._sources.append(source)
         elif index == 0 and options.on_drift:
-            source, self._drift_sample = fences.fence((source, samples.take(source)))
+            source, self._drift_sample = fences.fence((source, summaries.sample(source)))
         rebuilt = self._reverse and not options.exact
         (residual,), call = self._segment.call(
             self._function(index), [source], self._couplings[index].name, rebuilt
@@ -221,8 +221,8 @@ class _RecordedRun(_Run):
                 streams[target], rests = None, [None, None]  # Nothing needs them.
             streams, rests, grads = helper.prepare(call, (streams, rests, grads))
             if index == 0 and self._options.on_drift and self._drift_sample is not None:
-                streams, now = fences.fence((streams, samples.take(streams[source])))
-                self._options.on_drift(samples.relative_error(self._drift_sample, now))
+                streams, now = fences.fence((streams, summaries.sample(streams[source])))
+                self._options.on_drift(summaries.relative_error(self._drift_sample, now))
             replayed = helper.replay(call, [streams[source]])
             if streams[target] is not None:
                 # The fence frees the residual before the gradients need room.

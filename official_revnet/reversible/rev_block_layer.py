@@ -16,7 +16,7 @@ class _PicksKeras(abc.ABCMeta):
     """Makes `RevBlock(...)` build the layer for the Keras that `f` and `g` come from."""
 
     def __call__(cls, f: Any, g: Any, *args: Any, **kwargs: Any) -> Any:
-        uses_keras_3 = keras in map(keras_versions.library_of, _flat(f, g))
+        uses_keras_3 = keras in map(keras_versions.library_of, tf.nest.flatten([f, g]))
         return (Keras3RevBlock if uses_keras_3 else TfKerasRevBlock)(f, g, *args, **kwargs)
 
 
@@ -70,7 +70,7 @@ class _Shell:
         # Behind a function, Keras neither wraps the containers nor tries to save them.
         self._side_inputs = lambda: side_inputs
         self.own_variables = [v for v in tf.nest.flatten(side_inputs) if isinstance(v, tf.Variable)]
-        self._v1_variables = v1_variables.BlockVariables(self._own)
+        self._v1_variables = v1_variables.BlockVariables(lambda v: self.own_variables.append(v))
 
     def forward(self, x1: tf.Tensor, x2: tf.Tensor, **kwargs: Any) -> tuple[tf.Tensor, tf.Tensor]:
         return tuple(self([x1, x2], **kwargs))
@@ -120,7 +120,8 @@ class _Shell:
 
     def get_config(self) -> dict[str, Any]:
         for name, value in self._side_inputs().items():
-            if any(map(tf.is_tensor, _flat(value))) and not keras_versions.is_symbolic(value):
+            leaves = tf.nest.flatten(value)
+            if any(map(tf.is_tensor, leaves)) and not keras_versions.is_symbolic(value):
                 raise ValueError(
                     f"{self.name} was made with tensors as {name}, which a config cannot hold. "
                     f"Pass {name} when you call the layer instead, or save only the weights."
@@ -150,9 +151,6 @@ class _Shell:
 
         return {**config, "f": restore(config["f"]), "g": restore(config["g"])}
 
-    def _own(self, variable: tf.Variable) -> None:
-        self.own_variables.append(variable)
-
     def _pair(self, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
         if len(inputs) != 2:
             raise ValueError(
@@ -171,7 +169,3 @@ class TfKerasRevBlock(_Shell, tf_keras.layers.Layer):
 @keras.saving.register_keras_serializable(package="official_revnet", name="RevBlock")
 class Keras3RevBlock(_Shell, keras.layers.Layer):
     """The `RevBlock` of Keras 3."""
-
-
-def _flat(*values: Any) -> list[Any]:
-    return tf.nest.flatten(values)

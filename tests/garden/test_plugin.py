@@ -1,4 +1,5 @@
 import io
+from concurrent import futures
 
 import numpy as np
 import pytest
@@ -95,6 +96,21 @@ def test_crop_area_range_takes_effect(tmp_path):
 
     assert rows_seen([0.05, 0.1]).max() < 0.4
     assert rows_seen([0.7, 0.9]).min() > 0.6
+
+
+def test_another_thread_gets_model_gardens_own_pipeline_meanwhile(photo_data):
+    task = task_for("revnet_imagenet", tiny.photos(photo_data))
+    stock_build, params = task.build_inputs, task.task_config.train_data
+
+    def build_inputs(*arguments):
+        # Ours would refuse this path in its own words.
+        with futures.ThreadPoolExecutor(1) as thread:
+            other = thread.submit(stock_build, params.replace(input_path=f"{photo_data}/none-*"))
+        assert type(other.exception()) is ValueError
+        return stock_build(*arguments)
+
+    task.build_inputs = build_inputs
+    assert next(iter(inputs.Pipeline(task, "train_data").build()))[0].shape == [4, 32, 32, 3]
 
 
 def test_a_train_step_compiles_whole_in_bfloat16_with_static_shapes():

@@ -117,10 +117,33 @@ def test_every_option_reaches_every_block():
     assert len(activated) == len(norms)
 
 
-@pytest.mark.parametrize("activation", ["hard_swish", "relu6", "gelu"])
-def test_model_gardens_activation_names(activation):
-    model = RevNet(38, activation=activation, **TINY)
-    assert np.isfinite(model(tf.ones([1, 8, 8, 3]))["3"]).all()
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [
+        ("hard_swish", lambda x: x * tf.clip_by_value(x + 3, 0, 6) / 6),
+        ("relu6", lambda x: tf.clip_by_value(x, 0, 6)),
+        ("gelu", lambda x: x * (1 + tf.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2),
+    ],
+)
+def test_model_gardens_activation_names(name, formula):
+    named, written_out = (RevNet(38, activation=each, **TINY) for each in (name, formula))
+    written_out.set_weights(named.get_weights())
+    images = tf.random.normal([1, 8, 8, 3], stddev=8)
+    assert compare.relative_error(named(images), written_out(images)) < 1e-5
+
+
+def test_set_backprop_changes_every_stage_and_the_config():
+    model = RevNet(38, **TINY)
+    model.set_backprop(["store", "recompute"])
+    for each in (model, RevNet.from_config(model.get_config())):
+        stem, stages = each.stem_and_stages()
+        assert [stem.recomputed, *(stage.backprop for stage in stages)] == [
+            False,
+            "store",
+            "recompute",
+        ]
+    with pytest.raises(ValueError, match="1 entries for 2 stages"):
+        model.set_backprop(["store"])
 
 
 def test_one_initializer_object_gives_different_kernels():

@@ -70,8 +70,10 @@ def test_float16_scales_the_loss_and_xla_runs_on_a_cpu(tmp_path):
         "runtime.mixed_precision_dtype": "float16",
         "runtime.enable_xla": True,
     }
-    result = commands.train("revnet_digits", tmp_path, changes).succeeded()
-    assert "the CPU with XLA" in result.out
+    env = {"XLA_FLAGS": f"--xla_dump_to={tmp_path}/compiled"}
+    commands.train("revnet_digits", tmp_path, changes, env=env).succeeded()
+    programs = [path.read_text() for path in tmp_path.glob("compiled/*before_optimizations.txt")]
+    assert any(re.search(r"= f16\S* convolution", text) and "barrier" in text for text in programs)
     assert any("current_loss_scale" in name for name, _ in tf.train.list_variables(str(tmp_path)))
     assert np.isfinite(commands.metrics(tmp_path)["validation_loss"])
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import orbit
 import tensorflow as tf
-from official.core import task_factory
 from official.vision.configs import backbones
 
 from official_revnet.errors import InputError
 from official_revnet.files import staging
-from official_revnet.garden import optimizers
+from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import checkpoints, model_dirs
 from official_revnet.garden.tasks import kinds
 from official_revnet.modeling.backbone import RevNet
@@ -38,18 +37,16 @@ def import_run(source: str, out: Path, warn: Callable[[str], None]) -> tuple[str
     with staging.staged(out) as folder:
         folder.mkdir()
         model_dirs.write(str(folder), experiment, params, class_names=None)
-        if params["task"].get("subtract_mean_image"):
-            mean = task_factory.get_task(model_dirs.read(str(folder)).config.task).mean_image
-            model_dirs.write(str(folder), experiment, params, None, mean)
-        return experiment, _convert(path, str(folder), is_stock)
+        built = TrainStep.of(model_dirs.read(str(folder)).config)
+        mean = getattr(built.task, "mean_image", None)
+        model_dirs.write(str(folder), experiment, params, None, mean)
+        return experiment, _convert(built, path, str(folder), is_stock)
 
 
-def _convert(path: str, model_dir: str, is_stock: bool) -> int:
-    config = model_dirs.read(model_dir).config
-    task = task_factory.get_task(config.task)
-    model, step = task.build_model(), orbit.utils.create_global_step()
-    state = {"model": model, "global_step": step, **model.checkpoint_items}
-    state["optimizer"] = optimizers.create(task, config, model)
+def _convert(built: TrainStep, path: str, model_dir: str, is_stock: bool) -> int:
+    model, step = built.model, orbit.utils.create_global_step()
+    state = {"model": model, "optimizer": built.optimizer, "global_step": step}
+    state |= model.checkpoint_items
     # An object at the top is matched before the same one is reached through the model.
     as_saved = {**state, "backbone": _as_garden_arranges_it(model.backbone)} if is_stock else state
     fix = "Its params.yaml does not describe it; put back the one that was written with it."

@@ -114,7 +114,8 @@ class _Loader(yaml.SafeLoader):
     """Also reads the tuples that Model Garden writes."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_yaml_seq)
+_SEQUENCE = _Loader.yaml_constructors["tag:yaml.org,2002:seq"]
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _SEQUENCE)
 
 
 def write_json(model_dir: str, name: str, contents: Mapping[str, Any]) -> None:

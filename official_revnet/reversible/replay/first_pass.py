@@ -192,17 +192,13 @@ class FirstPass(passes.Pass):
     def _sort_out_used_tensors(self) -> None:
         known = captures.Captures()
         for tensor in self._used.values():
-            origins = known.origins(tensor)
+            origins, is_local = known.origins(tensor), captures.graph_of(tensor) is self.graph
             if tensor.dtype == tf.resource:
                 if captures.is_variable_handle(origins[-1]):
                     self.handles[id(origins[-1])] = origins[-1]
-                    if captures.graph_of(tensor) is self.graph:
+                    if is_local:
                         self._local_handles[id(origins[-1])] = tensor
-            elif (
-                len(origins) > 1
-                or self._is_older(tensor)
-                or captures.graph_of(tensor) is not self.graph  # It has yet to be captured.
-            ):
+            elif len(origins) > 1 or self._is_older(tensor) or not is_local:
                 self.closed_over[id(tensor)] = origins
         for handle, op_type in self._written.values():
             if id(known.origins(handle)[-1]) not in self.earlier_values:

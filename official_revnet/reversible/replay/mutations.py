@@ -139,24 +139,21 @@ def _snapshot(objects: Mapping[str, Any]) -> dict[str, Any]:
     pending, seen, size = collections.deque(objects.items()), set[int](), 0
     while pending and len(states) < _MOST_OBJECTS:
         path, value = pending.popleft()
+        is_container = isinstance(value, Mapping | Sequence)
         if isinstance(value, _PLAIN_VALUES):
             states[path] = repr(value)
         elif isinstance(value, np.ndarray):
             size += value.nbytes
             is_read = path in objects or size <= _MOST_BYTES
             states[path] = zlib.crc32(value.tobytes()) if is_read else None
-        elif isinstance(value, set) or (isinstance(value, Mapping | Sequence) and _is_long(value)):
+        elif isinstance(value, set) or (is_container and len(value) > _MOST_OBJECTS):
             states[path] = len(value)
         elif id(value) not in seen and not tf.is_tensor(value) and not isinstance(value, _CODE):
             seen.add(id(value))
             items = _items(value)
-            if isinstance(value, _OWNERS) and not isinstance(value, Mapping | Sequence):
+            if isinstance(value, _OWNERS) and not is_container:
                 # Layers and modules keep private notes on each call.
                 items = {key: item for key, item in items.items() if not key.startswith("_")}
             states[path] = len(items)
             pending += [(_path(path, value, key), item) for key, item in items.items()]
     return states
-
-
-def _is_long(container: Mapping[Any, Any] | Sequence[Any]) -> bool:
-    return len(container) > _MOST_OBJECTS

@@ -1,7 +1,8 @@
-"""Condenses a tensor into about a thousand numbers, to which every element contributes.
+"""Condenses a tensor, so that it can be compared with a later one without being kept.
 
-This checks a replay for what `comparison` cannot see, such as noise from a `tf.numpy_function`.
-The tensor is read once, as a matrix whose rows are each added up with scattered signs.
+A summary checks a replay for what `comparison` cannot see, such as noise from a `numpy_function`.
+It reads every element once, as a matrix whose rows are each added up with scattered signs. A sample
+reads only a few, which is enough to estimate drift.
 """
 
 import numpy as np
@@ -11,6 +12,8 @@ import tensorflow as tf
 # same arguments and full precision, and when it does not.
 TIGHT, LOOSE = 0.01, 0.1
 _ROWS, _PRIME = 1024, 46_337
+# The stride is prime, so that the sample does not keep landing on one channel.
+_SAMPLE_SIZE, _STRIDE = 256, 1_000_003
 
 
 def take(tensor: tf.Tensor) -> tf.Tensor:
@@ -44,3 +47,15 @@ def agree(earlier: tf.Tensor, later: tf.Tensor, tolerance: float) -> tf.Tensor:
     largest = tf.reduce_max(both, 1)
     # The largest of a thousand sums is about three times their usual size.
     return largest[0] <= tf.maximum(tolerance / 3 * largest[1], 1e-6)
+
+
+def sample(tensor: tf.Tensor) -> tf.Tensor:
+    """Returns some scattered elements, in a buffer of their own."""
+    flat = tf.reshape(tf.stop_gradient(tensor), [-1])
+    size = tf.size(flat, tf.int64)
+    places = tf.range(tf.minimum(size, _SAMPLE_SIZE), dtype=tf.int64) * _STRIDE
+    return tf.cast(tf.gather(flat, places % tf.maximum(size, 1)), tf.float32)
+
+
+def relative_error(earlier: tf.Tensor, later: tf.Tensor) -> tf.Tensor:
+    return tf.math.divide_no_nan(tf.norm(later - earlier), tf.norm(earlier))

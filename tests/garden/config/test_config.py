@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from official.core import exp_factory, train_utils
+from official.core import train_utils
 from support import commands
 
 from official_revnet import registry_imports  # noqa: F401
@@ -151,11 +151,7 @@ def vision_experiments():
 
 @pytest.mark.parametrize("name", list(vision_experiments()))
 def test_params_yaml_reads_back_whoever_wrote_it(name, tmp_path):
-    try:
-        config = loading.load(name)
-    except InputError:
-        assert not exp_factory.get_exp_config(name).task.model.get("input_size")  # A bare template.
-        return
+    config = loading.load(name)
     model_dirs.write(str(tmp_path), name, config.as_dict(), None)
     train_utils.serialize_config(config, str(tmp_path / "stock"))
     for path in tmp_path.rglob("params.yaml"):

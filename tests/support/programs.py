@@ -1,0 +1,31 @@
+"""Reads an exported train step, in StableHLO, for what its saving of memory rests on."""
+
+import math
+import re
+
+_VALUE = re.compile(r"%\w+")
+
+
+def before_the_loss(program, batch):
+    """Returns the elements that wait for the backward pass, and the convolutions that need not.
+
+    The turn is the head's matrix product. Whatever does not depend on that may be scheduled before
+    it, so a replay that no fence holds back counts as part of the forward pass.
+    """
+    main = program[program.index("func.func @main") :].split("\n  }\n")[0]
+    late, sizes, kept, convolutions = set(), {}, set(), 0
+    for line in main.splitlines():
+        match = re.match(r"    (%\w+)(?::\d+)? = (.*)", line)  # Deeper lines are inside one op.
+        if not match:
+            continue
+        name, text = match.groups()
+        operands = set(_VALUE.findall(text))
+        if "stablehlo.dot" in text or operands & late:
+            late.add(name)
+            kept |= operands - late
+            continue
+        convolutions += "stablehlo.convolution" in text
+        shapes = re.findall(rf"tensor<{batch}x(\d+)x(\d+)x(\d+)x", text.rpartition("->")[2])
+        if "broadcast" not in text and "constant" not in text:  # These take no memory.
+            sizes[name] = sum(batch * math.prod(map(int, shape)) for shape in shapes)
+    return sum(sizes.get(name, 0) for name in kept), convolutions
