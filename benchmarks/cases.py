@@ -5,19 +5,22 @@ from collections.abc import Iterator
 
 GARDEN, RESNET, TF_RECOMPUTE = "garden_revnet", "garden_resnet", "tf.recompute_grad"
 LAST_STORED = "last_stage_stored"
+RECOMPUTED_RESNET = "recomputed_resnet"
 PYTORCH = ("revlib", "memcnn")
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
     """Attributes:
-    method: One of our `backprop` values, `exact`, `LAST_STORED`, or a rival.
+    method: One of our `backprop` values, `exact`, `LAST_STORED`, a ResNet's `layout`,
+      or a rival.
     workload: `train` is forward, backward and plain SGD for RevNet-104 on fixed tensors, and
       `infer` its forward pass. `trainer` is Model Garden's whole step, and `pipeline` that step fed
       with JPEG records. `retinanet` is its whole step, on RevNet-56 or ResNet-50. `blocks` is a
       stack of dense blocks.
     mode: `eager`, `function` or `xla`.
     depth: Multiplies the units in every stage.
+    resnet: The depth of a ResNet, ours or a rival.
     """
 
     method: str
@@ -27,11 +30,12 @@ class Case:
     batch: int = 8
     size: int = 224
     depth: int = 1
+    resnet: int | None = None
 
     @property
     def name(self) -> str:
         fields = f"{self.mode}-{self.precision}-b{self.batch}-{self.size}px-x{self.depth}"
-        return f"{self.workload}-{self.method}-{fields}"
+        return f"{self.workload}-{self.method}{self.resnet or ''}-{fields}"
 
 
 def suites(on_gpu: bool) -> dict[str, list[Case]]:
@@ -44,6 +48,8 @@ def suites(on_gpu: bool) -> dict[str, list[Case]]:
     other_modes = tuple(mode for mode in ("function", "eager", "xla") if mode != base.mode)
     return {
         "headline": vary(*compared) + vary(*PYTORCH, mode=("eager",)),
+        "pretrained": vary(RECOMPUTED_RESNET, "rewired", "resnet", RESNET, resnet=(50,))
+        + vary(RECOMPUTED_RESNET, "rewired", resnet=(101, 152)),
         "depth": vary(GARDEN, "reverse", "recompute", depth=(1, 2, 3)),
         "size": vary(GARDEN, "reverse", size=(128, 192, 320)),
         "batch": vary(GARDEN, "reverse", batch=(16, 32, 64)),

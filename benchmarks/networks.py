@@ -1,4 +1,4 @@
-"""RevNet-104 in `layout: garden`, as each method builds it."""
+"""RevNet-104 in `layout: garden`, or a ResNet, as each method builds it."""
 
 import functools
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 from official.vision.modeling.backbones import resnet, revnet
+from official.vision.modeling.layers import nn_blocks
 from tf_keras.src.mixed_precision import autocast_variable
 
 from benchmarks import cases
-from official_revnet import RevNet
-from official_revnet.modeling.options import NETWORKS
+from official_revnet import RevNet, recompute_grad
+from official_revnet.modeling.options import NETWORKS, RESNET_LAYOUTS
 
 _BACKPROP = {
     "exact": "reverse",
@@ -23,8 +24,15 @@ def build(case: cases.Case, **options: Any) -> tf_keras.Model:
     shape = tf_keras.layers.InputSpec(shape=[None, case.size, case.size, 3])
     network = NETWORKS[104]
     repeats = [count * case.depth for count in network.block_repeats]
-    if case.method == cases.RESNET:
-        return resnet.ResNet(101, shape, **options)
+    if case.method in (cases.RESNET, cases.RECOMPUTED_RESNET):
+        model = resnet.ResNet(case.resnet or 101, shape, **options)
+        for block in model.layers if case.method == cases.RECOMPUTED_RESNET else ():
+            if isinstance(block, nn_blocks.BottleneckBlock):
+                block.call = _recomputed(block.call, case.mode == "xla")
+        return model
+    if case.method in RESNET_LAYOUTS:
+        repeats = [spec[-1] for spec in resnet.RESNET_SPECS[case.resnet]]
+        return RevNet(input_specs=shape, layout=case.method, block_repeats=repeats, **options)
     if case.method == cases.GARDEN:
         _let_garden_run_in_half_precision()
         stages = zip(network.filters, repeats, strict=True)
@@ -44,6 +52,12 @@ def build(case: cases.Case, **options: Any) -> tf_keras.Model:
         for layer, own in units.items():
             layer.call = functools.partial(_in_stock_recompute, list(own))
     return model
+
+
+def _recomputed(call: Any, compiled: bool) -> Any:
+    """Uses the better wrapper for the mode. Under XLA, `tf.recompute_grad` saves less."""
+    wrap = recompute_grad if compiled else tf.recompute_grad
+    return lambda x, training=None: wrap(functools.partial(_in_training, call))(x)
 
 
 def _in_stock_recompute(units: list[Any], x: tf.Tensor, training: Any = None) -> tf.Tensor:

@@ -13,7 +13,7 @@ BELOW_PLANNING = {"garden", "modeling", "reversible", "files"}
 MAY_IMPORT = {
     "files": set(),
     "reversible": set(),
-    "modeling": {"reversible"},
+    "modeling": {"reversible", "files"},
     "garden": {"modeling", "reversible", "files"},
     "planning": BELOW_PLANNING,
     "training": {"planning", *BELOW_PLANNING},

@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> None:
         revnet = config.task.model.backbone.revnet
         lines = [
             f"{options.experiment}: one step on {devices.describe(config.runtime)}, with "
-            f"{result.checkpoint or 'initial weights'}",
+            f"{result.checkpoint or revnet.pretrained or 'initial weights'}",
             f"angle to store's gradients: {result.degrees:.4f} degrees",
             f"peak memory, backprop {revnet.backprop}: {result.peak / 2**20:,.1f} MiB",
             f"peak memory, backprop store: {result.store_peak / 2**20:,.1f} MiB",

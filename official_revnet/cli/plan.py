@@ -22,6 +22,7 @@ Needs neither the device nor the data.
   --memory=SIZE           of one device, such as 16GiB or 8000MiB
   --devices=N             how many share the batch (default: runtime.num_gpus times the workers in
                           TF_CONFIG); for a TPU, its cores
+  --model_dir=DIR         a run that has recorded the shape of its pretrained network
 """
 _WITH_XLA = "They are for a GPU with XLA.\n"
 _FOR_A_TPU = "They follow XLA on a GPU. A TPU pads its tensors, and may need much more.\n"
@@ -39,8 +40,12 @@ def main(arguments: Sequence[str]) -> None:
     with terminal.session(options.verbose) as console:
         memory = _bytes(options.memory)
         config = experiment_flags.load_config(options, on_this_machine=False)
+        from official_revnet.garden.storage import model_dirs, pretrained
         from official_revnet.planning import plans
 
+        if options.model_dir:
+            run = model_dirs.stored_params(terminal.path_or_url(options.model_dir))
+            config = pretrained.as_recorded(config, run)
         plan = plans.make(config, memory, options.devices)
         console.say(
             f"{options.experiment}: estimates for a batch of {plan.batch} on one device with "

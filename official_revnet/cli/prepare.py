@@ -8,6 +8,11 @@ from pathlib import Path
 from official_revnet.cli import terminal
 from official_revnet.data import examples, preparation
 
+_FROM_SCRATCH = (
+    "The experiment trains from scratch. With --pretrained it starts from ImageNet weights, which "
+    "usually scores higher."
+)
+
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
@@ -20,11 +25,22 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("out", type=terminal.path, help="a new folder")
     parser.add_argument("--task", choices=examples.TASKS, help="if the data has labels for several")
     parser.add_argument("--seed", type=int, default=0, help="for the shuffle and the split")
-    options = parser.parse_args(arguments)
+    parser.add_argument(
+        "--pretrained",
+        metavar="NAME",
+        help="fine-tune ImageNet weights: alone, those that suit the data; or as "
+        "--pretrained=NAME, a ResNet on huggingface.co or in a folder or .safetensors file",
+    )
+    # Alone, the flag must not take the path after it for its value.
+    options = parser.parse_args(
+        ["--pretrained=" if each == "--pretrained" else each for each in arguments]
+    )
     with terminal.session() as console:
         report = preparation.prepare(
-            options.source, options.out, options.task, options.seed, console.out
+            options.source, options.out, options.task, options.seed, console.out, options.pretrained
         )
+        if options.pretrained is None:
+            console.say(_FROM_SCRATCH)
         console.say(_summary(report, options.out))
 
 

@@ -17,7 +17,7 @@ from official_revnet.data import examples, features, sources
 from official_revnet.data.census import Census
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
-from official_revnet.files import staging
+from official_revnet.files import resnet_weights, staging
 
 SKIPPED_FILE = "skipped.txt"
 _SKIPS_SHOWN = 10
@@ -49,11 +49,20 @@ class Skips:
 
 
 def prepare(
-    path: Path, out: Path, task: str | None = None, seed: int = 0, bar: TextIO | None = None
+    path: Path,
+    out: Path,
+    task: str | None = None,
+    seed: int = 0,
+    bar: TextIO | None = None,
+    pretrained: str | None = None,
 ) -> Report:
-    """Shows a progress bar on `bar`, if that is a terminal."""
+    """Shows a progress bar on `bar`, if that is a terminal. See `recipes.fit` for `pretrained`."""
     out = out.resolve()
     _check_out(path.resolve(), out)
+    if pretrained:
+        resnet_weights.shape_of(pretrained)  # Refuses a wrong name now, and not as training starts.
+        if (local := Path(pretrained).expanduser()).exists():
+            pretrained = str(local.absolute())
     with staging.staged(out) as folder:
         folder.mkdir()
         with (folder / SKIPPED_FILE).open("w", encoding="utf-8", errors="replace") as file:
@@ -63,7 +72,7 @@ def prepare(
                 _check_counts(spool.counts(), skips)
                 census = _write_records(folder, source, spool, skips, bar)
         _check_counts(census.examples, skips)
-        return _describe(folder, out, source, census, skips)
+        return _describe(folder, out, source, census, skips, pretrained)
 
 
 def _check_out(source: Path, out: Path) -> None:
@@ -126,7 +135,12 @@ def _in_threads(
 
 
 def _describe(
-    folder: Path, out: Path, source: examples.Source, census: Census, skips: Skips
+    folder: Path,
+    out: Path,
+    source: examples.Source,
+    census: Census,
+    skips: Skips,
+    pretrained: str | None,
 ) -> Report:
     from official_revnet.data import recipes
 
@@ -145,7 +159,7 @@ def _describe(
         )
     (folder / "classes.txt").write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
     experiment = recipes.EXPERIMENTS[source.task]
-    config = recipes.fit(source.task, census, len(names), out)
+    config = recipes.fit(source.task, census, len(names), out, pretrained)
     text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True)
     header = f"# For --experiment={experiment}. Keep train_steps and decay_steps equal.\n"
     (folder / "experiment.yaml").write_text(header + text, encoding="utf-8")

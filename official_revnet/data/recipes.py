@@ -1,13 +1,13 @@
 """Fits an experiment to prepared data: network, image size, batch, steps and learning rate.
 
-These are starting points for training from scratch, not tuned results.
+These are starting points, not tuned results. `fine_tuning` adapts them to pretrained weights.
 """
 
 import math
 from pathlib import Path
 from typing import Any
 
-from official_revnet.data import examples, records
+from official_revnet.data import examples, fine_tuning, records
 from official_revnet.data.census import Census, quantile
 
 EXPERIMENTS = {
@@ -27,8 +27,13 @@ _SMALLEST_OBJECT_PIXELS = 16
 Config = dict[str, Any]
 
 
-def fit(task_name: str, census: Census, class_count: int, folder: Path) -> Config:
-    """The contents of `experiment.yaml`, for TFRecords that lie in `folder`."""
+def fit(
+    task_name: str, census: Census, class_count: int, folder: Path, pretrained: str | None = None
+) -> Config:
+    """The contents of `experiment.yaml`, for TFRecords that lie in `folder`.
+
+    With `pretrained` it fine-tunes those weights, or if that is empty, ones that suit the data.
+    """
     count = census.examples["train"]
     if task_name == examples.CLASSIFICATION:
         is_large = count >= _MANY_LABELLED_IMAGES
@@ -43,6 +48,10 @@ def fit(task_name: str, census: Census, class_count: int, folder: Path) -> Confi
         batch, epochs = (16, 36) if is_large else (8, 60)
         optimizer, rate = {"type": "adam"}, 0.0005 if is_large else 0.002
     batch = min(batch, 2 ** int(math.log2(count)))
+    if pretrained is not None:
+        batch, epochs, optimizer, rate = fine_tuning.adapt(
+            task_name, task, count, batch, pretrained
+        )
 
     task["model"] = {"num_classes": class_count, **task["model"]}
     task["model"]["norm_activation"] = {"activation": "relu", "norm_momentum": 0.9}

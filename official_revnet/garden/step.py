@@ -7,6 +7,7 @@ import tensorflow as tf
 from official.core import config_definitions, task_factory
 
 from official_revnet.garden import devices, optimizers
+from official_revnet.garden.storage import pretrained
 
 
 @dataclasses.dataclass
@@ -20,9 +21,12 @@ class TrainStep:
 
     @classmethod
     def of(cls, config: config_definitions.ExperimentConfig, log_dir: str = "") -> "TrainStep":
-        """Sets the config's precision, and builds its parts in the current strategy's scope."""
+        """Sets the config's precision, and builds its parts in the current strategy's scope.
+
+        The model does not get its `pretrained` weights here.
+        """
         devices.set_precision(config.runtime)
-        task = task_factory.get_task(config.task, logging_dir=log_dir)
+        task = task_factory.get_task(pretrained.without_weights(config).task, logging_dir=log_dir)
         model = task.build_model()
         optimizer = optimizers.create(task, config, model)
         return cls(task, model, optimizer, task.build_metrics(training=True))

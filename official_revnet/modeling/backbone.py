@@ -1,16 +1,20 @@
 """The RevNet backbone (Gomez, Ren, Urtasun and Grosse 2017, arXiv:1707.04585)."""
 
 import dataclasses
+import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 import tf_keras
 
+from official_revnet.files import resnet_weights
 from official_revnet.modeling import inner_blocks, options, shortcuts
 from official_revnet.modeling.data_format import channel_axis
 from official_revnet.modeling.factories import Activation, LayerFactory
 from official_revnet.modeling.inner_blocks import BottleneckResidualInner, ResidualInner
+from official_revnet.modeling.resnet import building
 from official_revnet.modeling.reversible_layers import ReversibleLayer
 from official_revnet.modeling.stages import Stage
 from official_revnet.modeling.stem import Stem
@@ -47,11 +51,13 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         **kwargs: Any,
     ) -> None:
         given = {name: kwargs.pop(name) for name in options.FIELDS if name in kwargs}
-        chosen = options.Options(model_id, **given)
-        specs = options.stages(chosen)
+        chosen, published = _resolve(options.Options(model_id, **given), {*given, "model_id"})
+        specs, is_resnet = options.stages(chosen), chosen.layout in options.RESNET_LAYOUTS
         inner_blocks.check_drop_rate(chosen.stochastic_depth_drop_rate)
         norm = (use_sync_bn, norm_momentum, norm_epsilon, chosen.bn_trainable)
         stem_factory = LayerFactory(kernel_initializer, kernel_regularizer, activation, *norm)
+        if is_resnet:
+            stem_factory = building.published_factory(stem_factory)
         plain = LayerFactory(kernel_regularizer=kernel_regularizer, bn_trainable=norm[-1])
         self._block_factory = plain if chosen.stem_only_options else stem_factory
         self._options = chosen
@@ -63,28 +69,29 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         images = tf_keras.Input(shape[1:], dtype=policy.variable_dtype)
         common = {"data_format": self._data_format, "dtype": policy, "name": "stem"}
         recomputed, arguments = specs[0].backprop != "store", stem_factory.as_arguments()
-        x = Stem(chosen.stem, specs[0].filters, recomputed, arguments, **common)(images)
-        block = BottleneckResidualInner if options.NETWORKS[model_id].bottleneck else ResidualInner
-        endpoints = {}
-        for index, spec in enumerate(specs):
-            x = endpoints[str(spec.level)] = self._block_group(
-                inputs=x,
-                filters=spec.filters,
-                strides=spec.strides,
-                inner_block_fn=block,
-                block_repeats=spec.block_repeats,
-                batch_norm_first=index > 0,
-                name=f"revblock_group_{specs[0].level + index}",
-                backprop=spec.backprop,
-                drop_rate=chosen.stochastic_depth_drop_rate * (index + 1) / len(specs),
-                dilation_rate=spec.dilation_rate,
-            )
+        width = options.resnet_shape(chosen).stem_filters if is_resnet else specs[0].filters
+        x = Stem(chosen.stem, width, recomputed, arguments, is_resnet, **common)(images)
+        if is_resnet:
+            stages = building.make_stages(chosen, stem_factory, policy, self._data_format)
+            outputs = [x := stage(x) for stage in stages]
+        else:
+            outputs = self._revnet_stages(x, specs)
+        endpoints = {str(spec.level): each for spec, each in zip(specs, outputs, strict=True)}
         trainable = kwargs.pop("trainable", True)
         super().__init__(inputs=images, outputs=endpoints, **kwargs)
         if not trainable:
             self.trainable = False  # Unlike the argument, this reaches the norms.
 
         self._stem_factory = stem_factory
+        if published:
+            building.assign(published, self)
+
+    @tf_keras.Model.trainable.setter
+    def trainable(self, value: bool) -> None:
+        chosen = self._options
+        if not value and chosen.pretrained and options.differs_from_published(chosen):
+            warnings.warn(f"{self.name}: {options.FROZEN_AND_REWIRED}", stacklevel=2)
+        tf_keras.Model.trainable.fset(self, value)
 
     def stem_and_stages(self) -> tuple[Stem, list[Stage]]:
         """Returns those layers. As a property it would move their weights in `.keras` files."""
@@ -104,7 +111,8 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         return {level: tensor.shape for level, tensor in self.output.items()}
 
     def get_config(self) -> dict[str, Any]:
-        fields = vars(self._options).items()
+        """Describes the network by its shape, so that loading it never needs `pretrained`."""
+        fields = vars(dataclasses.replace(self._options, pretrained=None, revision=None)).items()
         return {
             "name": self.name,
             "trainable": self.trainable,
@@ -122,6 +130,26 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
             config["input_specs"] = tf_keras.layers.InputSpec(**config["input_specs"])
         with tf_keras.utils.custom_object_scope(custom_objects or {}):
             return cls(**config)
+
+    def _revnet_stages(self, x: tf.Tensor, specs: list[options.StageSpec]) -> list[tf.Tensor]:
+        """Applies new stages to the stem's output, and returns the output of each."""
+        chosen, outputs = self._options, []
+        bottleneck = options.NETWORKS[chosen.model_id].bottleneck
+        for index, spec in enumerate(specs):
+            x = self._block_group(
+                inputs=x,
+                filters=spec.filters,
+                strides=spec.strides,
+                inner_block_fn=BottleneckResidualInner if bottleneck else ResidualInner,
+                block_repeats=spec.block_repeats,
+                batch_norm_first=index > 0,
+                name=options.stage_name(specs, index),
+                backprop=spec.backprop,
+                drop_rate=chosen.stochastic_depth_drop_rate * (index + 1) / len(specs),
+                dilation_rate=spec.dilation_rate,
+            )
+            outputs.append(x)
+        return outputs
 
     def _block_group(
         self,
@@ -172,6 +200,18 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
             f, g = inner("f", 1, paper), inner("g", 1, paper)
             units.append(ReversibleLayer(f, g, name=f"unit_{index}", **common))
         return Stage(units, backprop, self._options.exact, dtype=self._policy, name=name)(inputs)
+
+
+def _resolve(
+    chosen: options.Options, given: set[str]
+) -> tuple[options.Options, resnet_weights.Weights | None]:
+    """Settles the defaults, and reads any pretrained weights, which set the network's shape."""
+    options.settle(chosen, given)
+    if not chosen.pretrained:
+        return chosen, None
+    options.stages(chosen)  # Bad options are refused before a download.
+    weights = resnet_weights.read(os.fspath(chosen.pretrained), chosen.revision)
+    return dataclasses.replace(chosen, **options.fields_for(chosen, weights.shape)), weights
 
 
 def as_policy(dtype: Any) -> tf_keras.mixed_precision.Policy:

@@ -28,7 +28,24 @@ class ReplayableConv(tf_keras.layers.Conv2D):
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         if not passes.is_compiled():
             inputs, kernel = fences.gradients_together([inputs, tf.convert_to_tensor(kernel)])
+        return self._convolve(inputs, kernel)
+
+    def _convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        if self.kernel_size == (1, 1) and self.strides[0] > 1 and kernel.shape[2] % 16:
+            # With AVX-512, oneDNN's gradient of a narrow, strided 1x1 convolution corrupts memory.
+            step = self.strides[0]
+            return tf.nn.conv2d(inputs[:, ::step, ::step], kernel, 1, "VALID")
         return super().convolution_op(inputs, kernel)
+
+
+@tf_keras.utils.register_keras_serializable(package="official_revnet")
+class SymmetricConv(ReplayableConv):
+    """Pads all sides alike, as PyTorch does. With a stride, `same` is a pixel off on even sizes."""
+
+    def _convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        margin = [self.kernel_size[0] // 2] * 2
+        padded = tf.pad(inputs, [[0, 0], margin, margin, [0, 0]])
+        return tf.nn.conv2d(padded, kernel, self.strides, "VALID")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,11 +73,19 @@ class LayerFactory:
         return tf_utils.get_activation(self.activation)
 
     def conv(
-        self, filters: int, size: int, strides: int, dtype: Any, name: str, dilation_rate: int = 1
+        self,
+        filters: int,
+        size: int,
+        strides: int,
+        dtype: Any,
+        name: str,
+        dilation_rate: int = 1,
+        symmetric: bool = False,
     ) -> tf_keras.layers.Conv2D:
         # One unseeded initializer object would give equal values to every kernel of one shape.
         initializer = tf_utils.clone_initializer(initializer_for(self.kernel_initializer))
-        return ReplayableConv(
+        kind = SymmetricConv if symmetric and strides > 1 and size > 1 else ReplayableConv
+        return kind(
             filters,
             size,
             strides,

@@ -91,13 +91,7 @@ class InnerBlock(data_format.ImageLayer):
             return x
 
         outputs = data_format.in_channels_last(convolve, inputs, self.channel_axis)
-        if not self._drop_rate:
-            return outputs
-        return tf_keras.backend.in_train_phase(
-            lambda: tf.nn.dropout(outputs, self._drop_rate, [tf.shape(outputs)[0], 1, 1, 1]),
-            outputs,
-            training,
-        )
+        return drop_examples(outputs, self._drop_rate, training)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -136,6 +130,15 @@ class BottleneckResidualInner(InnerBlock):
 def is_built_in(function: object) -> bool:
     """Whether `function` is one of the blocks above, and not a user's subclass of one."""
     return type(function).__module__ == __name__
+
+
+def drop_examples(images: tf.Tensor, rate: float, training: Any) -> tf.Tensor:
+    """Stochastic depth: in training, zeroes some examples and scales up the others."""
+    if not rate:
+        return images
+    return tf_keras.backend.in_train_phase(
+        lambda: tf.nn.dropout(images, rate, [tf.shape(images)[0], 1, 1, 1]), images, training
+    )
 
 
 def check_drop_rate(rate: float) -> None:

@@ -7,6 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import backbone, data_format, factories
+from official_revnet.modeling.options import FIELDS
 from official_revnet.reversible.compat import keras_internals, keras_versions, tf_internals
 
 
@@ -102,6 +103,9 @@ class RevNet(keras_versions.Guarded, keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         options = dict(self._options())
+        if self.built and options.get("pretrained"):  # Loading must not need those weights.
+            own = self._network().get_config()
+            options |= {name: own[name] for name in FIELDS if name != "kernel_initializer"}
         for key, module in _SERIALIZED.items():
             if callable(options[key]):
                 # A bare name would come back with the meaning that `RevNet` gives it.

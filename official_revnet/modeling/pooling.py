@@ -12,25 +12,38 @@ from official_revnet.reversible.replay import passes
 _SIZE, _STRIDE = 3, 2
 
 
-def max_pool(images: tf.Tensor) -> tf.Tensor:
-    """Pools. Under XLA, a replay avoids the stock gradient, which keeps a tensor of zeros."""
+def max_pool(images: tf.Tensor, symmetric: bool = False) -> tf.Tensor:
+    """Pools. Under XLA, a replay avoids the stock gradient, which keeps a tensor of zeros.
+
+    `symmetric` pads all sides alike, as PyTorch does, and is for images that a ReLU has made.
+    """
     if passes.is_compiled() and passes.is_replaying():
-        return with_gathered_gradient(images)
-    return tf.nn.max_pool2d(images, _SIZE, _STRIDE, "SAME")
+        return with_gathered_gradient(images, symmetric)
+    return _pooled(images, symmetric)
 
 
-@tf.custom_gradient
-@tf_internals.unconverted
-def with_gathered_gradient(images: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tf.Tensor]]:
-    def gradient(grad: tf.Tensor) -> tf.Tensor:
-        height, width = tf.unstack(tf.shape(images)[1:3])
-        top, left = height % 2, width % 2
-        padding = [[0, 0], [top, 1], [left, 1], [0, 0]]
-        winners = _winners(tf.pad(images, padding, constant_values=-np.inf))
-        spread = _to_winners(grad, winners)[:, top : top + height, left : left + width]
-        return tf.ensure_shape(spread, images.shape)
+def with_gathered_gradient(images: tf.Tensor, symmetric: bool = False) -> tf.Tensor:
+    @tf.custom_gradient
+    @tf_internals.unconverted
+    def pool(images: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tf.Tensor]]:
+        def gradient(grad: tf.Tensor) -> tf.Tensor:
+            height, width = tf.unstack(tf.shape(images)[1:3])
+            top, left = (1, 1) if symmetric else (height % 2, width % 2)
+            padding = [[0, 0], [top, 1], [left, 1], [0, 0]]
+            winners = _winners(tf.pad(images, padding, constant_values=-np.inf))
+            spread = _to_winners(grad, winners)[:, top : top + height, left : left + width]
+            return tf.ensure_shape(spread, images.shape)
 
-    return tf.nn.max_pool2d(images, _SIZE, _STRIDE, "SAME"), gradient
+        return _pooled(images, symmetric), gradient
+
+    return pool(images)
+
+
+def _pooled(images: tf.Tensor, symmetric: bool) -> tf.Tensor:
+    if not symmetric:
+        return tf.nn.max_pool2d(images, _SIZE, _STRIDE, "SAME")
+    padded = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]])
+    return tf.nn.max_pool2d(padded, _SIZE, _STRIDE, "VALID")
 
 
 def _winners(padded: tf.Tensor) -> tf.Tensor:

@@ -53,6 +53,11 @@ class Stage(tf_keras.layers.Layer):
         self.on_drift: Callable[[tf.Tensor], None] | None = None
 
     @property
+    def rebuilds(self) -> bool:
+        """Whether the backward pass rebuilds activations by subtraction."""
+        return self.backprop == "reverse"
+
+    @property
     def weights(self) -> list[tf.Variable]:
         """Lists them unit by unit, so that `set_weights` takes Model Garden's `get_weights()`."""
         return [weight for unit in self.units for weight in unit.weights]

@@ -19,19 +19,28 @@ class Stem(data_format.ImageLayer):
 
     It cannot be inverted, so with `recomputed` it is run again from the images. What precedes the
     pooling would then set the network's peak, so it is run for half of the channels at a time.
+    `symmetric` pads as a published ResNet does.
     """
 
     def __init__(
-        self, kind: str, filters: int, recomputed: bool, options: dict[str, Any], **kwargs: Any
+        self,
+        kind: str,
+        filters: int,
+        recomputed: bool,
+        options: dict[str, Any],
+        symmetric: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check_choice("stem", kind, list(STEM_LEVELS))
-        self._kind = kind
+        self._kind, self._symmetric = kind, symmetric
         self.recomputed = recomputed
         self._factory = factories.LayerFactory(**options)
         self._activation_fn = self._factory.activation_function()
         size, strides = (7, 2) if kind == "imagenet" else (3, 1)
-        self._conv2d = self._factory.conv(filters, size, strides, self.dtype_policy, "conv")
+        self._conv2d = self._factory.conv(
+            filters, size, strides, self.dtype_policy, "conv", symmetric=symmetric
+        )
         self._batch_norm = self._factory.norm(self.dtype_policy, "norm")
 
     @property
@@ -54,11 +63,12 @@ class Stem(data_format.ImageLayer):
 
         if not self.recomputed:
             return run(None, inputs)[0]
-        half = self._conv2d.filters // 2
+        filters = self._conv2d.filters
+        half = filters // 2
         in_halves = self._kind == "imagenet" and training is True and not passes.is_compiled()
         outputs: list[tf.Tensor] = []
         # Taking the first half as an input makes the second run after it, and be replayed before.
-        for channels in [slice(0, half), slice(half, 2 * half)] if in_halves else [None]:
+        for channels in [slice(0, half), slice(half, filters)] if in_halves else [None]:
             outputs = recompute.recomputed(
                 functools.partial(run, channels),
                 [inputs, *outputs],
@@ -75,7 +85,7 @@ class Stem(data_format.ImageLayer):
             kernel = tf.cast(self._conv2d.kernel, x.dtype)[..., channels]
             x = self._conv2d.convolution_op(x, kernel)
         x = self._activation_fn(self._batch_norm(x, training=training, channels=channels))
-        return pooling.max_pool(x) if self._kind == "imagenet" else x
+        return pooling.max_pool(x, self._symmetric) if self._kind == "imagenet" else x
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -84,4 +94,5 @@ class Stem(data_format.ImageLayer):
             "filters": self._conv2d.filters,
             "recomputed": self.recomputed,
             "options": self._factory.get_config(),
+            "symmetric": self._symmetric,
         }

@@ -8,8 +8,8 @@ from official.core import config_definitions
 from official_revnet.errors import InputError
 from official_revnet.garden import devices
 from official_revnet.garden.config import rules
+from official_revnet.modeling import options
 from official_revnet.planning import profiles, steps
-from official_revnet.reversible import couplings
 
 # For the driver and the kernels' scratch space.
 RESERVE = 0.1
@@ -40,7 +40,7 @@ def make(
     config: config_definitions.ExperimentConfig, memory: int, sharing: int | None = None
 ) -> Plan:
     """Plans for one of the devices `sharing` the batch, by default those of the config."""
-    if not rules.revnet_of(config):
+    if not (revnet := rules.revnet_of(config)):
         raise InputError("There is nothing to plan. Set task.model.backbone.type to revnet.")
     if not (sharing := sharing or devices.count(config.runtime)):
         raise InputError(
@@ -52,7 +52,7 @@ def make(
         raise InputError("Set task.train_data.global_batch_size to at least the number of devices.")
     step = steps.Step(config)
     count = len(step.stage_names)
-    traced = {mode: step.profile([mode] * count) for mode in couplings.BACKPROP_MODES}
+    traced = {mode: step.profile([mode] * count) for mode in options.backprop_modes(revnet)}
     room = step.room_in(memory * (1 - RESERVE))
 
     def option(backprop: tuple[str, ...]) -> Option:

@@ -10,7 +10,7 @@ from official.vision.serving import detection, export_base, semantic_segmentatio
 
 from official_revnet.garden import optimizers
 from official_revnet.garden.config import rules
-from official_revnet.garden.storage import checkpoints, model_dirs
+from official_revnet.garden.storage import checkpoints, model_dirs, pretrained
 from official_revnet.garden.tasks import kinds
 from official_revnet.serving import interface
 
@@ -33,7 +33,7 @@ def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) 
     description = model_dirs.read(model_dir)
     checkpoint = checkpoints.newest(model_dir, warn)
     facts = interface.of(description)
-    config = rules.with_plain_backprop(description.config)
+    config = rules.with_plain_backprop(pretrained.without_weights(description.config))
     config = config.replace(task=_serving_changes(config, for_tflite))
     task = task_factory.get_task(config.task)
     model = task.build_model()

@@ -24,7 +24,7 @@ class Monitor:
         for stage in model.submodules:
             # Watching a frozen stage would force a backward pass that nothing else needs.
             is_trained = isinstance(stage, Stage) and stage.trainable
-            if is_trained and stage.backprop == "reverse" and not stage.exact:
+            if is_trained and stage.rebuilds and not stage.exact:
                 mean = self._means[_PREFIX + stage.name] = tf_keras.metrics.Mean(dtype=tf.float32)
                 stage.on_drift = lambda error, mean=mean: mean.update_state(error)
 

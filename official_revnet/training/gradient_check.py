@@ -12,8 +12,9 @@ from official_revnet.errors import InputError
 from official_revnet.garden import devices
 from official_revnet.garden.config import rules
 from official_revnet.garden.step import TrainStep
-from official_revnet.garden.storage import checkpoints
+from official_revnet.garden.storage import checkpoints, model_dirs, pretrained
 from official_revnet.garden.tasks import inputs
+from official_revnet.modeling.resnet import building
 
 # Dynamic loss scaling starts so high that the first steps overflow.
 _LOSS_SCALE = 128
@@ -52,6 +53,13 @@ def compare(
             "There is nothing to check without a RevNet. Set task.model.backbone.type to revnet."
         )
     checkpoint = checkpoints.newest(model_dir, warn) if model_dir else None
+    if model_dir:
+        config, published = (
+            pretrained.as_recorded(config, model_dirs.stored_params(model_dir)),
+            None,
+        )
+    else:
+        config, published = pretrained.fetch(config)
     start = _train_step(config)
     task, model = start.task, start.model
     replicas = tf.distribute.InputContext(num_replicas_in_sync=max(config.runtime.num_gpus, 1))
@@ -59,6 +67,8 @@ def compare(
     dataset = pipeline.build(replicas)
     pipeline.check_first_records()
     batch = next(iter(dataset))
+    if published:
+        building.assign(published, model.backbone)
     if checkpoint:
         checkpoints.load_model(model, checkpoint)
     elif config.task.init_checkpoint:

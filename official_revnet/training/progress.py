@@ -10,7 +10,7 @@ _SECONDS_BETWEEN_LINES = 15
 
 class Progress:
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+        self.out = stream
         self._bar: tqdm | None = None
         self._timed_steps, self._timed_seconds = 0, 0.0
         self._last_update: float | None = None
@@ -18,17 +18,17 @@ class Progress:
 
     def say(self, line: str) -> None:
         """Prints a line, above the bar if there is one."""
-        tqdm.write(line, file=self._stream)
-        self._stream.flush()
+        tqdm.write(line, file=self.out)
+        self.out.flush()
 
     def start(self, step: int, steps: int, batch: int) -> None:
         self._step, self._steps, self._batch = step, steps, batch
-        if self._stream.isatty():
+        if self.out.isatty():
             self._bar = tqdm(
                 desc="preparing the first step",
                 total=steps,
                 initial=step,
-                file=self._stream,
+                file=self.out,
                 dynamic_ncols=True,
                 bar_format="{percentage:3.0f}%|{bar}| {desc}",
             )

@@ -15,7 +15,8 @@ from official.vision.utils import summary_manager
 from official_revnet.errors import InputError, Stopped
 from official_revnet.garden import devices, garden_internals
 from official_revnet.garden.step import TrainStep
-from official_revnet.garden.storage import checkpoints, class_names, model_dirs
+from official_revnet.garden.storage import checkpoints, class_names, model_dirs, pretrained
+from official_revnet.modeling.resnet import building
 from official_revnet.training import drift, faults, progress, reruns, resuming, trainer
 
 MODES = ("train", "eval", "train_and_eval", "train_and_post_eval", "continuous_eval")
@@ -66,13 +67,25 @@ class _Run:
     ) -> None:
         self._request, self._display, self._is_chief = request, display, is_chief
         self._metrics: dict[str, Any] = {}
-        config = request.config
         strategy = tf.distribute.get_strategy()
         step = self._step_to_resume(strategy)
+        if step is None:
+            config, published = pretrained.fetch(request.config, display.out)
+        else:
+            stored = model_dirs.stored_params(request.model_dir)
+            config, published = pretrained.as_recorded(request.config, stored), None
+            reruns.refuse_other_network(request.model_dir, config, request.trains)
+        self._request = dataclasses.replace(request, config=config)
+        for warning in pretrained.warnings(config):
+            display.say(warning)
         self._names = class_names.of_run(config, request.model_dir, step is not None, request.mode)
         own_dir = request.model_dir if is_chief else scratch_dir
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
         train_step = TrainStep.of(config, scratch_dir)
+        if published:
+            building.assign(published, train_step.model.backbone)
+            name = config.task.model.backbone.revnet.pretrained
+            display.say(f"Loaded the backbone from {name}, revision {published.revision}.")
         self._trainer = trainer.Trainer(
             config,
             train_step,
@@ -106,7 +119,6 @@ class _Run:
             )
         if step is not None:
             checkpoints.refuse_garden_revnet(checkpoints.path_of(request.model_dir, step))
-            reruns.refuse_other_network(request.model_dir, request.config, request.trains)
         elif request.mode == "eval" and not request.config.task.init_checkpoint:
             raise InputError(
                 f"{request.model_dir} has no checkpoint to evaluate. Train first, or give the "

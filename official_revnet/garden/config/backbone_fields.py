@@ -1,13 +1,14 @@
 """The `revnet:` block of a YAML file, and the backbone that it describes."""
 
 import dataclasses
+import logging
 
 import tf_keras
 from official.modeling import hyperparams
 from official.vision.configs import backbones
 
 from official_revnet.modeling.backbone import RevNet
-from official_revnet.modeling.options import FIELDS, Options
+from official_revnet.modeling.options import FIELDS, RESNET_LAYOUTS, Options, settle
 
 
 @dataclasses.dataclass
@@ -30,12 +31,21 @@ def build_backbone(
     l2_regularizer: tf_keras.regularizers.Regularizer | None = None,
 ) -> RevNet:
     """The builder that Model Garden calls for `type: revnet`."""
+    options = Options(**backbone_config.revnet.as_dict())
+    # Model Garden's own trainer cannot tell an experiment's defaults from what the user gave.
+    before = dict(vars(options))
+    settle(options, given=())
+    for name, value in vars(options).items():
+        if value != before[name]:
+            logging.warning("The backbone is a ResNet, so its %s is now %s.", name, value)
+    norms = norm_activation_config
+    # A ResNet keeps the published activation and epsilon. The heads take the experiment's.
+    free = {"activation": norms.activation, "norm_epsilon": norms.norm_epsilon}
     return RevNet(
         input_specs=input_specs,
         kernel_regularizer=l2_regularizer,
-        activation=norm_activation_config.activation,
-        use_sync_bn=norm_activation_config.use_sync_bn,
-        norm_momentum=norm_activation_config.norm_momentum,
-        norm_epsilon=norm_activation_config.norm_epsilon,
-        **backbone_config.revnet.as_dict(),
+        use_sync_bn=norms.use_sync_bn,
+        norm_momentum=norms.norm_momentum,
+        **({} if options.layout in RESNET_LAYOUTS else free),
+        **vars(options),
     )

@@ -12,6 +12,7 @@ from official_revnet.errors import InputError
 from official_revnet.garden import devices, garden_internals
 from official_revnet.garden.config import reading, rules, yaml_sources
 from official_revnet.garden.tasks import kinds
+from official_revnet.modeling import options
 
 
 def load(
@@ -73,6 +74,9 @@ def _settle_untouched(config: config_definitions.ExperimentConfig, given: Contai
             trainer.validation_steps = -1
         if "task.validation_data.drop_remainder" not in given:
             validation.drop_remainder = False
+    if revnet := rules.revnet_of(config):
+        named = {name for name in options.FIELDS if f"{rules.REVNET}.{name}" in given}
+        options.settle(revnet, named)
     if kind := kinds.of(config.task):
         kind.settle(config.task, given)
 

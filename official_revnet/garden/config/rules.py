@@ -11,6 +11,7 @@ from official_revnet.garden.config.scalars import WrongValueError
 from official_revnet.garden.tasks import kinds
 from official_revnet.modeling import factories, options
 
+REVNET = "task.model.backbone.revnet"
 # Keys are patterns for the end of a dotted key.
 _CHOICES: dict[str, tuple[Any, ...]] = {
     **{
@@ -30,7 +31,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     r"steps_per_loop|summary_interval|max_to_keep|shuffle_buffer_size|input_size|decay_steps"
-    r"|revnet\.(filters|block_repeats)|norm_epsilon|stddev|top_k": (lambda x: x > 0, "above 0"),
+    r"|revnet\.(\w*filters|block_repeats)|norm_epsilon|stddev|top_k": (lambda x: x > 0, "above 0"),
     r"train_steps|checkpoint_interval|validation_interval|global_batch_size|num_classes|num_gpus"
     r"|\w*learning_rate|stepwise\.(values|boundaries)|l2_weight_decay|warmup_steps|aug_pad": (
         lambda x: x >= 0,
@@ -111,11 +112,12 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
         yield keys, f"{keys[0]} cannot wrap {optimizer}. Use {optimizer.partition('_')[0]}."
 
     if revnet := revnet_of(config):
-        prefix = "task.model.backbone.revnet"
+        prefix = REVNET
         try:
             stages = options.stages(revnet)
         except ValueError as error:
-            names = ("filters", "block_repeats", "backprop", "output_stride", "model_id", "stem")
+            names = [word for word in re.findall(r"\w+", str(error)) if word in options.FIELDS]
+            names += ["filters", "block_repeats", "model_id", "stem"]
             yield [f"{prefix}.{name}" for name in names], f"in {prefix}, {error}"
             return
         levels = sorted({stage.level for stage in stages})

@@ -9,10 +9,11 @@ import tensorflow as tf
 from official.vision.configs import backbones
 
 from official_revnet.errors import InputError
-from official_revnet.files import staging
+from official_revnet.files import resnet_weights, staging
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import checkpoints, model_dirs
 from official_revnet.garden.tasks import kinds
+from official_revnet.modeling import options
 from official_revnet.modeling.backbone import RevNet
 
 
@@ -32,7 +33,11 @@ def import_run(source: str, out: Path, warn: Callable[[str], None]) -> tuple[str
     path = checkpoints.newest(source, warn)
     is_stock = checkpoints.is_of_garden_revnet(path)
     defaults = {**backbones.RevNet().as_dict(), "stem_only_options": is_stock}
-    backbone["revnet"] = {**defaults, **backbone.get("revnet", {})}
+    built_from = options.Options(**{**defaults, **backbone.get("revnet", {})})
+    options.settle(built_from, given=())
+    backbone["revnet"] = fields = vars(built_from)
+    if built_from.pretrained and not built_from.stem_filters:
+        fields |= vars(resnet_weights.shape_of(built_from.pretrained, built_from.revision))
     params["task"]["init_checkpoint"] = None
     with staging.staged(out) as folder:
         folder.mkdir()

@@ -1,0 +1,1 @@
+"""A published ResNet as the backbone: its units, their rewiring, and its weights."""
