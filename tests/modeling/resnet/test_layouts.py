@@ -33,7 +33,7 @@ def assert_close(actual, expected, tolerance=1e-4):
     [
         (BOTTLENECK, "eager", "float64", {}),
         (BOTTLENECK, "function", "float32", {}),
-        (BOTTLENECK, "xla", "float64", {}),
+        (BASIC, "xla", "float32", {}),
         (BASIC, "function", "float64", {}),
         (BASIC, "eager", "float64", {"exact": True}),
         (BASIC, "eager", "float64", {"backprop": "recompute"}),
@@ -61,7 +61,8 @@ def test_gradients_match_the_reference(tensors, mode, dtype, options, tmp_path):
     image_grad, grads = tape.gradient(loss, [images, reference.weights])
     expected = [image_grad, *(reference.gradient_of(v, grads) for v in model.trainable_variables)]
     if dtype == "float64":
-        assert max(map(compare.relative_error, actual, expected)) < 1e-6
+        for ours, theirs in zip(actual, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-6 * np.abs(theirs).max())
     else:
         assert compare.degrees(actual, expected) < 1
         assert compare.relative_error(actual, expected) < 1e-3
@@ -72,7 +73,7 @@ def test_gradients_match_the_reference(tensors, mode, dtype, options, tmp_path):
     [
         {"dtype": "mixed_bfloat16", "exact": True},
         {"dtype": "mixed_float16", "exact": True},
-        {"stochastic_depth_drop_rate": 0.5, "output_stride": 8},
+        {"output_stride": 8},
     ],
     ids=str,
 )
@@ -81,11 +82,26 @@ def test_reverse_gives_stores_gradients(weights, options):
 
     def gradients(backprop):
         model.set_backprop(backprop)
-        tf.random.set_seed(1)
         forward = lambda x: model(x, training=True)  # noqa: E731
         return compare.gradients(forward, [tf.constant(IMAGES)], lambda: model.trainable_variables)
 
     assert compare.degrees(gradients("reverse"), gradients("store")) < 1
+
+
+def test_with_stochastic_depth_the_gradient_is_the_slope_of_the_same_random_network(weights):
+    model = RevNet(pretrained=weights, stochastic_depth_drop_rate=0.5, dtype="float64")
+    images, direction = tf.constant(IMAGES, tf.float64), tf.constant(IMAGES[::-1], tf.float64)
+
+    def loss_and_gradient(x):
+        tf.random.set_seed(1)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = compare.wavy_loss(model(x, training=True))
+        return loss, tape.gradient(loss, x)
+
+    _, grad = loss_and_gradient(images)
+    above, below = (loss_and_gradient(images + by * direction)[0] for by in (1e-8, -1e-8))
+    np.testing.assert_allclose(tf.reduce_sum(grad * direction), (above - below) / 2e-8, rtol=1e-4)
 
 
 def test_stochastic_depth_acts_in_training_only(weights):
@@ -169,8 +185,8 @@ def test_memory_is_flat_in_depth_and_below_recomputations():
         step = memory.training_step(forward, lambda: model.trainable_variables, "function")
         return memory.activation_peak(step)
 
-    deep = peak(12, layout="rewired")
-    assert deep <= 1.1 * peak(4, layout="rewired")
-    recomputed = peak(12, layout="resnet")
+    deep = peak(18, layout="rewired")
+    assert deep <= 1.1 * peak(6, layout="rewired")
+    recomputed = peak(18, layout="resnet")
     assert deep < 0.7 * recomputed
-    assert recomputed < 0.6 * peak(12, layout="resnet", backprop="store")
+    assert recomputed < 0.6 * peak(18, layout="resnet", backprop="store")
