@@ -29,8 +29,8 @@ format: $(INSTALLED)
 
 # Needs uv (github.com/astral-sh/uv).
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
-		--no-annotate pyproject.toml --output-file requirements.lock
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra onnx \
+		--no-header --no-annotate pyproject.toml --output-file requirements.lock
 
 $(INSTALLED): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit( \

@@ -25,7 +25,7 @@ def main() -> None:
     options = parser.parse_args()
     out = options.out / options.source.resolve().name
     if not (data := out / "data").exists():
-        preparation.prepare(options.source, data, pretrained=_WEIGHTS)
+        preparation.prepare(options.source, data, preparation.Request(pretrained=_WEIGHTS))
 
     def trial(layout: str, seed: int) -> accuracy.Trial:
         backbone = {"revnet": {"layout": layout, "backprop": "store"}}

@@ -19,6 +19,7 @@ from PIL import Image
 from benchmarks import cases, networks
 from official_revnet import recompute_grad, registry_imports  # noqa: F401
 from official_revnet.data import records
+from official_revnet.files import manifest
 from official_revnet.garden.config import loading
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs
@@ -95,7 +96,7 @@ def _whole(case: cases.Case, scratch: Path) -> Workload:
         experiment = f"retinanet_{'resnet' if case.method == cases.RESNET else 'revnet'}fpn_coco"
     _write_photos(scratch)
     data = {
-        "input_path": str(scratch / records.pattern("train")),
+        "input_path": str(scratch / manifest.records_pattern("train")),
         "global_batch_size": case.batch,
         "dtype": case.precision,
         "shuffle_buffer_size": _RECORDS,

@@ -1,7 +1,7 @@
 """RevNet for TensorFlow Model Garden, and its memory-saving backward pass as a library.
 
 Names load on first use, and nothing in Model Garden changes until
-`official_revnet.registry_imports` is imported.
+`official_revnet.registry_imports` is imported, which `load` does.
 """
 
 import importlib
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from official_revnet.reversible.recompute_grad import recompute_grad
     from official_revnet.reversible.rev_block import rev_block
     from official_revnet.reversible.rev_block_layer import RevBlock
+    from official_revnet.serving.model import load
 
 __all__ = [
     "RevBlock",
@@ -21,6 +22,7 @@ __all__ = [
     "RevNetClassifier",
     "hparams",
     "keras3",
+    "load",
     "nn_blocks",
     "recompute_grad",
     "rev_block",
@@ -31,6 +33,7 @@ _HOMES = {
     "RevBlock": "reversible.rev_block_layer",
     "RevNet": "modeling.backbone",
     "RevNetClassifier": "modeling.classifier",
+    "load": "serving.model",
     "recompute_grad": "reversible.recompute_grad",
     "rev_block": "reversible.rev_block",
 }

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support.commands import ROOT
+from support.commands import ROOT, revnet
 
 PACKAGE = ROOT / "official_revnet"
 BELOW_PLANNING = {"garden", "modeling", "reversible", "files"}
@@ -60,7 +60,8 @@ def python(text):
 def test_importing_the_package_and_asking_for_help_load_no_tensorflow():
     python(
         "import sys, official_revnet\n"
-        "from official_revnet.cli import check, export, import_, plan, predict, prepare, train\n"
+        "from official_revnet.cli import check, evaluate, export, import_, plan, predict\n"
+        "from official_revnet.cli import prepare, train\n"
         "assert 'tensorflow' not in sys.modules and 'RevNet' in dir(official_revnet)"
     )
 
@@ -88,3 +89,15 @@ def test_the_plugin_may_be_imported_before_model_garden():
         "config.override({'type': 'revnet', 'revnet': {'layout': 'paper'}})\n"
         "assert config.revnet.layout == 'paper' and exp_factory.get_exp_config('revnet_digits')"
     )
+
+
+@pytest.mark.parametrize(
+    "command", ["prepare", "train", "evaluate", "predict", "export", "import", "plan", "check"]
+)
+def test_each_help_has_an_example(command):
+    assert f"example:\n  revnet {command} " in revnet(command, "--help").succeeded().out
+
+
+def test_version():
+    version = re.search(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.M)[1]
+    assert revnet("--version").succeeded().out == f"revnet {version}\n"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from official_revnet.cli import experiment_flags, terminal
 
 _USAGE = """\
-usage: revnet check --experiment=NAME [flags]
+usage: revnet check DIR [flags]
+       revnet check --experiment=NAME [flags]
 
 Runs one training step as configured and one with `backprop: store`, on the same batch and weights.
 Prints the angle between their gradients and the peak memory of each. In half precision, it also
@@ -21,7 +22,7 @@ _ADVICE = (
 
 def main(arguments: Sequence[str]) -> None:
     experiment_flags.define()
-    options = experiment_flags.parse(arguments, _USAGE)
+    options, _ = experiment_flags.parse(arguments, _USAGE, "check data/ --batch_size=8")
     with terminal.session(options.verbose) as console:
         config = experiment_flags.load_config(options)
         from official_revnet.garden import devices

@@ -1,18 +1,17 @@
 """`revnet import`."""
 
-import argparse
 import shlex
 from collections.abc import Sequence
 
-from official_revnet.cli import terminal
+from official_revnet.cli import parsers, terminal
 from official_revnet.files import staging
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="revnet import",
-        description="Turns a run of Model Garden's own RevNet into a model directory, to "
-        "evaluate, export or train further.",
+    parser = parsers.new(
+        "import",
+        "Turns a run of Model Garden's own RevNet into a model directory.",
+        "old_run runs/imported",
     )
     parser.add_argument("garden_model_dir", type=terminal.path_or_url, help="left unchanged")
     parser.add_argument("out", type=terminal.path, help="a new folder")

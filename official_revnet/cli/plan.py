@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from official_revnet.planning import plans
 
 _USAGE = """\
-usage: revnet plan --experiment=NAME --memory=SIZE [flags]
+usage: revnet plan DIR --memory=SIZE [flags]
+       revnet plan --experiment=NAME --memory=SIZE [flags]
 
 Estimates what a training step needs under each `backprop`, and finds the fastest mix that fits.
 Needs neither the device nor the data.
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
     experiment_flags.define()
     flags.DEFINE_string("memory", None, "The memory of one device.")
     flags.DEFINE_integer("devices", None, "How many devices share the batch.", lower_bound=1)
-    options = experiment_flags.parse(arguments, _USAGE)
+    options, _ = experiment_flags.parse(arguments, _USAGE, "plan data/ --memory=8GiB")
     with terminal.session(options.verbose) as console:
         memory = _bytes(options.memory)
         config = experiment_flags.load_config(options, on_this_machine=False)

@@ -9,7 +9,8 @@ from typing import Any
 
 from PIL import Image
 
-from official_revnet.cli import terminal
+from official_revnet.cli import parsers, terminal
+from official_revnet.data import drawing
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
 
@@ -30,44 +31,49 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="revnet predict",
-        description="Prints what a model finds in each image. Detectors and segmenters also draw.",
+    parser = parsers.new(
+        "predict",
+        "Prints what a model finds in each image. Detectors and segmenters also draw.",
+        "runs/data new_photos/ --json",
     )
     add = parser.add_argument
     add("model", type=terminal.path_or_url, help="a model directory or an export")
     add("images", type=terminal.path, nargs="+", metavar="image", help="a file or a folder")
     add("--json", action="store_true", help="print JSON in place of a table")
     add("--top_k", type=int, default=3, help="classes to show (default: 3)")
-    add("--threshold", type=float, default=0.5, help="least score of a box (default: 0.5)")
+    parsers.add_threshold_flag(parser)
+    parsers.add_checkpoint_flag(parser)
     add("--output_dir", type=terminal.path, default="predictions", help="(default: predictions)")
     options = parser.parse_args(arguments)
-    if options.top_k < 1 or not 0 <= options.threshold <= 1:
-        parser.error("--top_k must be at least 1, and --threshold from 0 to 1")
+    if options.top_k < 1:
+        parser.error("--top_k must be at least 1")
     return options
 
 
 def _results(
     paths: list[Path], options: argparse.Namespace, console: terminal.Terminal
 ) -> Iterator[dict[str, Any]]:
-    from official_revnet import registry_imports  # noqa: F401
     from official_revnet.garden.tasks import kinds
-    from official_revnet.serving import drawing, findings, predictors
+    from official_revnet.serving import findings, model, predictors
 
-    predictor = predictors.load(options.model, console.warn)
-    facts, taken = predictor.interface, set[Path]()
-    for path in paths:
-        try:
-            image = image_files.read(path)
-            outputs = predictor(image)
-        except image_files.UnreadableImageError as error:
-            console.warn(f"{path}: {error}")
-            continue
-        found = findings.read(outputs, facts, image.size, options.top_k, options.threshold)
-        result = {"image": str(path), "predictions": [each.as_json() for each in found]}
-        if facts.kind != kinds.CLASSIFIER:
-            result["picture"] = _save(drawing.draw(image, found), path, options.output_dir, taken)
-        yield result
+    predictor = predictors.load(options.model, console.warn, options.checkpoint)
+    loaded, taken = model.Model(predictor), set[Path]()
+
+    def readable() -> Iterator[tuple[Path, Image.Image]]:
+        for path in paths:
+            try:
+                yield path, predictor.check(image_files.read(path))
+            except image_files.UnreadableImageError as error:
+                console.warn(f"{path}: {error}")
+
+    for batch in predictor.batches(readable()):
+        each_found = loaded.predict([image for _, image in batch], options.top_k, options.threshold)
+        for (path, image), found in zip(batch, each_found, strict=True):
+            result = {"image": str(path), "predictions": [*map(findings.as_json, found)]}
+            if predictor.interface.kind != kinds.CLASSIFIER:
+                picture = drawing.draw(image, [*map(findings.mark, found)])
+                result["picture"] = _save(picture, path, options.output_dir, taken)
+            yield result
 
 
 def _save(picture: Image.Image, source: Path, folder: Path, taken: set[Path]) -> str:

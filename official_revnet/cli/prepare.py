@@ -1,13 +1,17 @@
 """`revnet prepare`."""
 
 import argparse
+import collections
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from official_revnet.cli import terminal
-from official_revnet.data import examples, preparation
+from official_revnet.cli import parsers, terminal
+from official_revnet.data import examples, preparation, sources
+from official_revnet.data.recipes.wishes import Origin
 
+_CLASSES_SHOWN = 20
+_SMALLEST_IMAGE_SIZE = 8
 _FROM_SCRATCH = (
     "The experiment trains from scratch. With --pretrained it starts from ImageNet weights, which "
     "usually scores higher."
@@ -15,46 +19,76 @@ _FROM_SCRATCH = (
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="revnet prepare",
-        description="Writes TFRecords, class names and an experiment.yaml that fits the data.",
+    options = vars(_parse(arguments))
+    source, out, run = (options.pop(name) for name in ("source", "out", "init"))
+    with terminal.session() as console:
+        if run is None:
+            report = preparation.prepare(source, out, preparation.Request(**options), console.out)
+        else:
+            from official_revnet import registry_imports  # noqa: F401
+            from official_revnet.garden.storage import adopting
+
+            request = preparation.Request(**options, init=Origin(**adopting.of(run, console.warn)))
+            report = preparation.prepare(source, out, request, console.out, adopting.check_fit)
+        console.say("\n".join(_summary(report, out)))
+        if run is None and options["pretrained"] is None:
+            console.say(_FROM_SCRATCH)
+        console.say(f"Train with:\n  revnet train {shlex.quote(str(out))}")
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = parsers.new(
+        "prepare",
+        "Writes TFRecords, class names and an experiment.yaml that fits the data.",
+        "photos/ data/ --pretrained",
     )
-    parser.add_argument(
-        "source", type=terminal.path, help="class folders, Pascal VOC, COCO JSON or IDX files"
-    )
-    parser.add_argument("out", type=terminal.path, help="a new folder")
-    parser.add_argument("--task", choices=examples.TASKS, help="if the data has labels for several")
-    parser.add_argument("--seed", type=int, default=0, help="for the shuffle and the split")
-    parser.add_argument(
+    add = parser.add_argument
+    add("source", type=terminal.path, help="class folders, VOC, COCO, YOLO, CSV, masks or IDX")
+    add("out", type=terminal.path, help="a new folder")
+    add("--task", choices=examples.TASKS, help="if the data has labels for several")
+    parsers.add_source_flags(parser, sources.FORMATS)
+    add("--seed", type=int, default=0, help="for the shuffle and the split")
+    add("--image_size", type=int, metavar="N", help="the longer side of the network's input")
+    add("--keep_size", action="store_true", help="store images whole, however large")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument(
         "--pretrained",
         metavar="NAME",
         help="fine-tune ImageNet weights: alone, those that suit the data; or as "
         "--pretrained=NAME, a ResNet on huggingface.co or in a folder or .safetensors file",
     )
-    # Alone, the flag must not take the path after it for its value.
-    options = parser.parse_args(
-        ["--pretrained=" if each == "--pretrained" else each for each in arguments]
+    start.add_argument(
+        "--init", type=terminal.path, metavar="MODEL_DIR", help="fine-tune that run's backbone"
     )
-    with terminal.session() as console:
-        report = preparation.prepare(
-            options.source, options.out, options.task, options.seed, console.out, options.pretrained
-        )
-        if options.pretrained is None:
-            console.say(_FROM_SCRATCH)
-        console.say(_summary(report, options.out))
+    # Alone, the flag must not take the path after it for its value.
+    options = parser.parse_args(["--pretrained=" if x == "--pretrained" else x for x in arguments])
+    if options.image_size is not None and options.image_size < _SMALLEST_IMAGE_SIZE:
+        parser.error(f"--image_size must be at least {_SMALLEST_IMAGE_SIZE} pixels")
+    return options
 
 
-def _summary(report: preparation.Report, out: Path) -> str:
-    counts = ", ".join(f"{count:,} {split}" for split, count in report.census.examples.items())
-    source, skips = report.source, report.skips
-    lines = [f"{source.format}, for {source.task}: {report.class_count} classes; {counts} images"]
+def _summary(report: preparation.Report, out: Path) -> Iterator[str]:
+    source, skips, census = report.source, report.skips, report.census
+    first = 0 if source.task == examples.CLASSIFICATION else 1  # The background is no class.
+    classes = list(enumerate(report.class_names))[first:]
+    counts = ", ".join(f"{count:,} {split}" for split, count in census.examples.items())
+    plural = "es" * (len(classes) > 1)
+    yield f"{source.format}, for {source.task}: {len(classes)} class{plural}; {counts} images"
+    has_objects = source.task in (examples.DETECTION, examples.INSTANCE_SEGMENTATION)
+    for label, name in classes[:_CLASSES_SHOWN]:
+        yield f"{census.labels[label]:>9,} {'objects' if has_objects else 'images'}  {name}"
+    if rest := [census.labels[label] for label, _ in classes[_CLASSES_SHOWN:]]:
+        yield f"  and {len(rest):,} more classes, with {min(rest):,} to {max(rest):,} each"
+    yield from source.notes
+    spellings = collections.defaultdict(set)
+    for _, name in classes:
+        spellings[name.casefold()].add(name)
+    for alike in (sorted(names) for names in spellings.values() if len(names) > 1):
+        yield f"{' and '.join(alike)} are separate classes. If they are one, spell them alike."
+    yield "The network's input is {} pixels high and {} wide.".format(*report.input_size)
+    if census.shrunk:
+        yield f"{census.shrunk:,} images were scaled down to suit it. --keep_size keeps them."
     if skips.count:
-        lines.append(f"Skipped {skips.count:,}, all listed in {out / preparation.SKIPPED_FILE}:")
-        lines += [f"  {line}" for line in skips.first]
-    flags = {
-        "experiment": report.experiment,
-        "config_file": out / "experiment.yaml",
-        "model_dir": Path("runs", out.resolve().name),
-    }
-    command = " ".join(f"--{name}={shlex.quote(str(value))}" for name, value in flags.items())
-    return "\n".join([*lines, "Train with:", f"  revnet train {command}"])
+        yield f"Skipped {skips.count:,}, all listed in {out / preparation.SKIPPED_FILE}:"
+        yield from (f"  {line}" for line in skips.first)
+    yield f"Check the labels in {out / preparation.PREVIEW_FILE}."

@@ -8,13 +8,19 @@ from absl import flags
 from official_revnet.cli import experiment_flags, terminal
 
 _USAGE = """\
-usage: revnet train --experiment=NAME [flags]
+usage: revnet train DIR [flags]
+       revnet train --experiment=NAME [flags]
 
 Trains or evaluates an experiment. Run it again to go on from the last checkpoint.
 
+  --epochs=N              how long to train; the schedule and the evaluations follow
+  --learning_rate=RATE    the schedule's peak
+  --patience=N            evaluate every epoch, and stop after N without a better score
+  --seed=N                on a CPU, runs with one seed are equal
   --mode=MODE             train_and_eval (default), train, eval, train_and_post_eval or
                           continuous_eval
-  --model_dir=DIR         for checkpoints, summaries and metrics.json (default: runs/NAME)
+  --model_dir=DIR         for checkpoints, summaries and metrics.json (default: runs/ and the
+                          name of DIR or the experiment)
   --enable_async_checkpointing
                           save checkpoints in the background
 """
@@ -22,14 +28,19 @@ Trains or evaluates an experiment. Run it again to go on from the last checkpoin
 
 def main(arguments: Sequence[str]) -> None:
     experiment_flags.define()
+    experiment_flags.define_for_training()
     flags.DEFINE_bool("enable_async_checkpointing", False, "Save checkpoints in the background.")
-    options = experiment_flags.parse(arguments, _USAGE)
+    options, prepared = experiment_flags.parse(arguments, _USAGE, "train data/ --epochs=20")
     mode = options.mode or "train_and_eval"
-    model_dir = terminal.path_or_url(options.model_dir or f"runs/{options.experiment}")
+    name = prepared.resolve().name if prepared else options.experiment
+    model_dir = terminal.path_or_url(options.model_dir or f"runs/{name}")
 
     with terminal.session(options.verbose) as console:
         config = experiment_flags.load_config(options)
-        from official_revnet.training import progress, runs
+        from official_revnet.training import progress, reruns, runs
+
+        if prepared and not options.model_dir:
+            reruns.refuse_other_data(model_dir, prepared)
 
         def keep_log() -> None:
             if "://" not in model_dir:

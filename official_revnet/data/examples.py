@@ -1,6 +1,7 @@
 """What every reader of a source produces."""
 
 import dataclasses
+import enum
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -9,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from official_revnet.errors import InputError
-
 CLASSIFICATION, DETECTION = "classification", "detection"
 INSTANCE_SEGMENTATION, SEMANTIC_SEGMENTATION = "instance_segmentation", "semantic_segmentation"
 TASKS = (CLASSIFICATION, DETECTION, INSTANCE_SEGMENTATION, SEMANTIC_SEGMENTATION)
@@ -18,12 +17,7 @@ BACKGROUND = "background"
 IGNORED_PIXEL = 255
 MAX_OBJECTS = 5_000
 
-_SPLIT_WORDS = {
-    "train": ("train", "training", "trainval"),
-    "val": ("val", "valid", "validation", "dev", "eval"),
-    "test": ("test", "testing"),
-}
-SPLITS = tuple(_SPLIT_WORDS)
+SPLITS = ("train", "val", "test")
 
 # Takes what was left out, and why.
 Skip = Callable[[object, str], None]
@@ -31,12 +25,28 @@ Skip = Callable[[object, str], None]
 
 @dataclasses.dataclass(frozen=True)
 class Box:
-    """One object: left, top, right and bottom in pixels, and its COCO segmentation."""
+    """One object.
+
+    Attributes:
+      corners: Left, top, right and bottom.
+      outline: Its segmentation, in any of COCO's forms.
+      area: In pixels, if the annotation states it.
+      is_difficult: It is trained on, but neither missing it nor finding it counts in a score.
+    """
 
     label: int
     corners: tuple[float, ...]
     is_crowd: bool = False
     outline: Any = None
+    area: float | None = None
+    is_difficult: bool = False
+
+    def shares(self, size: tuple[int, int], in_shares: bool) -> tuple[float, ...]:
+        """The corners as shares of an image of `size`, inside it and in order."""
+        width, height = (1, 1) if in_shares else size
+        left, right = sorted(min(max(x / width, 0.0), 1.0) for x in self.corners[::2])
+        top, bottom = sorted(min(max(y / height, 0.0), 1.0) for y in self.corners[1::2])
+        return left, top, right, bottom
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +56,8 @@ class Example:
     Attributes:
       name: Unique, and the same wherever the source lies, so that the seeded split is too.
       size: The width and height that its annotations state, if they do.
+      in_shares: Whether its boxes and polygons are in shares of the image's sides, not in pixels.
+      origin: The file that annotates it. One file may give an image's boxes in several examples.
     """
 
     name: str
@@ -55,6 +67,8 @@ class Example:
     boxes: tuple[Box, ...] = ()
     mask: Path | None = None
     size: tuple[int, int] | None = None
+    in_shares: bool = False
+    origin: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,33 +77,49 @@ class Source:
 
     Attributes:
       class_names: By label. Complete only once `examples` has been read; empty if not known.
-      colours: For masks that are painted in RGB, each colour's label.
+      read_mask: Reads a mask file as labels.
+      notes: What the reader has assumed, in sentences. Also complete only after `examples`.
     """
 
     format: str
     task: str
     class_names: list[str]
     examples: Iterable[Example]
-    colours: dict[tuple[int, ...], int] = dataclasses.field(default_factory=dict)
+    read_mask: Callable[[Path], np.ndarray] | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)
 
 
-def split_named(word: str) -> str | None:
-    """The split that a word such as `Validation` or `train2017` stands for."""
-    word = re.sub(r"[\d_\- ]+$", "", word.lower())
-    return next((split for split, words in _SPLIT_WORDS.items() if word in words), None)
+class Certainty(enum.IntEnum):
+    """How sure a reader is that a folder is in its format."""
+
+    DOUBTFUL = 0  # It is read that way only if the user says so.
+    LIKELY = 1
+    SURE = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """One way to understand a folder.
+
+    Attributes:
+      description: What the folder would be, for a user who has to choose.
+      tasks: Those that it has labels for, the default first.
+      read: Takes the task.
+      explains_folders: Whether it shows that the folders are not classes.
+    """
+
+    description: str
+    tasks: list[str]
+    read: Callable[[str, Skip], Source]
+    certainty: Certainty = Certainty.LIKELY
+    explains_folders: bool = False
+
+
+class UnusableError(ValueError):
+    """An example must be left out. The message says why."""
 
 
 def clean_name(text: str) -> str:
     """One line, with accents composed: macOS stores them apart from their letters."""
     text = unicodedata.normalize("NFC", text).encode(errors="replace").decode()
     return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())
-
-
-def choose_task(wanted: str | None, offered: list[str], source_format: str) -> str:
-    """Returns the task asked for if the data offers it, and by default the first offered."""
-    if wanted and wanted not in offered:
-        raise InputError(
-            f"--task is {wanted}, but this {source_format} data has labels for "
-            f"{' and '.join(offered)} only. Leave --task out."
-        )
-    return wanted or offered[0]

@@ -1,22 +1,27 @@
-"""Turns one example into the features that Model Garden's decoders read."""
+"""Turns examples into the features that Model Garden's decoders read."""
 
+import collections
 import dataclasses
 import io
+import os
+from collections.abc import Iterable, Iterator
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from pycocotools import mask as coco_masks
 
-from official_revnet.data import examples
-from official_revnet.files import image_files
+from official_revnet.data import examples, outlines
+from official_revnet.data.examples import UnusableError
+from official_revnet.files import image_files, size_limit
+from official_revnet.files.size_limit import SizeLimit
 
 _SMALL_IMAGE_PIXELS = 64 * 64
+_MOST_THREADS = 16
 
-
-class UnusableError(ValueError):
-    """An example must be left out. The message says why."""
+# By feature name, a list of bytes, whole numbers or floats.
+Values = dict[str, list[Any]]
 
 
 @dataclasses.dataclass
@@ -24,22 +29,52 @@ class Features:
     """What is written for one example, and what the census counts of it.
 
     Attributes:
-      values: By feature name, a list of bytes, whole numbers or floats.
-      box_sides: Of each box, the side of a square as large, as a share of the image's longer side.
       dropped: Why each box that was left out was.
     """
 
-    values: dict[str, list[Any]]
-    size: tuple[int, int]
+    values: Values
+    is_shrunk: bool
     labels: list[int] = dataclasses.field(default_factory=list)
-    box_sides: list[float] = dataclasses.field(default_factory=list)
     dropped: list[str] = dataclasses.field(default_factory=list)
 
 
-def of(source: examples.Source, example: examples.Example, identifier: int) -> Features:
-    mask = _read_mask(example.mask, source.colours) if example.mask else None
-    jpeg, size = _read_image(example.image, mask.size if mask else example.size)
-    values: dict[str, list[Any]] = {
+def of_each(
+    source: examples.Source,
+    chosen: Iterable[examples.Example],
+    limit: SizeLimit | None,
+    skip: examples.Skip,
+) -> Iterator[Features]:
+    """Converts examples on threads, in order and only a few ahead. Reports the unusable ones."""
+    workers = min(os.cpu_count() or 1, _MOST_THREADS)
+    ahead: collections.deque[tuple[object, futures.Future[Features]]] = collections.deque()
+
+    def finished(keep_ahead: int) -> Iterator[Features]:
+        while len(ahead) > keep_ahead:
+            image, job = ahead.popleft()
+            try:
+                ready = job.result()
+            except UnusableError as error:
+                skip(image, str(error))
+                continue
+            for reason in ready.dropped:
+                skip(image, reason)
+            yield ready
+
+    with futures.ThreadPoolExecutor(workers) as pool:
+        for identifier, example in enumerate(chosen, 1):
+            ahead.append((example.image, pool.submit(_of, source, example, identifier, limit)))
+            yield from finished(4 * workers)
+        yield from finished(0)
+
+
+def _of(
+    source: examples.Source, example: examples.Example, identifier: int, limit: SizeLimit | None
+) -> Features:
+    mask = None
+    if example.mask and source.read_mask:
+        mask = Image.fromarray(source.read_mask(example.mask))
+    jpeg, original, size = _read_image(example.image, mask.size if mask else example.size, limit)
+    values: Values = {
         "image/encoded": [jpeg],
         "image/format": [b"jpeg"],
         "image/filename": [examples.clean_name(example.name).encode()],
@@ -47,115 +82,80 @@ def of(source: examples.Source, example: examples.Example, identifier: int) -> F
         "image/width": [size[0]],
         "image/height": [size[1]],
     }
+    features = Features(values, size != original)
     if example.label is not None:
-        return Features({**values, "image/class/label": [example.label]}, size, [example.label])
+        values["image/class/label"] = features.labels = [example.label]
     if mask:
+        mask = mask.resize(size, Image.Resampling.NEAREST)
         values["image/segmentation/class/encoded"] = [_encode(mask, "PNG")]
-        labels = np.flatnonzero(mask.histogram()[: examples.IGNORED_PIXEL]).tolist()
-        return Features(values, size, labels)
-    features = Features(values, size)
+        features.labels = np.flatnonzero(mask.histogram()[: examples.IGNORED_PIXEL]).tolist()
+    with_masks = source.task == examples.INSTANCE_SEGMENTATION
     for box in example.boxes:
         try:
-            _add_box(features, box, with_mask=source.task == examples.INSTANCE_SEGMENTATION)
+            for name, value in _object(box, example, original, size, with_masks).items():
+                values.setdefault(f"image/object/{name}", []).append(value)
+            features.labels.append(box.label)
         except UnusableError as error:
             corners = ", ".join(f"{each:g}" for each in box.corners)
             features.dropped.append(f"the box ({corners}) {error}")
+    if features.dropped and not features.labels:
+        raise UnusableError(f"{features.dropped[0]}, and no other is left")
     return features
 
 
 def _read_image(
-    file: Path | np.ndarray, labelled_size: tuple[int, int] | None
-) -> tuple[bytes, tuple[int, int]]:
+    file: Path | np.ndarray, labelled_size: tuple[int, int] | None, limit: SizeLimit | None
+) -> tuple[bytes, tuple[int, int], tuple[int, int]]:
+    """Returns a JPEG, with the image's size before and after it was scaled down."""
     try:
         stored = image_files.load(file) if isinstance(file, Path) else Image.fromarray(file)
         image = image_files.upright(stored)
         if labelled_size not in (None, image.size):
             image = stored  # Some labelling tools show a photo without turning it.
-        rgb = image_files.to_rgb(image)
+        rgb = size_limit.shrunk(image_files.to_rgb(image), limit)
     except image_files.UnreadableImageError as error:
         raise UnusableError(str(error)) from error
     if labelled_size not in (None, image.size):
         sizes = ("x".join(map(str, each)) for each in (image.size, labelled_size or ()))
         raise UnusableError("is {}, but its annotation is for {} pixels".format(*sizes))
-    if isinstance(file, Path) and image.format == "JPEG" and image.mode in ("RGB", "L"):
+    is_ready = image.format == "JPEG" and image.mode in ("RGB", "L") and rgb.size == image.size
+    if isinstance(file, Path) and is_ready:
         # An EXIF orientation left in it is harmless: TensorFlow ignores that.
-        return file.read_bytes(), image.size
-    quality = 100 if image.width * image.height <= _SMALL_IMAGE_PIXELS else 95
-    return _encode(rgb, "JPEG", quality=quality, subsampling=0), image.size
+        return file.read_bytes(), image.size, image.size
+    quality = 100 if rgb.width * rgb.height <= _SMALL_IMAGE_PIXELS else 95
+    return _encode(rgb, "JPEG", quality=quality, subsampling=0), image.size, rgb.size
 
 
-def _read_mask(path: Path, colours: dict[tuple[int, ...], int]) -> Image.Image:
-    try:
-        image = image_files.load(path)
-    except image_files.UnreadableImageError as error:
-        raise UnusableError(f"its mask {path}: {error}") from error
-    if image.format == "JPEG":
-        raise UnusableError(f"its mask {path} is a JPEG, which blurs labels; use PNG")
-    if len(image.getbands()) == 1:
-        labels = np.asarray(image)
-        if labels.max() > examples.IGNORED_PIXEL:
-            raise UnusableError(f"its mask {path} has the label {labels.max()}; the limit is 255")
-        return Image.fromarray(labels.astype(np.uint8))
-    pixels = np.asarray(image.convert("RGB"))
-    labels = np.zeros(pixels.shape[:2], np.uint8)
-    used = image.convert("RGB").getcolors(len(colours)) or [(0, "too many colours")]
-    for _, colour in used:
-        if colour not in colours:
-            raise UnusableError(f"its mask {path} has {colour}; list its colours in labelmap.txt")
-        labels[(pixels == colour).all(-1)] = colours[colour]
-    return Image.fromarray(labels)
-
-
-def _add_box(features: Features, box: examples.Box, with_mask: bool) -> None:
-    width, height = features.size
-    left, top, right, bottom = np.clip(np.divide(box.corners, features.size * 2), 0, 1).tolist()
+def _object(
+    box: examples.Box,
+    example: examples.Example,
+    original: tuple[int, int],
+    size: tuple[int, int],
+    with_mask: bool,
+) -> dict[str, Any]:
+    left, top, right, bottom = box.shares(original, example.in_shares)
     if right <= left or bottom <= top:
         raise UnusableError("has no area inside the image")
-    area = (right - left) * width * (bottom - top) * height
-    if max(box.corners) <= 1 < min(features.size):
+    if not example.in_shares and max(box.corners) <= 1 < min(original):
         raise UnusableError("is within one pixel; give pixels, not fractions of the image")
+    pixels = size[0] * size[1]
     values: dict[str, Any] = {
         "bbox/xmin": left,
         "bbox/ymin": top,
         "bbox/xmax": right,
         "bbox/ymax": bottom,
         "class/label": box.label,
-        "is_crowd": int(box.is_crowd),
-        "area": area,
+        # Scoring passes over a crowd, as it should over a difficult box.
+        "is_crowd": int(box.is_crowd or (box.is_difficult and example.split != "train")),
+        "area": (right - left) * (bottom - top) * pixels,
     }
     if with_mask:
-        mask = _draw_outline(box.outline, width, height)
-        values |= {"mask": _encode(Image.fromarray(mask), "PNG"), "area": float(mask.sum())}
-    for name, value in values.items():
-        features.values.setdefault(f"image/object/{name}", []).append(value)
-    features.labels.append(box.label)
-    features.box_sides.append(area**0.5 / max(features.size))
-
-
-def _draw_outline(outline: Any, width: int, height: int) -> np.ndarray:
-    """Checks first what pycocotools would take on trust."""
-    try:
-        if isinstance(outline, list):
-            polygons = [np.float64(each) for each in outline if len(each) >= 6]
-            if any(np.size(each) % 2 or not np.isfinite(each).all() for each in polygons):
-                raise ValueError("a polygon is not pairs of numbers")
-            reach = 2 * max(width, height)
-            inside = [np.clip(each, -reach, reach).tolist() for each in polygons]
-            runs = coco_masks.merge(coco_masks.frPyObjects(inside, height, width))
-        elif list(outline["size"]) != [height, width]:
-            raise ValueError(f"it is for {outline['size']}, not {[height, width]} pixels")
-        elif isinstance(counts := outline["counts"], list):
-            if sum(counts) != width * height or min(counts) < 0:
-                raise ValueError("its runs do not add up to the image")
-            runs = coco_masks.frPyObjects(outline, height, width)
-        else:
-            runs = outline
-        mask = coco_masks.decode(runs)
-    except (ValueError, TypeError, KeyError, IndexError) as error:
-        raise UnusableError(f"has a segmentation that cannot be drawn ({error})") from error
-    if not mask.any():
-        raise UnusableError("has a segmentation of no area")
-    return np.ascontiguousarray(mask)
+        is_in_shares = example.in_shares and isinstance(box.outline, list)
+        mask = outlines.draw(box.outline, (1, 1) if is_in_shares else original, size)
+        values |= {"mask": _encode(mask, "PNG"), "area": float(mask.histogram()[1])}
+    if box.area:
+        values["area"] = box.area * pixels / (original[0] * original[1])
+    return values
 
 
 def _encode(image: Image.Image, image_format: str, **options: Any) -> bytes:

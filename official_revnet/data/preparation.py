@@ -1,27 +1,36 @@
 """Runs `revnet prepare`."""
 
-import collections
 import contextlib
 import dataclasses
-import functools
-import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent import futures
+import itertools
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
 import yaml
 from tqdm import tqdm
 
-from official_revnet.data import examples, features, sources
+from official_revnet.data import annotated, drawing, examples, features, sources, survey
 from official_revnet.data.census import Census
+from official_revnet.data.recipes.recipe import INIT_FOLDER, Recipe
+from official_revnet.data.recipes.wishes import Config, Wishes
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
-from official_revnet.files import resnet_weights, staging
+from official_revnet.files import manifest, resnet_weights, staging
+from official_revnet.files.size_limit import SizeLimit
 
-SKIPPED_FILE = "skipped.txt"
-_SKIPS_SHOWN = 10
+SKIPPED_FILE, PREVIEW_FILE = "skipped.txt", "preview.jpg"
+_SKIPS_SHOWN, _IMAGES_PREVIEWED = 10, 12
 _PATTERN_CHARACTERS = ",*?[]"
+
+
+@dataclasses.dataclass(frozen=True)
+class Request(sources.Choices, Wishes):
+    """Everything that the user has said. `seed` is for the shuffle and the split."""
+
+    seed: int = 0
+    keep_size: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +38,8 @@ class Report:
     source: examples.Source
     experiment: str
     census: Census
-    class_count: int
+    class_names: list[str]
+    input_size: list[int]
     skips: "Skips"
 
 
@@ -51,28 +61,47 @@ class Skips:
 def prepare(
     path: Path,
     out: Path,
-    task: str | None = None,
-    seed: int = 0,
+    request: Request,
     bar: TextIO | None = None,
-    pretrained: str | None = None,
+    check: Callable[[str, Path], None] = lambda experiment, file: None,
 ) -> Report:
-    """Shows a progress bar on `bar`, if that is a terminal. See `recipes.fit` for `pretrained`."""
+    """Shows progress on `bar`, if that is a terminal. `check` may refuse the experiment's file."""
     out = out.resolve()
     _check_out(path.resolve(), out)
-    if pretrained:
-        resnet_weights.shape_of(pretrained)  # Refuses a wrong name now, and not as training starts.
-        if (local := Path(pretrained).expanduser()).exists():
-            pretrained = str(local.absolute())
+    if request.pretrained:
+        resnet_weights.shape_of(request.pretrained)  # Refuses a wrong name before training does.
+        if (local := Path(request.pretrained).expanduser()).exists():
+            request = dataclasses.replace(request, pretrained=str(local.absolute()))
     with staging.staged(out) as folder:
         folder.mkdir()
         with (folder / SKIPPED_FILE).open("w", encoding="utf-8", errors="replace") as file:
             skips = Skips(file)
-            source = sources.read(path, task, skips)
-            with contextlib.closing(Spool(source.examples, seed)) as spool:
-                _check_counts(spool.counts(), skips)
-                census = _write_records(folder, source, spool, skips, bar)
+            source = sources.read(path, request, skips)
+            with contextlib.closing(Spool(source.examples, request.seed)) as spool:
+                spool.hold_out()
+                source.notes.extend(spool.notes)
+                _check_counts(counts := spool.counts(), skips)
+                found = survey.of(map(spool.shuffled, counts), counts["train"])
+                recipe = Recipe(source.task, found, request)
+                limit = None if request.keep_size else recipe.size_limit()
+                census = _write_records(folder, source, spool, limit, skips, bar)
         _check_counts(census.examples, skips)
-        return _describe(folder, out, source, census, skips, pretrained)
+        names = _class_names(source, census, skips)
+        report = Report(source, recipe.experiment, census, names, recipe.input_size, skips)
+        manifest.Manifest(
+            recipe.experiment,
+            dict(census.examples),
+            str(out),
+            census.checksum,
+            limit if census.shrunk else None,
+        ).write(folder)
+        _write_experiment(folder, recipe.experiment, recipe.config(census, len(names), out))
+        _write_names_and_preview(folder, names)
+        for each in request.init.files if request.init else ():
+            (folder / INIT_FOLDER).mkdir(exist_ok=True)
+            shutil.copy(each, folder / INIT_FOLDER)
+        check(report.experiment, folder / manifest.EXPERIMENT_FILE)
+        return report
 
 
 def _check_out(source: Path, out: Path) -> None:
@@ -96,7 +125,12 @@ def _check_counts(counts: dict[str, int], skips: Skips) -> None:
 
 
 def _write_records(
-    folder: Path, source: examples.Source, spool: Spool, skip: Skips, bar: TextIO | None
+    folder: Path,
+    source: examples.Source,
+    spool: Spool,
+    limit: SizeLimit | None,
+    skip: Skips,
+    bar: TextIO | None,
 ) -> Census:
     from official_revnet.data import records  # Loads TensorFlow, so bad input is refused first.
 
@@ -104,63 +138,35 @@ def _write_records(
     hidden = bar is None or not bar.isatty()
     with tqdm(total=sum(counts.values()), unit=" images", file=bar, disable=hidden) as progress:
         for split, count in counts.items():
-            results = _in_threads(functools.partial(features.of, source), spool.shuffled(split))
             with records.writing(folder, split, count) as write:
-                for example, result in results:
+                for ready in features.of_each(source, spool.shuffled(split), limit, skip):
+                    census.add(split, ready, write(ready.values))
                     progress.update()
-                    try:
-                        ready = result.result()
-                    except features.UnusableError as error:
-                        skip(example.image, str(error))
-                        continue
-                    for reason in ready.dropped:
-                        skip(example.image, reason)
-                    census.add(split, ready)
-                    write(ready.values)
     return census
 
 
-def _in_threads(
-    convert: Callable[[examples.Example, int], features.Features], items: Iterable[examples.Example]
-) -> Iterator[tuple[examples.Example, futures.Future[features.Features]]]:
-    """Converts examples on threads, in order and only a few ahead."""
-    workers = min(os.cpu_count() or 1, 16)
-    ahead: collections.deque = collections.deque()
-    with futures.ThreadPoolExecutor(workers) as pool:
-        for identifier, item in enumerate(items, 1):
-            ahead.append((item, pool.submit(convert, item, identifier)))
-            if len(ahead) > 4 * workers:
-                yield ahead.popleft()
-        yield from ahead
-
-
-def _describe(
-    folder: Path,
-    out: Path,
-    source: examples.Source,
-    census: Census,
-    skips: Skips,
-    pretrained: str | None,
-) -> Report:
-    from official_revnet.data import recipes
-
-    highest = max(census.labels, default=0)
-    if not highest:
+def _class_names(source: examples.Source, census: Census, skips: Skips) -> list[str]:
+    if not (highest := max(census.labels, default=0)):
         raise InputError(
-            "Nothing is labelled but class 0, or the background. Check the annotations; in a mask, "
-            f"label classes 1, 2, ... since {examples.IGNORED_PIXEL} marks pixels to ignore."
+            "Nothing is labelled but one class, or the background. Check the annotations."
             + "".join(f"\n  {line}" for line in skips.first)
         )
-    names = source.class_names or [str(label) for label in range(highest + 1)]
-    if highest >= len(names):
-        raise InputError(
-            f"A mask has the label {highest}, but only {len(names)} classes are named. List every "
-            "class, starting with the background."
-        )
-    (folder / "classes.txt").write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
-    experiment = recipes.EXPERIMENTS[source.task]
-    config = recipes.fit(source.task, census, len(names), out, pretrained)
+    return source.class_names or [str(label) for label in range(highest + 1)]
+
+
+def _write_experiment(folder: Path, experiment: str, config: Config) -> None:
     text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True)
     header = f"# For --experiment={experiment}. Keep train_steps and decay_steps equal.\n"
-    (folder / "experiment.yaml").write_text(header + text, encoding="utf-8")
-    return Report(source, experiment, census, len(names), skips)
+    (folder / manifest.EXPERIMENT_FILE).write_text(header + text, encoding="utf-8")
+
+
+def _write_names_and_preview(folder: Path, names: list[str]) -> None:
+    from official_revnet.data import records
+
+    (folder / manifest.CLASSES_FILE).write_text("".join(f"{n}\n" for n in names), encoding="utf-8")
+    tiles = []
+    for values in itertools.islice(records.read(folder, "train"), _IMAGES_PREVIEWED):
+        one = annotated.of(values)
+        caption = one.name if one.label is None else f"{names[one.label]}\n{one.name}"
+        tiles.append((drawing.draw(one.image, one.marks(names), drawing.TILE), caption))
+    drawing.sheet(tiles).save(folder / PREVIEW_FILE, quality=90, subsampling=0)

@@ -1,4 +1,4 @@
-"""Writes sharded TFRecords."""
+"""Writes sharded TFRecords, and reads them back."""
 
 import contextlib
 import itertools
@@ -10,34 +10,47 @@ from typing import Any
 import tensorflow as tf
 from official.vision.data import tfrecord_lib
 
+from official_revnet.data.features import Values
+from official_revnet.errors import InputError
+from official_revnet.files import manifest
+
 _EXAMPLES_PER_SHARD = 1_000
 
 
-def pattern(split: str) -> str:
-    return f"{split}-*.tfrecord"
-
-
 @contextlib.contextmanager
-def writing(folder: Path, split: str, count: int) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Gives a function to call with the features of up to `count` examples."""
+def writing(folder: Path, split: str, count: int) -> Iterator[Callable[[Values], bytes]]:
+    """Gives a function that writes and returns a record, for up to `count` examples."""
     per_shard = math.ceil(count / math.ceil(count / _EXAMPLES_PER_SHARD))
     positions = itertools.count()
     writer: Any = None
     with contextlib.ExitStack() as open_shard:
 
-        def write(values: dict[str, list[Any]]) -> None:
+        def write(values: Values) -> bytes:
             nonlocal writer
             shard, place = divmod(next(positions), per_shard)
             if not place:
                 open_shard.close()
-                path = folder / pattern(split).replace("*", f"{shard:05}")
+                path = folder / manifest.records_pattern(split).replace("*", f"{shard:05}")
                 writer = open_shard.enter_context(tf.io.TFRecordWriter(str(path)))
             features = {name: tfrecord_lib.convert_to_feature(x) for name, x in values.items()}
             example = tf.train.Example(features=tf.train.Features(feature=features))
-            writer.write(example.SerializeToString(deterministic=True))
+            writer.write(record := example.SerializeToString(deterministic=True))
+            return record
 
         try:
             yield write
             open_shard.close()
         except tf.errors.OpError as error:
             raise OSError(error.message) from error
+
+
+def read(folder: Path, split: str) -> Iterator[Values]:
+    for path in sorted(folder.glob(manifest.records_pattern(split))):
+        try:
+            for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+                features = tf.train.Example.FromString(record).features.feature.items()
+                yield {name: list(getattr(x, x.WhichOneof("kind")).value) for name, x in features}
+        except tf.errors.DataLossError as error:
+            raise InputError(
+                f"{path} is cut short or damaged. Copy or prepare it again."
+            ) from error

@@ -1,56 +1,136 @@
-"""Recognises which kind of data a path holds."""
+"""Recognises which kind of data a path holds, and refuses to guess between two."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 from official_revnet.data import examples
-from official_revnet.data.formats import class_folders, coco, voc
+from official_revnet.data.examples import Certainty, Reading
+from official_revnet.data.formats import class_folders, coco, mask_folders, tables, voc, yolo
+from official_revnet.data.formats.tree import Tree
 from official_revnet.errors import InputError
-from official_revnet.files import idx, image_files
+from official_revnet.files import idx
+
+FORMATS = ("idx", "voc", "masks", "coco", "yolo", "csv", "split_folders", "class_folders")
+_OF_FOLDERS = ("split_folders", "class_folders")
 
 
-def read(path: Path, task: str | None, skip: examples.Skip) -> examples.Source:
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """What the user has said about a source. Each narrows the ways in which it may be read."""
+
+    task: str | None = None
+    format: str | None = None
+    label_column: str | None = None
+
+
+class OtherTaskError(InputError):
+    """The source has labels, but not for the task that was asked for."""
+
+
+def read(path: Path, choices: Choices, skip: examples.Skip) -> examples.Source:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the folder that holds your images.")
-    if path.is_file() and path.suffix.lower() == ".json":
-        return coco.read(path, task, skip) or _refuse(path)
-    for folder in _unwrapped(path):
-        for reader in (_read_idx, voc.read, coco.read, class_folders.read):
-            if source := reader(folder, task, skip):
-                return source
-    return _refuse(path)
+    wanted = choices.format or ("csv" if choices.label_column else None)
+    if choices.label_column and wanted != "csv":
+        raise InputError(f"--label_column is for CSV files, but --format is {wanted}. Remove one.")
+    readings = _readings(path, wanted, choices.label_column)
+    if not readings:
+        raise InputError(_no_layout(path, wanted))
+    name = _choose(path, readings, choices.task, is_named=bool(wanted))
+    source = readings[name].read(choices.task or readings[name].tasks[0], skip)
+    for other, reading in readings.items():
+        if other not in (name, *_OF_FOLDERS) and reading.certainty:
+            source.notes.append(f"Left out: {reading.description}. --format={other} reads those.")
+    return source
 
 
-def _unwrapped(folder: Path) -> Iterator[Path]:
-    """Steps into a lone folder, as unpacking an archive often leaves one."""
-    visited = set()
-    while folder.is_dir() and folder.resolve() not in visited:
-        yield folder
-        visited.add(folder.resolve())
-        inner = [path for path in image_files.entries(folder) if path.is_dir()]
-        if len(inner) != 1:
-            return
-        folder = inner[0]
+def _readings(path: Path, wanted: str | None, label_column: str | None) -> dict[str, Reading]:
+    if path.is_file():
+        is_coco = path.suffix.lower() == ".json" and wanted in (None, "coco")
+        return {"coco": coco.of_files({path: "train"})} if is_coco else {}
+    if (imagenet := path / class_folders.IMAGENET_IMAGES).is_dir():
+        path = imagenet
+    tree = Tree(path)
+    finders: list[Callable[[Tree], Reading | None]] = [
+        _find_idx,
+        voc.find,
+        mask_folders.find,
+        coco.find,
+        yolo.find,
+        lambda tree: tables.find(tree, label_column),
+        class_folders.as_splits,
+        class_folders.as_classes,
+    ]
+    found: dict[str, Reading] = {}
+    for name, find in zip(FORMATS, finders, strict=True):
+        try:
+            if wanted in (None, name) and (reading := find(tree)):
+                found[name] = reading
+        except InputError:
+            # A damaged file of another format does not matter beside a plain case of one.
+            if not any(each.certainty == Certainty.SURE for each in found.values()):
+                raise
+    return found
 
 
-def _read_idx(folder: Path, task: str | None, skip: examples.Skip) -> examples.Source | None:
-    splits = [split for split in ("train", "test") if idx.find(folder, split, "images")]
-    if not splits:
+def _choose(path: Path, readings: dict[str, Reading], task: str | None, is_named: bool) -> str:
+    possible = {
+        name: reading
+        for name, reading in readings.items()
+        if is_named or (reading.certainty and not _is_explained(name, readings))
+    }
+    if not possible:
+        raise InputError(f"{_no_layout(path, None)}\nIf you mean it, choose:{_listed(readings)}")
+    fitting = {name: each for name, each in possible.items() if task in (None, *each.tasks)}
+    if not fitting:
+        offered = dict.fromkeys(each for reading in possible.values() for each in reading.tasks)
+        raise OtherTaskError(
+            f"The task is {task}, but {path} has labels for {' and '.join(offered)} only. Give "
+            "other data, or another task."
+        )
+    if sure := [name for name, each in fitting.items() if each.certainty == Certainty.SURE]:
+        return sure[0]
+    if len(fitting) > 1:
+        raise InputError(f"{path} can be read in more than one way. Choose:{_listed(fitting)}")
+    return next(iter(fitting))
+
+
+def _is_explained(name: str, readings: dict[str, Reading]) -> bool:
+    """Whether a reading before this one shows that its folders are not classes."""
+    earlier = FORMATS[: FORMATS.index(name)] if name in _OF_FOLDERS else ()
+    return any(readings[other].explains_folders for other in earlier if other in readings)
+
+
+def _listed(readings: dict[str, Reading]) -> str:
+    return "".join(f"\n  --format={name} for {each.description}" for name, each in readings.items())
+
+
+def _find_idx(tree: Tree) -> Reading | None:
+    for folder in (*tree.wrappers, tree.base):
+        if splits := [split for split in ("train", "test") if idx.find(folder, split, "images")]:
+            break
+    else:
         return None
-    every_example = (
-        examples.Example(f"{split}/{index}", split, image[..., 0], int(label))
-        for split in splits
-        for index, (image, label) in enumerate(zip(*idx.read_split(folder, split), strict=True))
-    )
-    task = examples.choose_task(task, [examples.CLASSIFICATION], "IDX")
-    return examples.Source("IDX", task, [], every_example)
+
+    def read(task: str, _: examples.Skip) -> examples.Source:
+        every_example = (
+            examples.Example(f"{split}/{index}", split, image[..., 0], int(label))
+            for split in splits
+            for index, (image, label) in enumerate(zip(*idx.read_split(folder, split), strict=True))
+        )
+        return examples.Source("IDX", task, [], every_example)
+
+    return Reading("IDX files", [examples.CLASSIFICATION], read, Certainty.SURE)
 
 
-def _refuse(path: Path) -> examples.Source:
-    raise InputError(
+def _no_layout(path: Path, wanted: str | None) -> str:
+    if wanted:
+        return f"{path} holds nothing in the format {wanted}. Check the folder, or the flags."
+    return (
         f"{path} is in no layout that can be read. Give an unpacked folder that holds one of:\n"
         "  two or more class folders of images, alone or under train, val and test\n"
-        "  Pascal VOC: JPEGImages, with Annotations or SegmentationClass\n"
-        "  COCO: JSON files, with their images\n"
+        "  images, each with a Pascal VOC file, a YOLO file or a mask of the same name\n"
+        "  images, with COCO JSON files or with CSV files of classes or boxes\n"
         "  IDX files, such as train-images-idx3-ubyte"
     )

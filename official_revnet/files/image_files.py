@@ -54,7 +54,9 @@ def expand(paths: Sequence[Path]) -> list[Path]:
 
 def read(path: Path) -> Image.Image:
     """Reads an image's first frame as a viewer shows it."""
-    return to_rgb(upright(load(path)))
+    image = to_rgb(upright(load(path)))
+    image.info.clear()  # Nothing may turn it a second time.
+    return image
 
 
 def load(path: Path) -> Image.Image:
@@ -66,9 +68,7 @@ def load(path: Path) -> Image.Image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.load()
-            with contextlib.suppress(Exception):  # Damaged EXIF data spoils no pixel.
-                image.info["orientation"] = image.getexif().get(ExifTags.Base.Orientation)
-            return image
+            return with_orientation(image)
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(too_large) from error
     except Image.UnidentifiedImageError as error:
@@ -76,6 +76,22 @@ def load(path: Path) -> Image.Image:
     except Exception as error:  # Pillow's decoders raise many kinds.
         reason = getattr(error, "strerror", None) or error
         raise UnreadableImageError(f"cannot be read: {reason}") from error
+
+
+def with_orientation(image: Image.Image) -> Image.Image:
+    """Notes the EXIF orientation in the image's `info`, for `upright`."""
+    with contextlib.suppress(Exception):  # Damaged EXIF data spoils no pixel.
+        image.info["orientation"] = image.getexif().get(ExifTags.Base.Orientation)
+    return image
+
+
+def upright_size(path: Path) -> tuple[int, int] | None:
+    """The width and height that a viewer shows, from the header. None if that is unreadable."""
+    with contextlib.suppress(Exception), Image.open(path, formats=_FORMATS) as image:
+        # Pillow would decode a whole PNG to look for EXIF data at its end.
+        turn = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else None
+        return (image.height, image.width) if turn in range(5, 9) else image.size
+    return None
 
 
 def upright(image: Image.Image) -> Image.Image:

@@ -9,20 +9,28 @@ import tensorflow as tf
 from official_revnet.errors import InputError
 from official_revnet.files import image_files, staging
 from official_revnet.garden.storage import model_dirs
-from official_revnet.serving import predictors, saved_models, tflite_files, trained
+from official_revnet.serving import onnx_files, predictors, saved_models, tflite_files, trained
 
 
 def export(
-    model_dir: str, out: Path, int8: bool, calibration: Path | None, warn: Callable[[str], None]
+    model_dir: str,
+    out: Path,
+    int8: bool,
+    calibration: Path | None,
+    warn: Callable[[str], None],
+    checkpoint: str | None = None,
 ) -> str:
-    """Returns the checkpoint that it exported."""
-    as_tflite = out.suffix.lower() == ".tflite"
-    if as_tflite:
-        tflite_files.check_task(model_dirs.read(model_dir).config.task)
+    """Chooses the format by the suffix of `out`. Returns the checkpoint that it exported."""
+    target = {".tflite": trained.TFLITE, ".onnx": trained.ONNX}.get(out.suffix.lower())
+    if target:
+        writer = tflite_files if target == trained.TFLITE else onnx_files
+        writer.check_task(model_dirs.read(model_dir).config.task)
     with staging.staged(out) as path:
-        model = trained.load(model_dir, warn, for_tflite=as_tflite)
-        if not as_tflite:
+        model = trained.load(model_dir, warn, checkpoint, target)
+        if target is None:
             saved_models.write(model, path)
+        elif target == trained.ONNX:
+            onnx_files.write(model, path)
         elif calibration:
             tflite_files.write(model, path, _prepared(model, image_files.expand([calibration])))
         else:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from official.vision.ops import preprocess_ops
 
@@ -27,6 +28,9 @@ class Interface:
       normalized_boxes: Boxes are shares of the image, not pixels of the network's input.
       rescaled_logits: A segmenter's output has the image's size, not the input's.
       mean_image: If given, it is subtracted too, from the pixels of the resized image.
+      size_limit: If the training images were scaled down, the fields of that `SizeLimit`.
+      top_k: That of a classifier's top-k accuracy.
+      step: That of the checkpoint.
     """
 
     kind: str
@@ -40,6 +44,9 @@ class Interface:
     normalized_boxes: bool = False
     rescaled_logits: bool = False
     mean_image: list[Any] | None = None
+    size_limit: dict[str, Any] | None = None
+    top_k: int = 5
+    step: int | None = None
 
     def prepare(self, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the network's input, as in evaluation, and its scale against the image."""
@@ -58,6 +65,11 @@ class Interface:
             image -= tf.constant(self.mean_image) / self.stddev
         return image, scale
 
+    def filled_share(self, size: tuple[int, int]) -> np.ndarray:
+        """The shares of the input's height and width that an image of `size` fills, unpadded."""
+        ratios = np.divide(size[::-1], self.input_size[:2])
+        return ratios / ratios.max() if self.keeps_aspect else np.ones(2)
+
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2) + "\n"
 
@@ -72,7 +84,7 @@ def from_json(text: bytes, place: object) -> Interface:
     raise InputError(f"{place} has format {version}, not {FORMAT}. Upgrade official_revnet.")
 
 
-def of(description: model_dirs.Description) -> Interface:
+def of(description: model_dirs.Description, step: int) -> Interface:
     task, names = description.config.task, description.class_names or []
     if not (kind := kinds.of(task)):
         raise InputError(
@@ -88,5 +100,9 @@ def of(description: model_dirs.Description) -> Interface:
         "mean": list(preprocess_ops.MEAN_RGB),
         "stddev": list(preprocess_ops.STDDEV_RGB),
         "mean_image": description.mean_image,
+        "size_limit": description.size_limit,
+        "step": step,
     }
+    if kind.output == kinds.CLASSIFIER:
+        defaults["top_k"] = task.evaluation.top_k
     return Interface(kind.output, **defaults | kind.serving(task))

@@ -1,29 +1,50 @@
-"""Runs a model directory, a SavedModel or a TFLite file on one image at a time."""
+"""Runs a model directory, a SavedModel, a TFLite file or an ONNX file on batches of images."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+import io
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
 
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
-from official_revnet.serving import interface, saved_models, tflite_files, trained
+from official_revnet.files import image_files, size_limit
+from official_revnet.garden.tasks import kinds
+from official_revnet.serving import interface, onnx_files, saved_models, tflite_files, trained
 
 Outputs = dict[str, np.ndarray]
+Item = TypeVar("Item")
+# A batch is closed at any of these: images, pixels of the network's input, pixels of the images.
+_MOST_IMAGES, _MOST_INPUT_PIXELS, _MOST_IMAGE_PIXELS = 32, 2**19, 2**24
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    """A loaded model. `run` maps a batch of one 8-bit image to Model Garden's outputs."""
+    """A loaded model.
+
+    Attributes:
+      run: Maps images to Model Garden's outputs. Unless `mixes_sizes`, they must share a size.
+      backbone: Maps prepared images to features by level. Only TensorFlow's formats have it.
+      one_at_a_time: Whether a batch must be a single image.
+    """
 
     interface: interface.Interface
-    run: Callable[[tf.Tensor], Mapping[str, Any]]
+    run: Callable[[Sequence[Image.Image]], Mapping[str, Any]]
+    backbone: Callable[[tf.Tensor], Mapping[str, tf.Tensor]] | None = None
+    one_at_a_time: bool = False
+    mixes_sizes: bool = True
 
     def __call__(self, image: Image.Image) -> Outputs:
+        return next(self.on_each([(None, image)]))[1]
+
+    def check(self, image: Image.Image) -> Image.Image:
+        """Returns the image, unless the network cannot take it."""
         if self.interface.keeps_aspect:
             scale = min(np.divide(self.interface.input_size[:2], image.size[::-1]))
             if min(image.size) * scale <= 0.5:
@@ -31,8 +52,39 @@ class Predictor:
                     f"is {image.width}x{image.height}, and less than a pixel across when scaled "
                     "to fit the network; cut it into pieces"
                 )
-        outputs = self.run(pixels(image, self.interface)[None])
-        return {name: np.asarray(batch)[0] for name, batch in outputs.items()}
+        return image
+
+    def on_each(self, items: Iterable[tuple[Item, Image.Image]]) -> Iterator[tuple[Item, Outputs]]:
+        """Runs the images in batches, and yields the outputs of each with the item beside it."""
+        for batch in self.batches(items):
+            small = [self.shrunk(image) for _, image in batch]
+            outputs = {name: np.asarray(each) for name, each in self.run(small).items()}
+            for index, (item, image) in enumerate(batch):
+                own = {name: each[index].copy() for name, each in outputs.items()}
+                if "image_info" in own:  # Its scale is to be against the image as it was given.
+                    own["image_info"][2] *= np.divide(small[index].size, image.size)[::-1]
+                yield item, own
+
+    def shrunk(self, image: Image.Image) -> Image.Image:
+        """Scales an image down as the training images were: the network's own resizing aliases."""
+        limit = self.interface.size_limit
+        return size_limit.shrunk(image, size_limit.SizeLimit(**limit) if limit else None)
+
+    def batches(
+        self, items: Iterable[tuple[Item, Image.Image]]
+    ) -> Iterator[list[tuple[Item, Image.Image]]]:
+        fitting = _MOST_INPUT_PIXELS // math.prod(self.interface.input_size[:2])
+        most = 1 if self.one_at_a_time else min(fitting, _MOST_IMAGES)
+        for _, alike in itertools.groupby(items, lambda each: self.mixes_sizes or each[1].size):
+            batch, pixels = [], 0
+            for item, image in alike:
+                batch.append((item, self.check(image)))
+                pixels += image.width * image.height
+                if len(batch) >= most or pixels >= _MOST_IMAGE_PIXELS:
+                    yield batch
+                    batch, pixels = [], 0
+            if batch:
+                yield batch
 
 
 def pixels(image: Image.Image, facts: interface.Interface) -> tf.Tensor:
@@ -40,17 +92,37 @@ def pixels(image: Image.Image, facts: interface.Interface) -> tf.Tensor:
     return tf.image.rgb_to_grayscale(rgb) if facts.input_size[-1] == 1 else rgb
 
 
-def load(model: str, warn: Callable[[str], None]) -> Predictor:
+def load(model: str, warn: Callable[[str], None], checkpoint: str | int | None = None) -> Predictor:
     path = Path(model)
-    if path.is_file():
-        return _from_tflite(path)
-    if (path / tf.saved_model.SAVED_MODEL_FILENAME_PB).is_file():
+    is_saved_model = (path / tf.saved_model.SAVED_MODEL_FILENAME_PB).is_file()
+    if not (path.is_file() or is_saved_model):
+        return _from_run(trained.load(model, warn, checkpoint))
+    if checkpoint is not None:
+        raise InputError(f"{path} is an export, with one set of weights. Choose no checkpoint.")
+    if is_saved_model:
         return _from_saved_model(path)
-    loaded = trained.load(model, warn)
-    # Any image size fits this one trace.
-    shape = [1, None, None, loaded.interface.input_size[-1]]
-    serve = tf.function(lambda x: loaded.module.serve(x), [tf.TensorSpec(shape, tf.uint8)])
-    return Predictor(loaded.interface, serve)
+    is_onnx = path.suffix.lower() == onnx_files.SUFFIX
+    facts, network = (onnx_files if is_onnx else tflite_files).load(path)
+
+    def run(images: Sequence[Image.Image]) -> Outputs:
+        inputs, scales = zip(*(facts.prepare(pixels(each, facts)) for each in images), strict=True)
+        info = [
+            [image.size[::-1], facts.input_size[:2], scale, [0, 0]]
+            for image, scale in zip(images, scales, strict=True)
+        ]
+        return {**network(np.stack(inputs)), "image_info": np.array(info)}
+
+    facts = dataclasses.replace(facts, normalized_boxes=False, rescaled_logits=False)
+    return Predictor(facts, run, one_at_a_time=not is_onnx or facts.kind == kinds.DETECTOR)
+
+
+def _from_run(loaded: trained.Trained) -> Predictor:
+    @functools.cache
+    def signature(name: str) -> Any:
+        return loaded.module.get_inference_signatures({name: name})[name]
+
+    backbone = tf.function(loaded.module.model.backbone, reduce_retracing=True)
+    return _from_signatures(loaded.interface, signature, backbone)
 
 
 def _from_saved_model(path: Path) -> Predictor:
@@ -62,16 +134,25 @@ def _from_saved_model(path: Path) -> Predictor:
         loaded = tf.saved_model.load(str(path))
     except (OSError, tf.errors.OpError) as error:
         raise InputError(f"{path} is damaged ({error}). Export the model again.") from error
-    return Predictor(facts, lambda images: loaded.signatures["image_tensor"](images))
+    return _from_signatures(facts, lambda name: loaded.signatures[name], loaded.backbone)
 
 
-def _from_tflite(path: Path) -> Predictor:
-    facts = tflite_files.read_interface(path)
-    runner = tf.lite.Interpreter(str(path)).get_signature_runner()
+def _from_signatures(
+    facts: interface.Interface, signature_named: Callable[[str], Any], backbone: Any
+) -> Predictor:
+    """A classifier takes encoded images, since those of one batch may then differ in size."""
+    classifies = facts.kind == kinds.CLASSIFIER
+    name = "image_bytes" if classifies else "image_tensor"
 
-    def run(images: tf.Tensor) -> Outputs:
-        prepared, scale = facts.prepare(images[0])
-        info = [images.shape[1:3], facts.input_size[:2], scale, [0, 0]]
-        return {**runner(inputs=prepared[None].numpy()), "image_info": np.array([info])}
+    def run(images: Sequence[Image.Image]) -> Mapping[str, Any]:
+        batch = [_bitmap(each) if classifies else pixels(each, facts) for each in images]
+        return signature_named(name)(tf.stack(batch))
 
-    return Predictor(dataclasses.replace(facts, normalized_boxes=False), run)
+    one_at_a_time = signature_named(name).inputs[0].shape[0] == 1
+    return Predictor(facts, run, backbone, one_at_a_time, mixes_sizes=classifies)
+
+
+def _bitmap(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "BMP")
+    return buffer.getvalue()

@@ -3,9 +3,10 @@
 import itertools
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from official_revnet.errors import InputError
@@ -52,9 +53,11 @@ def validation_images(model: trained.Trained) -> Iterator[tf.Tensor]:
     return iter(dataset.map(lambda images, _: images).unbatch())
 
 
-def read_interface(path: Path) -> interface.Interface:
+def load(path: Path) -> tuple[interface.Interface, Callable[[np.ndarray], dict[str, np.ndarray]]]:
     try:
         with zipfile.ZipFile(path) as archive:
-            return interface.from_json(archive.read(interface.FILE_NAME), path)
+            facts = interface.from_json(archive.read(interface.FILE_NAME), path)
     except (zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"{path} is not a whole TFLite file of `revnet export`.") from error
+    runner = tf.lite.Interpreter(str(path)).get_signature_runner()
+    return facts, lambda inputs: runner(inputs=inputs)

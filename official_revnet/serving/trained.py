@@ -10,17 +10,18 @@ from official.vision.serving import detection, export_base, semantic_segmentatio
 
 from official_revnet.garden import optimizers
 from official_revnet.garden.config import rules
-from official_revnet.garden.storage import checkpoints, model_dirs, pretrained
+from official_revnet.garden.storage import checkpoints, choosing, model_dirs, pretrained
 from official_revnet.garden.tasks import kinds
 from official_revnet.serving import interface
 
 Outputs = Mapping[str, tf.Tensor]
+TFLITE, ONNX = "tflite", "onnx"
 _FLOAT32 = {"mixed_precision_dtype": None}
 
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """A loaded run. `module.serve` takes 8-bit images, or for TFLite the network's input."""
+    """A loaded run. `module.serve` takes 8-bit images, or for TFLite and ONNX its input."""
 
     module: export_base.ExportModule
     interface: interface.Interface
@@ -28,16 +29,24 @@ class Trained:
     checkpoint: str
 
 
-def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) -> Trained:
-    """Builds the network from plain float32 ops, so that no export needs this package."""
+def load(
+    model_dir: str,
+    warn: Callable[[str], None],
+    which: str | int | None = None,
+    target: str | None = None,
+) -> Trained:
+    """Builds the network from plain float32 ops, so that no export needs this package.
+
+    `which` names the checkpoint. `target` is `TFLITE` or `ONNX`, if the model is for one of those.
+    """
     description = model_dirs.read(model_dir)
-    checkpoint = checkpoints.newest(model_dir, warn)
-    facts = interface.of(description)
+    checkpoint, step, is_best = choosing.choose(model_dir, description, which, warn)
+    facts = interface.of(description, step)
     config = rules.with_plain_backprop(pretrained.without_weights(description.config))
-    config = config.replace(task=_serving_changes(config, for_tflite))
+    config = config.replace(task=_serving_changes(config, target))
     task = task_factory.get_task(config.task)
     model = task.build_model()
-    if config.trainer.optimizer_config.ema:  # Evaluation uses the averaged weights.
+    if config.trainer.optimizer_config.ema and not is_best:  # Evaluation uses the averaged weights.
         optimizer = optimizers.create(task, config.replace(runtime=_FLOAT32), model)
         optimizers.restore(optimizer, model, checkpoint)
         with tf.distribute.OneDeviceStrategy("CPU:0").scope():
@@ -47,17 +56,17 @@ def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) 
 
     *size, channels = facts.input_size
     nms_version = (config.task.model.get("detection_generator") or {}).get("nms_version")
-    one_image = for_tflite or facts.rescaled_logits or nms_version == "v1"
+    one_image = target == TFLITE or facts.rescaled_logits or nms_version == "v1"
     arguments = {
         "params": config,
         "model": model,
         "batch_size": 1 if one_image else None,
         "input_image_size": size,
         "num_channels": channels,
-        "input_type": "tflite" if for_tflite else "image_tensor",
+        "input_type": "tflite" if target else "image_tensor",
     }
     if facts.kind == kinds.CLASSIFIER:
-        module = _ClassifierModule(None if for_tflite else facts.prepare, **arguments)
+        module = _ClassifierModule(None if target else facts.prepare, **arguments)
     elif facts.kind == kinds.DETECTOR:
         module = detection.DetectionModule(**arguments)
     else:
@@ -67,16 +76,19 @@ def load(model_dir: str, warn: Callable[[str], None], for_tflite: bool = False) 
     return Trained(module, facts, task, checkpoint)
 
 
-def _serving_changes(config: Any, for_tflite: bool) -> dict[str, Any]:
+def _serving_changes(config: Any, target: str | None) -> dict[str, Any]:
+    for_tflite = target == TFLITE
     changes: dict[str, Any] = {"freeze_backbone": False} if "freeze_backbone" in config.task else {}
     model: dict[str, Any] = {"norm_activation": {"use_sync_bn": False}}
     generator = config.task.model.get("detection_generator") or {}
     if "tflite_post_processing" in generator:
-        changes["export_config"] = {"output_normalized_coordinates": False} if for_tflite else {}
+        changes["export_config"] = {"output_normalized_coordinates": False} if target else {}
         if for_tflite and generator.get("nms_version") != "tflite":
             model["detection_generator"] = _tflite_suppression(generator)
         elif not for_tflite and generator.get("nms_version") == "tflite":
             model["detection_generator"] = {"nms_version": "v2"}
+    if target and "rescale_output" in (config.task.get("export_config") or {}):
+        changes["export_config"] = {"rescale_output": False}
     return {**changes, "model": model, "validation_data": {"dtype": "float32"}}
 
 

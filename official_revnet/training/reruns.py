@@ -12,6 +12,7 @@ import tensorflow as tf
 from official.core import config_definitions
 
 from official_revnet.errors import InputError
+from official_revnet.files import manifest
 from official_revnet.garden.storage import model_dirs
 from official_revnet.modeling import options
 
@@ -53,6 +54,16 @@ def exclusive(model_dir: str) -> Iterator[None]:
         with contextlib.suppress(OSError):
             for each in created:
                 each.rmdir()  # Succeeds only if the run was refused before it wrote anything.
+
+
+def refuse_other_data(model_dir: str, prepared: Path) -> None:
+    """For a `model_dir` that was named after the data: other data may have had that name."""
+    before, now = model_dirs.data_checksum(model_dir), manifest.read(prepared)
+    if before is not None and now and before != now.checksum:
+        raise InputError(
+            f"{model_dir} holds a run on other data. Give a new --model_dir, or to go on with "
+            f"that run on this data, add --model_dir={model_dir}"
+        )
 
 
 def refuse_other_network(

@@ -44,7 +44,7 @@ class Manager(tf.train.CheckpointManager):
             checkpoint_interval=settings.checkpoint_interval or max(settings.train_steps, 1),
             last_checkpoint_step=step,
         )
-        self._next_due = 0 if step is None else step + self.checkpoint_interval
+        self._next_due = self._due_after(step or 0)
 
     @property
     def directory(self) -> str:
@@ -76,8 +76,12 @@ class Manager(tf.train.CheckpointManager):
             return None
         if spoilt := checkpoints.not_finite(self._trainer.model.variables):
             raise faults.diverged(f"{spoilt[0].name} is not finite", self._trainer.step)
-        self._next_due = self._trainer.step + self.checkpoint_interval
+        self._next_due = self._due_after(self._trainer.step)
         return super().save(checkpoint_number, False, options)
+
+    def _due_after(self, step: int) -> int:
+        """The next multiple of the interval, where an evaluation falls too."""
+        return (step // self.checkpoint_interval + 1) * self.checkpoint_interval
 
     def _restore(self, path: str) -> None:
         own = self._trainer

@@ -9,15 +9,26 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tf_keras
 from official.core import config_definitions, train_utils
 from official.vision.utils import summary_manager
 
 from official_revnet.errors import InputError, Stopped
+from official_revnet.files import manifest
 from official_revnet.garden import devices, garden_internals
 from official_revnet.garden.step import TrainStep
-from official_revnet.garden.storage import checkpoints, class_names, model_dirs, pretrained
+from official_revnet.garden.storage import best, checkpoints, class_names, model_dirs, pretrained
 from official_revnet.modeling.resnet import building
-from official_revnet.training import drift, faults, progress, reruns, resuming, trainer
+from official_revnet.training import (
+    advice,
+    curves,
+    drift,
+    faults,
+    progress,
+    reruns,
+    resuming,
+    trainer,
+)
 
 MODES = ("train", "eval", "train_and_eval", "train_and_post_eval", "continuous_eval")
 _HEADLINE_METRICS = ("accuracy", "top_5_accuracy", "AP", "AP50", "mask_AP", "mean_iou")
@@ -34,6 +45,8 @@ class Request:
     def __post_init__(self) -> None:
         if self.mode not in MODES:
             raise InputError(f"There is no mode {self.mode}. Choose from: {', '.join(MODES)}.")
+        if self.config.trainer.get("patience") and self.trains and self.mode != "train_and_eval":
+            raise InputError("Patience needs evaluations. Use --mode=train_and_eval, or remove it.")
 
     @property
     def trains(self) -> bool:
@@ -80,6 +93,8 @@ class _Run:
             display.say(warning)
         self._names = class_names.of_run(config, request.model_dir, step is not None, request.mode)
         own_dir = request.model_dir if is_chief else scratch_dir
+        _seed(config, step or 0)
+        self._best = _keeper_of_best(self._request, own_dir)
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
         train_step = TrainStep.of(config, scratch_dir)
         if published:
@@ -91,9 +106,12 @@ class _Run:
             train_step,
             train=request.trains,
             evaluate="eval" in request.mode,
-            checkpoint_exporter=train_utils.maybe_create_best_ckpt_exporter(config, own_dir),
+            checkpoint_exporter=self._best,
         )
         self._trainer.on_progress = display.update
+        if request.trains:
+            for warning in advice.of(config, self._trainer.pipelines["train_data"]):
+                display.say(warning)
         saves_to = own_dir if request.trains else scratch_dir
         self._runner = garden_internals.Runner(
             strategy,
@@ -149,6 +167,12 @@ class _Run:
             display.stop()
         if self._is_chief:
             train_utils.save_gin_config(request.mode, request.model_dir)
+        if self._is_chief and request.trains:
+            folders = ["train", config.trainer.validation_summary_subdir]
+            curves.plot(request.model_dir, folders, _HEADLINE_METRICS)
+        if self._best and self._best.step not in (None, self._trainer.step):
+            scores = _headline(self._best.best_ckpt_logs)
+            display.say(" | ".join([f"The best checkpoint is of step {self._best.step}", *scores]))
         results = _headline(self._metrics)
         if peak := devices.peak_bytes(config.runtime):
             results.append(f"peak memory {peak / 2**20:,.0f} MiB")
@@ -158,10 +182,11 @@ class _Run:
         request, controller = self._request, self._runner.controller
         try:
             with self._trainer.stop_request.listening():
-                self._runner.run()
-                if request.mode == "train_and_eval" and not self._metrics:  # Nothing was left.
+                if request.mode == "train_and_eval":
                     with self._trainer.strategy.scope():
-                        controller.evaluate(request.config.trainer.validation_steps)
+                        self._train_and_evaluate()
+                else:
+                    self._runner.run()
         except Exception as error:
             # A fault in evaluation must not cost the training since the last save.
             if request.trains and (isinstance(error, Stopped) or self._trainer.is_evaluating):
@@ -175,6 +200,24 @@ class _Run:
                 )
             raise
 
+    def _train_and_evaluate(self) -> None:
+        """Evaluates at each multiple of the interval, and stops early if patience runs out."""
+        settings, controller = self._request.config.trainer, self._runner.controller
+        interval = settings.validation_interval or settings.train_steps
+        patience = settings.get("patience") or math.inf
+        while (step := self._trainer.step) < settings.train_steps:
+            improved_at = self._best.improved_at if self._best else None
+            if improved_at is not None and step - improved_at >= patience * interval:
+                self._display.say(f"Stopping early: no better score since step {improved_at}.")
+                break
+            until = min((step // interval + 1) * interval, settings.train_steps)
+            controller.train(until, checkpoint_at_completion=False)
+            controller.evaluate(settings.validation_steps)
+        controller.save_checkpoint()
+        self._runner.checkpoint_manager.sync()
+        if not self._metrics:  # Nothing was left to train.
+            controller.evaluate(settings.validation_steps)
+
     def _end_if_need_be(self, logs: Mapping[str, Any]) -> None:
         loss, settings = float(logs["training_loss"]), self._request.config.trainer
         if not math.isfinite(loss) and settings.recovery_max_trials <= 0:
@@ -184,7 +227,7 @@ class _Run:
 
     def _record_evaluation(self, logs: Mapping[str, Any]) -> None:
         step = self._trainer.step
-        scalars = {name: np.asarray(each).item() for name, each in logs.items() if _is_number(each)}
+        scalars = model_dirs.numbers_in(logs)
         self._metrics = {"step": step, **scalars}
         self._display.paused()
         title = f"evaluation of {scalars['examples']:,} examples at step {step}"
@@ -193,8 +236,25 @@ class _Run:
             model_dirs.write_json(self._request.model_dir, "metrics.json", self._metrics)
 
 
-def _is_number(value: Any) -> bool:
-    return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "fiu"
+def _seed(config: config_definitions.ExperimentConfig, step: int) -> None:
+    """The step is added, so that a resumed run does not see its first batches again."""
+    if (seed := config.trainer.get("seed")) is not None:
+        tf_keras.utils.set_random_seed((seed + step) % 2**31)
+        # A GPU would refuse several ops that have no deterministic form.
+        if not config.runtime.num_gpus and config.runtime.distribution_strategy != "tpu":
+            tf.config.experimental.enable_op_determinism()
+
+
+def _keeper_of_best(request: Request, own_dir: str) -> best.Keeper | None:
+    settings, data = request.config.trainer, request.config.task.validation_data
+    # Scoring such a run on other data must not change what it serves.
+    serves_best = model_dirs.data_checksum(request.model_dir) is not None
+    if not best.is_wanted(settings) or (request.mode == "eval" and serves_best):
+        return None
+    prepared = manifest.beside(data.input_path)
+    return best.Keeper(
+        settings, request.model_dir, own_dir, prepared.checksum if prepared else None
+    )
 
 
 def _headline(metrics: Mapping[str, float]) -> list[str]:

@@ -9,56 +9,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import tensorflow as tf
 import yaml
-from official.vision.dataloaders import classification_input, segmentation_input, tf_example_decoder
 from PIL import ExifTags, Image
 from pycocotools import mask as coco_masks
 from support import commands, datasets
+from support.prepared import classified, detected, masked, names, objects_in, prepare, scene_objects
 
-from official_revnet import registry_imports  # noqa: F401
 from official_revnet.data import preparation
 from official_revnet.data.formats import voc
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
-
-
-def prepare(source, *arguments, name="out"):
-    out = source.parent / name
-    report = preparation.prepare(source, out, *arguments)
-    loading.load(report.experiment, [str(out / "experiment.yaml")])
-    return out
-
-
-def names(out):
-    return (out / "classes.txt").read_text().splitlines()
-
-
-def classified(out, split):
-    """Each image, with the name of its class."""
-    decoded = map(classification_input.Decoder().decode, datasets.raw_records(out, split))
-    return [
-        (tf.io.decode_jpeg(each["image/encoded"]).numpy(), names(out)[each["image/class/label"]])
-        for each in decoded
-    ]
-
-
-def detected(out, *splits, include_mask=False):
-    decode = tf_example_decoder.TfExampleDecoder(include_mask).decode
-    return [decode(record) for split in splits for record in datasets.raw_records(out, split)]
-
-
-def objects_in(out, *splits):
-    """Comparable with `scene_objects`."""
-    return sorted(
-        (names(out)[label], tuple(np.round(box.numpy()[[1, 0, 3, 2]] * ([96, 64] * 2)).tolist()))
-        for each in detected(out, *splits)
-        for label, box in zip(each["groundtruth_classes"], each["groundtruth_boxes"], strict=True)
-    )
-
-
-def scene_objects(count):
-    return sorted(each for index in range(count) for each in datasets.scene(index)[2])
 
 
 def test_class_folders_get_a_seeded_stratified_shuffled_split(tmp_path):
@@ -72,7 +31,7 @@ def test_class_folders_get_a_seeded_stratified_shuffled_split(tmp_path):
     for image, name in train + val:
         np.testing.assert_allclose(image.mean((0, 1)), datasets.COLOURS[name], atol=4)
     moved = source.rename(tmp_path / "moved")
-    same, other = (prepare(moved, None, seed, name=f"seed{seed}") for seed in (0, 1))
+    same, other = (prepare(moved, f"seed{seed}", seed=seed) for seed in (0, 1))
     held_out = [(each / "val-00000.tfrecord").read_bytes() for each in (out, same, other)]
     assert held_out[0] == held_out[1] != held_out[2]
 
@@ -135,7 +94,7 @@ def test_voc_boxes_and_lists(tmp_path):
     assert objects_in(out, "train") == scene_objects(3)
     skipped = (out / "skipped.txt").read_text()
     assert "0.jpg: the box (5, 5, 5, 9) has no area" in skipped
-    assert "gone: has no image" in skipped
+    assert "gone: is listed in" in skipped
 
 
 @pytest.mark.parametrize(
@@ -178,12 +137,10 @@ def test_voc_masks(painted, tmp_path):
         for path in source.glob("SegmentationClass/*"):
             Image.open(path).convert("RGB").save(path)
 
-    out = prepare(source, "semantic_segmentation")
+    out = prepare(source, task="semantic_segmentation")
 
     assert names(out) == (["none", "blue", "red"] if painted else ["0", "1", "2"])
-    (example,) = map(segmentation_input.Decoder().decode, datasets.raw_records(out, "val"))
-    mask = tf.io.decode_png(example["image/segmentation/class/encoded"], channels=1)[..., 0]
-    image = tf.io.decode_jpeg(example["image/encoded"]).numpy()
+    ((image, mask),) = masked(out, "val")
     for label, name in ((1, "blue"), (2, "red")):
         np.testing.assert_allclose(image[mask == label].mean(0), datasets.COLOURS[name], atol=15)
 
@@ -265,12 +222,16 @@ def test_memory_does_not_grow_with_the_data(tmp_path):
     def peak(count):
         source = datasets.coco(tmp_path / f"source{count}", count=1)
         data = datasets.coco_dict(1)
-        data["images"] = [{**data["images"][0], "id": index} for index in range(count)]
+        data["images"] = [{"id": index, "file_name": f"{index}.jpg"} for index in range(count)]
+        for index in range(1, count):
+            (source / f"train2017/{index}.jpg").hardlink_to(source / "train2017/0.jpg")
         data["annotations"] = [{**data["annotations"][0], "image_id": i} for i in range(count)]
         (source / "annotations/instances_train2017.json").write_text(json.dumps(data))
         tracemalloc.start()
         try:
-            preparation.prepare(source, tmp_path / f"out{count}", "detection")
+            preparation.prepare(
+                source, tmp_path / f"out{count}", preparation.Request(task="detection")
+            )
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

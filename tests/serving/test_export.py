@@ -8,12 +8,14 @@ import pytest
 import tensorflow as tf
 from official.core import task_factory
 from PIL import Image
+from pycocotools import mask as coco_masks
 from support import commands, datasets, tiny
 
+import official_revnet
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.errors import InputError
 from official_revnet.garden.storage import checkpoints, model_dirs
-from official_revnet.serving import exporting, findings, predictors
+from official_revnet.serving import exporting, predictors
 
 
 def export(run, out, int8=False, calibration=None):
@@ -30,8 +32,7 @@ def as_trained(run):
 
 
 def found(model, image):
-    predictor = predictors.load(str(model), print)
-    return findings.read(predictor(image), predictor.interface, image.size, 3, threshold=0.3)
+    return official_revnet.load(model).predict([image], threshold=0.3)[0]
 
 
 def overlap(a, b):
@@ -131,7 +132,7 @@ def test_retinanet_exports_agree(retinanet_run, tmp_path):
     expected = found(retinanet_run, large)
     assert_finds_the_objects(expected, objects, scale=2)
 
-    for name, tolerance in (("saved", 1e-5), ("float.tflite", 1e-4)):
+    for name, tolerance in (("saved", 1e-5), ("float.tflite", 1e-4), ("a.onnx", 1e-4)):
         actual = found(export(retinanet_run, tmp_path / name), large)
         assert [each.name for each in actual] == [each.name for each in expected]
         for ours, theirs in zip(actual, expected, strict=True):
@@ -147,9 +148,13 @@ def test_mask_rcnn_overfits_and_exports(maskrcnn_run, tmp_path):
     image, _, objects = datasets.scene(1)
     results = found(export(maskrcnn_run, tmp_path / "saved"), image)
     assert_finds_the_objects(results, objects)
-    assert np.mean(results[0].mask) > 0.7
+    left, top, right, bottom = map(round, results[0].box)
+    assert results[0].mask.shape == (64, 96)
+    assert results[0].mask[top:bottom, left:right].mean() > 0.7 > 3 * results[0].mask.mean()
     with pytest.raises(InputError, match="classifiers and RetinaNet"):
         export(maskrcnn_run, tmp_path / "a.tflite")
+    with pytest.raises(InputError, match="segmenters and RetinaNet"):
+        export(maskrcnn_run, tmp_path / "a.onnx")
 
 
 def test_deeplab_overfits_and_exports(deeplab_run, tmp_path):
@@ -159,6 +164,30 @@ def test_deeplab_overfits_and_exports(deeplab_run, tmp_path):
     results = found(export(deeplab_run, tmp_path / "saved"), image.crop(narrow))
     labels = sum(each.label * np.asarray(each.mask) for each in results)
     assert np.mean(labels == np.asarray(mask.crop(narrow))) > 0.85
+    assert_onnx_agrees(deeplab_run, tmp_path / "saved", tmp_path / "a.onnx")
+
+
+def assert_onnx_agrees(run, saved_model, out):
+    images = [datasets.scene(index)[0] for index in range(3)]
+    models = (predictors.load(str(each), print) for each in (saved_model, export(run, out)))
+    expected, actual = ([x["logits"] for _, x in m.on_each(enumerate(images))] for m in models)
+    assert np.ptp(expected) > 1
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_a_classifier_in_onnx(photo_run, photo_export, tmp_path):
+    assert_onnx_agrees(photo_run, photo_export, tmp_path / "a.onnx")
+    assert official_revnet.load(tmp_path / "a.onnx").class_names == list(datasets.COLOURS)
+    (tmp_path / "cut.onnx").write_bytes((tmp_path / "a.onnx").read_bytes()[:999])
+    with pytest.raises(InputError, match="not a whole ONNX file"):
+        official_revnet.load(tmp_path / "cut.onnx")
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.keras", "a.PT"])
+def test_the_suffix_of_another_format_is_refused(name, tmp_path):
+    result = commands.revnet("export", "run", tmp_path / name)
+    assert result.status == 2
+    assert "End OUT with .tflite or .onnx" in result.err
 
 
 def test_int8_says_what_it_needs_when_the_data_has_gone(photo_run, photo_data, tmp_path):
@@ -188,6 +217,16 @@ def test_predict_prints_a_table_and_draws(maskrcnn_run, tmp_path):
     assert result.out.count(" blue ") >= 2
     drawn = np.asarray(Image.open(tmp_path / "predictions/a.predicted.jpg"), int)
     assert 0.1 < np.mean(np.abs(drawn - np.asarray(image)).max(-1) > 30) < 0.7
+
+
+def test_predict_gives_masks_as_runs(deeplab_run, tmp_path):
+    image, mask, _ = datasets.scene(1)
+    image.save(tmp_path / "a.png")
+    (result,) = json.loads(
+        commands.revnet("predict", deeplab_run, tmp_path / "a.png", "--json").out
+    )
+    labels = sum(x["label"] * coco_masks.decode(x["mask"]) for x in result["predictions"])
+    assert np.mean(labels == np.asarray(mask)) > 0.85
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def once(tmp_path_factory):
 
 def _prepared(once, name, generate, task=None):
     source = once(generate.__name__, generate)
-    return once(name, lambda out: preparation.prepare(source, out, task))
+    return once(name, lambda out: preparation.prepare(source, out, preparation.Request(task=task)))
 
 
 def _trained(once, name, experiment, changes, *flags):

@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from official_revnet.data import examples
@@ -54,6 +56,17 @@ def number(value: object, what: str) -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(f"{what} is {value!r}. Give a number, such as 12 or 12.5.")
+
+
+def key(identifier: object) -> str:
+    """Turns an id into text that is the same for 7, 7.0 and "7"."""
+    return re.sub(r"^(\d+)\.0*$", r"\1", str(identifier).strip())
+
+
+def some(names: Iterable[object]) -> str:
+    """Lists the first few, for a message."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:4]) + (", ..." if texts[4:] else "")
 
 
 def child(folder: Path | None, *names: str) -> Path | None:

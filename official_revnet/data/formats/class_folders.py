@@ -1,63 +1,149 @@
-"""One folder per class, alone or under train, val and test. ImageNet is such a source."""
+"""One folder per class, alone or under train, val and test. ImageNet is such a source.
+
+The folders at the top are either the classes or the splits. Their names alone cannot tell, as a
+class may be called `train`; so both readings are offered, each as sure as the structure allows.
+"""
 
 import csv
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
 from official_revnet.data import examples
-from official_revnet.data.formats import annotation_files
+from official_revnet.data.examples import Certainty
+from official_revnet.data.formats import annotation_files, splits
+from official_revnet.data.formats.annotation_files import some
+from official_revnet.data.formats.tree import IMAGE_WORDS, Tree
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
 
 FORMAT = "class folders"
 # Kaggle's ImageNet keeps these three levels above its images, whose val folder is unsorted.
-_IMAGENET_IMAGES = Path("ILSVRC/Data/CLS-LOC")
+IMAGENET_IMAGES = Path("ILSVRC/Data/CLS-LOC")
 _IMAGENET_VAL_LABELS, _IMAGENET_NAMES = "LOC_val_solution.csv", "LOC_synset_mapping.txt"
 
 
-def read(root: Path, task: str | None, skip: examples.Skip) -> examples.Source | None:
-    if (root / _IMAGENET_IMAGES).is_dir():
-        root /= _IMAGENET_IMAGES
-    splits = _split_folders(root, skip)
-    train = next(folder for folder, split in splits.items() if split == "train")
-    folder_names = sorted({examples.clean_name(path.name) for path in _class_folders(train)})
-    if len(folder_names) < 2:
+def as_classes(tree: Tree) -> examples.Reading | None:
+    """The reading in which the top folders are the classes."""
+    folders = _subfolders(tree, tree.base)
+    names = _names(folders)
+    if len(names) < 2:
         return None
-    examples.choose_task(task, [examples.CLASSIFICATION], FORMAT)
-    labels = {name: label for label, name in enumerate(folder_names)}
-    names_file = _nearby(root, _IMAGENET_NAMES)
-    pairs = (line.split(maxsplit=1) for line in _lines(names_file))
-    long_names = {pair[0]: pair[-1].split(",")[0] for pair in pairs}
-    return examples.Source(
-        FORMAT,
-        examples.CLASSIFICATION,
-        [long_names.get(name, name) for name in folder_names],
-        (each for pair in splits.items() for each in _examples(root, *pair, labels, skip)),
+    named = set(filter(None, map(splits.named, names)))
+    inner_splits = [_has_splits(tree, folder) for folder in folders]
+    is_doubtful = (
+        ("train" in named and len(named) > 1)
+        or all(map(splits.named, names))
+        or any(IMAGE_WORDS.fullmatch(name.lower()) for name in names)
+        or any(inner_splits) != all(inner_splits)
+    )
+    read = functools.partial(_read, tree.base, {tree.base: "train"}, names, all(inner_splits))
+    certainty = Certainty.DOUBTFUL if is_doubtful else Certainty.LIKELY
+    return examples.Reading(
+        f"the classes {some(names)}", [examples.CLASSIFICATION], read, certainty
     )
 
 
-def _split_folders(root: Path, skip: examples.Skip) -> dict[Path, str]:
-    folders = [path for path in image_files.entries(root) if path.is_dir()]
-    splits = {path: split for path in folders if (split := examples.split_named(path.name))}
-    if "train" not in splits.values():
-        return {root: "train"}
-    for path in folders:
-        if path not in splits:
-            skip(path, "a folder beside train that is not named val or test")
-    return splits
-
-
-def _class_folders(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in image_files.entries(folder)
-        if path.is_dir() and any(map(image_files.has_image_suffix, image_files.files_under(path)))
+def as_splits(tree: Tree) -> examples.Reading | None:
+    """The reading in which the top folders are splits, with the classes inside each."""
+    inner = {top: _unwrapped(tree, top) for top in _subfolders(tree, tree.base)}
+    classes = {top: _names(_subfolders(tree, folder)) for top, folder in inner.items()}
+    nested = [top for top in inner if len(classes[top]) > 1 and not _has_splits(tree, inner[top])]
+    alike = [
+        a for a in nested if any(a != b and len({*classes[a]} & {*classes[b]}) > 1 for b in nested)
     ]
+    found = {top: (splits.hinted if top in alike else splits.named)(top.name) for top in inner}
+    if not any(found[top] == "train" for top in nested):
+        # Folders with the same classes in each, such as set1 and set2, are all for training.
+        found |= {top: "train" for top in alike if not found[top]}
+    train = [top for top in nested if found[top] == "train"]
+    if not train:
+        return None
+    names = sorted({name for top in train for name in classes[top]})
+
+    def read(task: str, skip: examples.Skip) -> examples.Source:
+        for top in (top for top in inner if not found[top]):
+            skip(top, "a folder beside train that is not named val or test")
+        chosen = {inner[top]: split for top, split in found.items() if split}
+        source = _read(tree.base, chosen, names, False, task, skip)
+        if unusual := [
+            f"{top.name} as {split}"
+            for top, split in found.items()
+            if split not in (None, top.name)
+        ]:
+            source.notes.append(f"Read the folder {', '.join(unusual)}.")
+        return source
+
+    is_named = all(splits.hinted(top.name) for top in train)
+    others_differ = not any(not found[top] and classes[top] for top in inner)
+    is_plain = is_named and (
+        len(set(filter(None, found.values()))) > 1
+        or (others_differ and all(splits.is_bare(top.name) for top in train))
+    )
+    description = f"the classes {some(names)}, inside {some(t.name for t in inner if found[t])}"
+    is_doubtful = any(IMAGE_WORDS.fullmatch(name.lower()) for name in names)
+    certainty = Certainty.DOUBTFUL if is_doubtful else Certainty.LIKELY
+    return examples.Reading(description, [examples.CLASSIFICATION], read, certainty, is_plain)
+
+
+def _subfolders(tree: Tree, folder: Path) -> list[Path]:
+    """Those with an image at any depth."""
+    return _children(tree).get(folder, [])
+
+
+@functools.lru_cache(1)
+def _children(tree: Tree) -> dict[Path, list[Path]]:
+    children: dict[Path, set[Path]] = {}
+    for folder in tree.image_folders:
+        for each in (folder, *folder.parents)[:-1]:
+            children.setdefault(each.parent, set()).add(each)
+    return {parent: sorted(inner) for parent, inner in children.items()}
+
+
+def _names(folders: list[Path]) -> list[str]:
+    return sorted({examples.clean_name(path.name) for path in folders})
+
+
+def _has_splits(tree: Tree, folder: Path) -> bool:
+    inner = [path.name for path in _subfolders(tree, _unwrapped(tree, folder))]
+    found = {splits.named(name) for name in inner if splits.is_bare(name)}
+    return "train" in found and len(found) > 1
+
+
+def _unwrapped(tree: Tree, folder: Path) -> Path:
+    """Steps through lone folders, as in `seg_train/seg_train/CLASS`."""
+    while len(inner := _subfolders(tree, folder)) == 1 and inner[0] not in tree.image_folders:
+        folder = inner[0]
+    return folder
+
+
+def _read(
+    root: Path,
+    folders: dict[Path, str],
+    names: list[str],
+    splits_inside: bool,
+    task: str,
+    skip: examples.Skip,
+) -> examples.Source:
+    labels = {name: label for label, name in enumerate(names)}
+    pairs = (line.split(maxsplit=1) for line in _lines(_nearby(root, _IMAGENET_NAMES)))
+    long_names = {pair[0]: pair[-1].split(",")[0] for pair in pairs}
+    every_example = (
+        each
+        for folder, split in folders.items()
+        for each in _examples(root, folder, None if splits_inside else split, labels, skip)
+    )
+    notes = [
+        f"The folder {name} is a class, not a split." for name in names if splits.is_bare(name)
+    ]
+    long = [long_names.get(name, name) for name in names]
+    return examples.Source(FORMAT, task, long, every_example, notes=notes)
 
 
 def _examples(
-    root: Path, folder: Path, split: str, labels: dict[str, int], skip: examples.Skip
+    root: Path, folder: Path, split: str | None, labels: dict[str, int], skip: examples.Skip
 ) -> Iterator[examples.Example]:
+    """Without a `split`, each class folder has split folders inside."""
     solutions = _nearby(root, _IMAGENET_VAL_LABELS) if split == "val" else None
     listed = {row[0]: row[1].split()[0] for row in csv.reader(_lines(solutions)) if row[1:]}
     for path in image_files.files_under(folder):
@@ -73,11 +159,13 @@ def _examples(
                 "folder as under train, or remove it."
             )
         else:
-            yield examples.Example(str(path.relative_to(root)), split, path, labels[class_name])
+            own = split or next(filter(None, map(splits.named, below[:-1])), "train")
+            name = str(path.relative_to(root))
+            yield examples.Example(name, own, path, labels[class_name])
 
 
 def _nearby(root: Path, name: str) -> Path | None:
-    folders = [root, *root.parents[: len(_IMAGENET_IMAGES.parts)]]
+    folders = [root, *root.parents[: len(IMAGENET_IMAGES.parts)]]
     return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
 

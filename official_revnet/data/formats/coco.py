@@ -6,7 +6,7 @@ import json
 import re
 import sqlite3
 import types
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,45 +14,86 @@ import ijson
 
 from official_revnet.data import examples
 from official_revnet.data.formats import annotation_files
-from official_revnet.data.formats.annotation_files import number
+from official_revnet.data.formats import splits as split_names
+from official_revnet.data.formats.annotation_files import key, number, some
+from official_revnet.data.formats.tree import Tree
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
 
 FORMAT = "COCO"
 MAX_JSON_BYTES = 2048 * annotation_files.MIB
 _OTHER_TASKS = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info)_.*")
 
 
-def read(root: Path, task: str | None, skip: examples.Skip) -> examples.Source | None:
-    """Reads one JSON file, or those in a folder and its subfolders."""
-    files = [root] if root.is_file() else [path for path in _candidates(root) if _is_coco(path)]
-    if not files:
-        return None
-    table = sqlite3.connect("")
-    table.execute("CREATE TABLE objects (file, image, body)")
-    table.execute("CREATE INDEX by_image ON objects (file, image)")
-    has_outlines = [_load_objects(table, path) for path in files]
-    offered = [examples.INSTANCE_SEGMENTATION] * all(has_outlines) + [examples.DETECTION]
-    task = examples.choose_task(task, offered, FORMAT)
-    names = [examples.BACKGROUND]
-    labels = {path: _labels(path, names) for path in files}
-
-    def every_example() -> Iterator[examples.Example]:
-        with contextlib.closing(table):
-            for path in files:
-                yield from _examples(root, path, table, labels[path], skip)
-
-    return examples.Source(FORMAT, task, names, every_example())
+def find(tree: Tree) -> examples.Reading | None:
+    """Looks at the JSON files near the top, and only if none is COCO's, at deeper ones."""
+    every = [path for path in tree.files(".json") if not _OTHER_TASKS.fullmatch(path.name.lower())]
+    near = [path for path in every if len(tree.inside(path).parts) <= 2]
+    files = list(filter(_is_coco, near)) or list(filter(_is_coco, sorted({*every} - {*near})))
+    return of_files({path: tree.split_of(path) or "train" for path in files}) if files else None
 
 
-def _candidates(root: Path) -> list[Path]:
-    folders = [root, *filter(Path.is_dir, image_files.entries(root))]
-    return [
-        path
-        for folder in folders
-        for path in image_files.entries(folder)
-        if path.suffix.lower() == ".json" and not _OTHER_TASKS.fullmatch(path.name.lower())
-    ]
+def of_files(splits: dict[Path, str]) -> examples.Reading:
+    """The reading of JSON files, each with its split."""
+    objects = _Objects(list(splits))
+
+    def read(task: str, skip: examples.Skip) -> examples.Source:
+        names, notes = [examples.BACKGROUND], objects.notes()
+        parents = _unused_parents(list(splits), objects.used)
+        if dropped := sorted(set(parents.values())):
+            notes.append(f"No object has the parent category {some(dropped)}, so it is no class.")
+        labels = {path: _labels(path, names, parents) for path in splits}
+
+        def every_example() -> Iterator[examples.Example]:
+            with contextlib.closing(objects.table):
+                for path, split in splits.items():
+                    yield from _examples(path, split, objects, labels[path], skip)
+
+        return examples.Source(FORMAT, task, names, every_example(), notes=notes)
+
+    outlined = objects.outlines == objects.count
+    tasks = [examples.INSTANCE_SEGMENTATION] * outlined + [examples.DETECTION]
+    description = f"COCO annotations in {some(path.name for path in splits)}"
+    return examples.Reading(description, tasks, read, examples.Certainty.SURE)
+
+
+class _Objects:
+    """The annotations of some files, by image.
+
+    Attributes:
+      used: The file and id of each category that an object has.
+    """
+
+    def __init__(self, files: list[Path]) -> None:
+        self.table = sqlite3.connect("")
+        self.table.execute("CREATE TABLE objects (file, image, body)")
+        self.table.execute("CREATE INDEX by_image ON objects (file, image)")
+        self.count = self.outlines = self._crowds = 0
+        self.used: set[tuple[Path, str]] = set()
+        for path in files:
+            for item in _items(path, "annotations", "image_id", "category_id", "bbox"):
+                self.count += 1
+                self.outlines += bool(item.get("segmentation"))
+                self._crowds += _is_crowd(item)
+                self.used.add((path, key(item["category_id"])))
+                row = (str(path), key(item["image_id"]), json.dumps(item))
+                self.table.execute("INSERT INTO objects VALUES (?, ?, ?)", row)
+
+    @property
+    def has_true_crowds(self) -> bool:
+        """Some tools mark every mask that was painted with a brush as a crowd."""
+        return 2 * self._crowds <= self.count
+
+    def notes(self) -> list[str]:
+        notes, marked = [], f"{self._crowds:,} of {self.count:,} objects are marked iscrowd"
+        if not self.has_true_crowds:
+            notes.append(f"{marked}, as brush tools do. They are read as ordinary objects.")
+        elif self._crowds:
+            notes.append(f"{marked}. They are neither learnt nor scored.")
+        if 0 < self.outlines < self.count:
+            notes.append(
+                f"Only {self.outlines:,} objects have an outline, so boxes alone are read."
+            )
+        return notes
 
 
 def _is_coco(path: Path) -> bool:
@@ -67,7 +108,7 @@ def _is_coco(path: Path) -> bool:
                     if {"images", "annotations"} <= keys:
                         return True
     except InputError:
-        if keys & {"images", "annotations", "categories"} or _split_of(path.name):
+        if keys & {"images", "annotations", "categories"} or split_names.named(path.stem):
             raise
     return False
 
@@ -91,87 +132,93 @@ def _items(path: Path, section: str, *required: str) -> Iterator[dict[str, Any]]
     count = 0
     with _opened(path) as file:
         for count, item in enumerate(ijson.items(file, f"{section}.item", use_float=True), 1):
-            for key in required:
-                if not isinstance(item, dict) or item.get(key) is None:
+            for field in required:
+                if not isinstance(item, dict) or item.get(field) is None:
                     raise InputError(
-                        f"{path}: entry {count} of {section!r} has no {key!r}. Add it."
+                        f"{path}: entry {count} of {section!r} has no {field!r}. Add it."
                     )
             yield item
     if not count and section != "annotations":
         raise InputError(f"{path} has no list of {section!r}, so it is not a whole COCO file.")
 
 
-def _key(identifier: object) -> str:
-    """Turns an id into text that is the same for 7, 7.0 and "7"."""
-    return re.sub(r"^(\d+)\.0*$", r"\1", str(identifier).strip())
+def _unused_parents(files: list[Path], used: set[tuple[Path, str]]) -> dict[tuple[Path, str], str]:
+    """By file and id, the name of each category that only groups others."""
+    found, in_use = {}, set()
+    for path in files:
+        categories = list(_items(path, "categories", "id", "name"))
+        for each in categories:
+            place, name = (path, key(each["id"])), str(each["name"])
+            if place in used:
+                in_use.add(name)
+            elif any(c is not each and c.get("supercategory") == name for c in categories):
+                found[place] = name
+    return {place: name for place, name in found.items() if name not in in_use}
 
 
-def _load_objects(table: sqlite3.Connection, path: Path) -> bool:
-    """Returns whether every object has an outline."""
-    has_outlines = True
-    for item in _items(path, "annotations", "image_id", "category_id", "bbox"):
-        has_outlines &= bool(item.get("segmentation"))
-        row = (str(path), _key(item["image_id"]), json.dumps(item))
-        table.execute("INSERT INTO objects VALUES (?, ?, ?)", row)
-    return has_outlines
-
-
-def _labels(path: Path, class_names: list[str]) -> dict[str, int]:
+def _labels(path: Path, class_names: list[str], left_out: Container[Any]) -> dict[str, int]:
     """Maps category ids to labels without gaps. Files agree by name, as their ids may differ."""
     labels: dict[str, int] = {}
     for category in _items(path, "categories", "id", "name"):
-        key = _key(category["id"])
-        name = examples.clean_name(str(category["name"])) or key
+        identifier = key(category["id"])
+        if (path, identifier) in left_out:
+            continue
+        name = examples.clean_name(str(category["name"])) or identifier
         if name not in class_names[1:]:
             class_names.append(name)
-        if labels.setdefault(key, class_names.index(name, 1)) != class_names.index(name, 1):
-            raise InputError(f"{path}: two categories have the id {key}. Give each its own.")
+        label = class_names.index(name, 1)
+        if labels.setdefault(identifier, label) != label:
+            raise InputError(f"{path}: two categories have the id {identifier}. Give each its own.")
     return labels
 
 
 def _examples(
-    root: Path, path: Path, table: sqlite3.Connection, labels: dict[str, int], skip: examples.Skip
+    path: Path, split: str, objects: _Objects, labels: dict[str, int], skip: examples.Skip
 ) -> Iterator[examples.Example]:
-    split = None if root == path else _split_of(str(path.relative_to(root)))
-    folders = _image_folders(path)
+    table, folders = objects.table, _image_folders(path)
     table.execute("CREATE TABLE seen (image PRIMARY KEY)")
     for image in _items(path, "images", "id", "file_name"):
-        key, name = _key(image["id"]), str(image["file_name"]).strip().replace("\\", "/")
-        place = f"{path}: image {key}"
-        if not table.execute("INSERT OR IGNORE INTO seen VALUES (?)", (key,)).rowcount:
+        identifier, name = key(image["id"]), str(image["file_name"]).strip().replace("\\", "/")
+        place = f"{path}: image {identifier}"
+        if not table.execute("INSERT OR IGNORE INTO seen VALUES (?)", (identifier,)).rowcount:
             raise InputError(f"{place} is listed twice. Give each image its own id.")
         places = [folder / each for each in (name, Path(name).name) for folder in folders]
         if (file := next(filter(Path.is_file, places), None)) is None:
             skip(name, f"is named in {path} but was not found")
             continue
         query = "SELECT body FROM objects WHERE file = ? AND image = ? LIMIT ?"
-        rows = table.execute(query, (str(path), key, examples.MAX_OBJECTS + 1)).fetchall()
+        rows = table.execute(query, (str(path), identifier, examples.MAX_OBJECTS + 1)).fetchall()
         annotation_files.check_object_count(len(rows), place)
-        boxes = tuple(_box(json.loads(body), labels, place) for (body,) in rows)
+        crowds = objects.has_true_crowds
+        boxes = tuple(_box(json.loads(body), labels, place, crowds) for (body,) in rows)
         width, height = (
             round(number(image.get(side) or 0, f"{place}, {side}")) for side in ("width", "height")
         )
         size = (width, height) if width and height else None
-        yield examples.Example(f"{path.name}/{key}", split or "train", file, boxes=boxes, size=size)
+        yield examples.Example(
+            f"{path.name}/{identifier}", split, file, boxes=boxes, size=size, origin=str(path)
+        )
     query = "SELECT DISTINCT image FROM objects WHERE file = ? AND image NOT IN seen"
-    for (key,) in table.execute(query, (str(path),)).fetchall():
-        skip(f"{path}: the annotations of image {key}", "no image has that id")
+    for (identifier,) in table.execute(query, (str(path),)).fetchall():
+        skip(f"{path}: the annotations of image {identifier}", "no image has that id")
     table.execute("DROP TABLE seen")
 
 
-def _box(item: dict[str, Any], labels: dict[str, int], place: str) -> examples.Box:
-    if (category := _key(item["category_id"])) not in labels:
+def _box(item: dict[str, Any], labels: dict[str, int], place: str, crowds: bool) -> examples.Box:
+    if (category := key(item["category_id"])) not in labels:
         raise InputError(f"{place} has the category_id {category}. Add that to 'categories'.")
     if not isinstance(item["bbox"], list) or len(item["bbox"]) != 4:
         raise InputError(f"{place} has the bbox {item['bbox']}. Give [left, top, width, height].")
     left, top, width, height = (number(each, f"{place}, bbox") for each in item["bbox"])
-    is_crowd = _key(item.get("iscrowd")).lower() in ("1", "true")
     corners = (left, top, left + width, top + height)
-    return examples.Box(labels[category], corners, is_crowd, item.get("segmentation"))
+    area = item.get("area")
+    area = float(area) if isinstance(area, int | float) and area > 1 else None
+    is_crowd = crowds and _is_crowd(item)
+    return examples.Box(labels[category], corners, is_crowd, item.get("segmentation"), area)
 
 
-def _split_of(text: str) -> str | None:
-    return next(filter(None, map(examples.split_named, re.split(r"[\W_]+", text))), None)
+def _is_crowd(item: dict[str, Any]) -> bool:
+    return key(item.get("iscrowd")).lower() in ("1", "true")
 
 
 def _image_folders(path: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file of boxes or a PNG of labels for each image, and lists of the splits."""
+"""Pascal VOC: an XML file of boxes for each image, beside it or in a folder of its own."""
 
 import re
 from collections.abc import Iterator
@@ -6,10 +6,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from official_revnet.data import examples
-from official_revnet.data.formats import annotation_files, voc_classes
-from official_revnet.data.formats.annotation_files import child
+from official_revnet.data.formats import annotation_files, voc_lists
+from official_revnet.data.formats.tree import Pair, Tree
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
 
 FORMAT = "Pascal VOC"
 MAX_XML_BYTES = 4 * annotation_files.MIB
@@ -18,81 +17,45 @@ _DECLARATION = re.compile(r"\A\s*<\?xml.*?\?>", re.DOTALL | re.IGNORECASE)
 _DECLARED_ENCODING = re.compile(rb"\A\s*<\?xml[^>]*encoding\s*=\s*[\"']([\w-]+)", re.IGNORECASE)
 
 
-def read(root: Path, task: str | None, skip: examples.Skip) -> examples.Source | None:
-    images = _by_stem(child(root, "JPEGImages", "images") or root, is_image=True)
-    labelled = {
-        examples.DETECTION: _by_stem(child(root, "Annotations") or root, is_image=False),
-        examples.SEMANTIC_SEGMENTATION: _by_stem(child(root, "SegmentationClass"), is_image=True),
-    }
-    offered = [name for name, files in labelled.items() if files]
-    if not (images and offered):
+def find(tree: Tree) -> examples.Reading | None:
+    files = [path for path in tree.files(".xml") if examples.clean_name(path.stem) in tree.images]
+    if not files:
         return None
-    task = examples.choose_task(task, offered, FORMAT)
-    detects = task == examples.DETECTION
-    lists = child(child(root, "ImageSets"), "Main" if detects else "Segmentation")
-    pairs = _pairs(images, labelled[task], lists, skip)
-    if detects:
-        names = [examples.BACKGROUND]
-        return examples.Source(FORMAT, task, names, _with_boxes(list(pairs), names))
-    names, colours = voc_classes.read(root)
-    masked = (examples.Example(name, split, image, mask=mask) for name, split, image, mask in pairs)
-    return examples.Source(FORMAT, task, names, masked, colours)
+    folders = {path.parent for path in files}
+
+    def read(task: str, skip: examples.Skip) -> examples.Source:
+        beside = (path for path in tree.files(".xml") if path.parent in folders)
+        pairs = list(voc_lists.split(tree.pairs(beside, skip), "Main", skip))
+        names, notes = [examples.BACKGROUND], list[str]()
+        return examples.Source(FORMAT, task, names, _examples(pairs, names, notes), notes=notes)
+
+    is_standard = all(each == tree.base or each.name.lower() == "annotations" for each in folders)
+    certainty = examples.Certainty.SURE if is_standard else examples.Certainty.LIKELY
+    description = f"boxes in Pascal VOC files, such as {tree.inside(files[0])}"
+    return examples.Reading(description, [examples.DETECTION], read, certainty)
 
 
-def _by_stem(folder: Path | None, is_image: bool) -> dict[str, Path]:
-    paths = image_files.entries(folder) if folder and folder.is_dir() else []
-    found: dict[str, Path] = {}
-    for path in paths:
-        if image_files.has_image_suffix(path) if is_image else path.suffix.lower() == ".xml":
-            other = found.setdefault(examples.clean_name(path.stem), path)
-            if other is not path:
-                found[examples.clean_name(path.name)] = path  # Reported as having no partner.
-    return found
-
-
-def _pairs(
-    images: dict[str, Path], labels: dict[str, Path], lists: Path | None, skip: examples.Skip
-) -> Iterator[tuple[str, str, Path, Path]]:
-    """Yields each example's name, split, image and label file."""
-    splits = _listed(lists) or dict.fromkeys(sorted({*images, *labels}), "train")
-    for name, split in splits.items():
-        if name not in images:
-            skip(labels.get(name, name), "has no image of the same name")
-        elif name not in labels:
-            skip(images[name], "has no annotation of the same name")
-        else:
-            yield name, split, images[name], labels[name]
-    for name in sorted(labels.keys() - splits.keys()):
-        skip(labels[name], f"is in no list of {lists}")
-
-
-def _listed(lists: Path | None) -> dict[str, str]:
-    splits = {}
-    # A later list wins: trainval repeats val, and no held-out image may be trained on.
-    for word in ("trainval", "train", "test", "valid", "validation", "val"):
-        if path := child(lists, f"{word}.txt"):
-            for line in annotation_files.lines(path):
-                file = Path(line.replace("\\", "/"))
-                name = file.stem if image_files.has_image_suffix(file) else file.name
-                splits[examples.clean_name(name)] = examples.split_named(word) or word
-    return splits
-
-
-def _with_boxes(
-    pairs: list[tuple[str, str, Path, Path]], class_names: list[str]
+def _examples(
+    pairs: list[Pair], class_names: list[str], notes: list[str]
 ) -> Iterator[examples.Example]:
     """Reads each file twice, so that labels follow the alphabet and no box is held meanwhile."""
-    found = {name for *_, path in pairs for name, _ in _parse(path)[1]}
+    found = {name for pair in pairs for name, *_ in _parse(pair.labels)[1]}
     class_names += sorted(found)
     labels = {name: label for label, name in enumerate(class_names)}
+    difficult = 0
     for name, split, image, path in pairs:
         size, objects = _parse(path)
-        boxes = tuple(examples.Box(labels[each], corners) for each, corners in objects)
-        yield examples.Example(name, split, image, boxes=boxes, size=size)
+        boxes = tuple(
+            examples.Box(labels[each], at, is_difficult=hard) for each, at, hard in objects
+        )
+        difficult += sum(box.is_difficult for box in boxes)
+        yield examples.Example(name, split, image, boxes=boxes, size=size, origin=str(path))
+    if difficult:
+        notes.append(f"{difficult:,} boxes are marked difficult. They are learnt, but not scored.")
 
 
-def _parse(path: Path) -> tuple[tuple[int, int] | None, list[tuple[str, tuple[float, ...]]]]:
-    """The image's stated size, and each object's class and corners."""
+def _parse(path: Path) -> tuple[tuple[int, int] | None, list[tuple[str, tuple[float, ...], bool]]]:
+    """The image's stated size, and each object's class, corners and whether it is difficult."""
     root = _root(path)
     sides = [(root.findtext(f"size/{side}") or "").strip() or 0 for side in ("width", "height")]
     width, height = (round(annotation_files.number(each, f"{path}: <size>")) for each in sides)
@@ -108,7 +71,8 @@ def _parse(path: Path) -> tuple[tuple[int, int] | None, list[tuple[str, tuple[fl
         corners = tuple(
             annotation_files.number(boxes[0].findtext(tag), f"{place}, <{tag}>") for tag in _CORNERS
         )
-        objects.append((name, corners))
+        difficult = annotation_files.key(element.findtext("difficult")).lower() in ("1", "true")
+        objects.append((name, corners, difficult))
     return (width, height) if width and height else None, objects
 
 

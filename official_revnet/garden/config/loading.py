@@ -10,7 +10,14 @@ from official.core import config_definitions, exp_factory
 
 from official_revnet.errors import InputError
 from official_revnet.garden import devices, garden_internals
-from official_revnet.garden.config import reading, rules, yaml_sources
+from official_revnet.garden.config import (
+    plain_flags,
+    reading,
+    relocation,
+    rules,
+    trainer_fields,
+    yaml_sources,
+)
 from official_revnet.garden.tasks import kinds
 from official_revnet.modeling import options
 
@@ -21,9 +28,11 @@ def load(
     params_override: str | None = None,
     from_flags: Mapping[str, Any] | None = None,
     on_this_machine: bool = True,
+    plain: plain_flags.PlainFlags | None = None,
 ) -> config_definitions.ExperimentConfig:
-    """Applies the files in order, then `from_flags`, then `params_override`."""
+    """Applies the files in order, then `from_flags`, `params_override` and `plain`."""
     config = _base(experiment)
+    trainer_fields.add_to(config)
     # None marks what is still to be chosen by the devices at hand.
     config.runtime.override({"num_gpus": None, "enable_xla": None})
     # Our trainer saves on a signal by itself, without asking a cloud's metadata server.
@@ -32,16 +41,22 @@ def load(
     reader = reading.Reader(config)
     for path in config_files:
         reader.apply(yaml_sources.from_file(path))
+        relocation.follow(config.task, path)
         if on_this_machine and _is_record_of_a_run(path):
             devices.forget_recorded(config.runtime)
     config.override(dict(from_flags or {}))
-    if params_override:
-        reader.apply(yaml_sources.from_override(params_override))
+    overridden = (
+        reader.apply(yaml_sources.from_override(params_override)) if params_override else ()
+    )
     reader.refuse_idle_blocks()
 
     if rules.revnet_of(config) and config.task.init_checkpoint == stock_checkpoint:
         config.task.init_checkpoint = None  # It is for the experiment's own backbone.
     _settle_untouched(config, reader.places)
+    if plain:
+        plain_flags.apply(config, plain, overridden)
+    if config.trainer.get("patience"):
+        _keep_best(config)
     for keys, problem in rules.conflicts(config):
         place = next((reader.places[key] for key in keys if key in reader.places), experiment)
         raise InputError(f"{place}: {problem}")
@@ -79,6 +94,17 @@ def _settle_untouched(config: config_definitions.ExperimentConfig, given: Contai
         options.settle(revnet, named)
     if kind := kinds.of(config.task):
         kind.settle(config.task, given)
+
+
+def _keep_best(config: config_definitions.ExperimentConfig) -> None:
+    """Patience counts from the best checkpoint, so one must be kept."""
+    trainer, kind = config.trainer, kinds.of(config.task)
+    trainer.best_checkpoint_export_subdir = trainer.best_checkpoint_export_subdir or "best"
+    if not trainer.best_checkpoint_eval_metric:
+        name, better = (
+            (kinds.SCORES[kind.output], "higher") if kind else ("validation_loss", "lower")
+        )
+        trainer.best_checkpoint_eval_metric, trainer.best_checkpoint_metric_comp = name, better
 
 
 def _base(experiment: str) -> config_definitions.ExperimentConfig:

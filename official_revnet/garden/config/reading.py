@@ -32,8 +32,9 @@ class Reader:
         # Blocks that the `type` beside them did not select when their source had been read.
         self._idle_blocks: list[tuple[str, str]] = []
 
-    def apply(self, source: yaml_sources.Source) -> None:
-        self._source = source
+    def apply(self, source: yaml_sources.Source) -> set[str]:
+        """Returns the dotted keys that the source has set."""
+        self._source, earlier, self.places = source, self.places, {}
         self._blocks: list[str] = []
         for mapping in source.mappings:
             changes = self._value(mapping, "", self._config, ())
@@ -44,6 +45,8 @@ class Reader:
         self._idle_blocks += [
             (key, self.places[key]) for key in self._blocks if not self._is_selected(key)
         ]
+        own, self.places = set(self.places), earlier | self.places
+        return own
 
     def refuse_idle_blocks(self) -> None:
         """Refuses blocks that no `type` selects. Call it after the last source, which yet may."""

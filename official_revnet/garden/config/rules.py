@@ -20,6 +20,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
         if each["choices"]
     },
     r"mixed_precision_dtype|\w+_data\.dtype": ("float32", "float16", "bfloat16"),
+    "best_checkpoint_metric_comp": ("higher", "lower"),
     "distribution_strategy": (
         "mirrored",
         "one_device",
@@ -31,9 +32,13 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     r"steps_per_loop|summary_interval|max_to_keep|shuffle_buffer_size|input_size|decay_steps"
-    r"|revnet\.(\w*filters|block_repeats)|norm_epsilon|stddev|top_k": (lambda x: x > 0, "above 0"),
+    r"|revnet\.(\w*filters|block_repeats)|norm_epsilon|stddev|top_k|patience": (
+        lambda x: x > 0,
+        "above 0",
+    ),
     r"train_steps|checkpoint_interval|validation_interval|global_batch_size|num_classes|num_gpus"
-    r"|\w*learning_rate|stepwise\.(values|boundaries)|l2_weight_decay|warmup_steps|aug_pad": (
+    r"|\w*learning_rate|stepwise\.(values|boundaries)|l2_weight_decay|warmup_steps|aug_pad"
+    r"|trainer\.seed": (
         lambda x: x >= 0,
         "at least 0",
     ),

@@ -1,7 +1,8 @@
 """What a model directory holds besides checkpoints and summaries.
 
 params.yaml   the whole config, as Model Garden writes it
-revnet.json   the format's version, the experiment's name, the class names and any mean image
+revnet.json   the format's version, the experiment's name, the class names, any mean image, where
+              the run lay, and what the manifest of its prepared data said
 metrics.json  the last evaluation
 """
 
@@ -9,6 +10,7 @@ import dataclasses
 import json
 import posixpath
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,8 @@ import yaml
 from official.core import config_definitions
 
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
+from official_revnet.files import manifest
+from official_revnet.garden.config import loading, trainer_fields
 
 FORMAT = 1
 _DESCRIPTION_FILE = "revnet.json"
@@ -30,12 +33,15 @@ class Description:
     Attributes:
       class_names: By label, if the training data came with names.
       mean_image: The training images' mean, if the task subtracts that.
+      data_checksum, size_limit: From the training data's manifest, if it has one.
     """
 
     experiment: str
     config: config_definitions.ExperimentConfig
     class_names: list[str] | None = None
     mean_image: list[Any] | None = None
+    data_checksum: int | None = None
+    size_limit: dict[str, Any] | None = None
 
 
 def write(
@@ -45,10 +51,16 @@ def write(
     class_names: list[str] | None,
     mean_image: np.ndarray | None = None,
 ) -> None:
+    params = {**params, "trainer": trainer_fields.without_unused(params["trainer"])}
     _write_text(model_dir, "params.yaml", yaml.safe_dump(params, default_flow_style=None))
     contents = {"format": FORMAT, "experiment": experiment, "class_names": class_names}
     if mean_image is not None:
         contents["mean_image"] = mean_image.tolist()
+    if "://" not in model_dir:
+        contents["trained_in"] = str(Path(model_dir).resolve())
+    if prepared := manifest.beside(params["task"]["train_data"]["input_path"]):
+        limit = prepared.limit and dataclasses.asdict(prepared.limit)
+        contents |= {"data_checksum": prepared.checksum, "size_limit": limit}
     write_json(model_dir, _DESCRIPTION_FILE, contents)
 
 
@@ -76,6 +88,10 @@ def class_names(model_dir: str) -> list[str] | None:
     return (_stored_description(model_dir) or {}).get("class_names")
 
 
+def data_checksum(model_dir: str) -> int | None:
+    return (_stored_description(model_dir) or {}).get("data_checksum")
+
+
 def _stored_description(model_dir: str) -> dict[str, Any] | None:
     path = description_path(model_dir)
     if not tf.io.gfile.exists(path):
@@ -91,7 +107,7 @@ def _stored_description(model_dir: str) -> dict[str, Any] | None:
         ) from error
     if version != FORMAT:
         raise InputError(f"{path} has format {version}, not {FORMAT}. Upgrade official_revnet.")
-    return {**fields, "mean_image": stored.get("mean_image")}
+    return fields | {key: stored.get(key) for key in ("mean_image", "data_checksum", "size_limit")}
 
 
 def stored_params(model_dir: str) -> dict[str, Any] | None:
@@ -116,6 +132,12 @@ class _Loader(yaml.SafeLoader):
 
 _SEQUENCE = _Loader.yaml_constructors["tag:yaml.org,2002:seq"]
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _SEQUENCE)
+
+
+def numbers_in(logs: Mapping[str, Any]) -> dict[str, Any]:
+    """The single numbers among an evaluation's results."""
+    arrays = {name: np.asarray(each) for name, each in logs.items() if np.ndim(each) == 0}
+    return {name: each.item() for name, each in arrays.items() if each.dtype.kind in "fiu"}
 
 
 def write_json(model_dir: str, name: str, contents: Mapping[str, Any]) -> None:

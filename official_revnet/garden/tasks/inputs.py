@@ -24,8 +24,8 @@ OUT_OF_MEMORY = (
     "shuffle_buffer_size or global_batch_size, turn cache off, or store smaller images."
 )
 _HOW_TO_GET_DATA = (
-    "It needs TFRecords. `revnet prepare SOURCE OUT` writes them from class folders (ImageNet's "
-    "too), Pascal VOC or COCO, and prints the command that trains on them."
+    "It needs TFRecords. `revnet prepare SOURCE OUT` writes them from folders of labelled "
+    "images, ImageNet's too, and prints the command that trains on them."
 )
 _patching = threading.RLock()
 
@@ -75,31 +75,20 @@ class Pipeline:
     def check_every_record(self) -> None:
         self._read(self._files, -1)
 
+    def decoded(self, count: int) -> Iterator[Any]:
+        """The first examples, as the task's decoder gives them. Call it after `build`."""
+        if self._files and self._steps:
+            decode = tf.function(self._steps["decoder_fn"])
+            yield from map(decode, self._steps["dataset_fn"](self._files[0]).take(count))
+
     def _reader(self, stock: Callable[..., Any], params: Any, **steps: Any) -> Any:
-        self._files = self._matching_files()
+        self._files = matching_files(self._params, self.key)
         if "decoder_fn" in steps and "parser_fn" in steps:
             config = self._task.task_config
             steps["decoder_fn"] = labels.checking_decoder(steps["decoder_fn"], config)
             steps["parser_fn"] = labels.checking_parser(steps["parser_fn"], config)
             self._steps = steps
         return stock(params, **steps)
-
-    def _matching_files(self) -> list[str]:
-        paths, place = self._params.input_path, f"task.{self.key}.input_path"
-        if self._params.tfds_name:
-            if paths:
-                raise InputError(f"{place} and tfds_name are both set. Set one of them to ''.")
-            return []
-        groups = paths.as_dict().values() if isinstance(paths, hyperparams.Config) else [paths]
-        try:
-            files = [file for group in groups for file in input_reader.match_files(group or "")]
-        except (ValueError, tf.errors.OpError) as error:
-            problem = f"{place} is {paths!r}, which matches no file."
-            raise InputError(f"{problem} {_HOW_TO_GET_DATA}") from error
-        for file in files:
-            if not tf.io.gfile.exists(file) or tf.io.gfile.isdir(file):
-                raise InputError(f"{place} names {file}, which is not a file. {_HOW_TO_GET_DATA}")
-        return files
 
     def _check_channels(self, dataset: tf.data.Dataset) -> None:
         size = self._task.task_config.model.get("input_size")
@@ -129,6 +118,25 @@ class Pipeline:
                 raise InputError(f"{file}, record {count + 1}: {_problem(error)}") from error
             total += count
         return total
+
+
+def matching_files(params: config_definitions.DataConfig, key: str) -> list[str]:
+    """The files of the data block `key`. TFDS data has none."""
+    paths, place = params.input_path, f"task.{key}.input_path"
+    if params.tfds_name:
+        if paths:
+            raise InputError(f"{place} and tfds_name are both set. Set one of them to ''.")
+        return []
+    groups = paths.as_dict().values() if isinstance(paths, hyperparams.Config) else [paths]
+    try:
+        files = [file for group in groups for file in input_reader.match_files(group or "")]
+    except (ValueError, tf.errors.OpError) as error:
+        problem = f"{place} is {paths!r}, which matches no file."
+        raise InputError(f"{problem} {_HOW_TO_GET_DATA}") from error
+    for file in files:
+        if not tf.io.gfile.exists(file) or tf.io.gfile.isdir(file):
+            raise InputError(f"{place} names {file}, which is not a file. {_HOW_TO_GET_DATA}")
+    return files
 
 
 def is_from_pipeline(error: tf.errors.OpError) -> bool:

@@ -9,6 +9,7 @@ from official.vision import configs
 from official_revnet.garden.tasks import classification_rules, small_images
 
 CLASSIFIER, DETECTOR, SEGMENTER = "classifier", "detector", "segmenter"
+SCORES = {CLASSIFIER: "accuracy", DETECTOR: "AP", SEGMENTER: "mean_iou"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Kind:
     output: str
     serving: Callable[[Any], dict[str, Any]]
     has_tflite: bool = False
+    has_onnx: bool = True
     settle: Callable[[Any, Container[str]], None] = lambda task, given: None
     conflicts: Callable[[Any], Iterable[tuple[list[str], str]]] = lambda task: ()
     forgets_first_batch: bool = False
@@ -75,7 +77,7 @@ _CLASSIFICATION: dict[str, Any] = {
 # fmt: off
 KINDS = (
     Kind(configs.maskrcnn.MaskRCNNTask, "rpn_head", "maskrcnn_revnetfpn_coco",
-         DETECTOR, lambda task: {"keeps_aspect": True}),
+         DETECTOR, lambda task: {"keeps_aspect": True}, has_onnx=False),
     Kind(configs.retinanet.RetinaNetTask, "anchor", "retinanet_revnetfpn_coco",
          DETECTOR, _retinanet, has_tflite=True),
     Kind(configs.semantic_segmentation.SemanticSegmentationTask, "decoder", "seg_revnet_pascal",

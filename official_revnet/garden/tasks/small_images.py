@@ -74,7 +74,7 @@ class SmallImageTask(stock_task.ImageClassificationTask):
         """The mean of the training images, if `subtract_mean_image` is set."""
         if not self.task_config.subtract_mean_image:
             return None
-        examples = _read_source(self.task_config.train_data)
+        examples = source_of(self.task_config.train_data)
         self._check_examples(examples, self.task_config.train_data)
         total, count = np.zeros(self.task_config.model.input_size), 0
         for images, _ in examples.batch(1024).as_numpy_iterator():
@@ -103,7 +103,7 @@ class SmallImageTask(stock_task.ImageClassificationTask):
         self, params: DataConfig, input_context: tf.distribute.InputContext | None = None
     ) -> tf.data.Dataset:
         _refuse_stock_parser_fields(params)
-        examples = _read_source(params)
+        examples = source_of(params)
         self._check_examples(examples, params)
         if input_context:
             examples = examples.shard(
@@ -142,7 +142,7 @@ class SmallImageTask(stock_task.ImageClassificationTask):
             )
 
 
-def _read_source(params: DataConfig) -> tf.data.Dataset:
+def source_of(params: DataConfig) -> tf.data.Dataset:
     if params.input_path:
         return small_image_sources.from_idx(params.input_path, params.tfds_split)
     if params.tfds_name:

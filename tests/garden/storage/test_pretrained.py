@@ -135,7 +135,9 @@ def test_model_gardens_own_trainer_fine_tunes_and_its_run_imports(weights, photo
 )
 def test_what_prepare_writes_fine_tunes(generate, task, changes, weights, tmp_path):
     data, source = tmp_path / "data", generate(tmp_path / "source")
-    report = preparation.prepare(source, data, task, pretrained=str(weights))
+    report = preparation.prepare(
+        source, data, preparation.Request(task=task, pretrained=str(weights))
+    )
     changes, config = changes | tiny.steps(2), f"--config_file={data}/experiment.yaml"
     commands.train(report.experiment, tmp_path / "run", changes, config, "--mode=train").succeeded()
     assert 0 < np.abs(stem_kernel(tmp_path / "run") - TENSORS["conv1.weight"]).max() < 0.01

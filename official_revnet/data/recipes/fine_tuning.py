@@ -1,8 +1,8 @@
-"""Turns the experiment that `recipes` fits to the data into one that fine-tunes a ResNet."""
-
-from typing import Any, NamedTuple
+"""Turns an experiment that trains from scratch into one that fine-tunes a ResNet or a run."""
 
 from official_revnet.data import examples
+from official_revnet.data.recipes.schedules import Schedule
+from official_revnet.data.recipes.wishes import Config, Wishes
 
 _SMALL_NETWORK, _LARGE_NETWORK = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
 _MANY_LABELLED_IMAGES, _MANY_ANNOTATED_IMAGES = 10_000, 5_000
@@ -12,32 +12,25 @@ _SMALLEST_SIDE, _LARGEST_SIDE = 128, 224
 _SMALLEST_BATCH_FOR_NORMS = 8
 
 
-class Schedule(NamedTuple):
-    batch: int
-    epochs: int
-    optimizer: dict[str, Any]
-    rate: float
-
-
-def adapt(task_name: str, task: dict[str, Any], count: int, batch: int, weights: str) -> Schedule:
-    """Changes the `task:` block for `count` training images. Empty `weights` are chosen here.
-
-    `batch` is that of training from scratch.
-    """
+def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) -> Schedule:
+    """Changes the `task:` block for `count` training images. `batch` is that from scratch."""
     classifies = task_name == examples.CLASSIFICATION
     is_large = count >= (_MANY_LABELLED_IMAGES if classifies else _MANY_ANNOTATED_IMAGES)
-    backbone = task["model"]["backbone"]
-    revnet: dict[str, Any] = {
-        "pretrained": weights or (_LARGE_NETWORK if is_large else _SMALL_NETWORK)
-    }
-    if "output_stride" in backbone["revnet"]:
-        revnet["output_stride"] = backbone["revnet"]["output_stride"]
-    backbone["revnet"] = revnet
+    model = task["model"]
+    if wishes.init:
+        revnet = dict(wishes.init.revnet)
+        model["norm_activation"] |= wishes.init.norm_activation
+    else:
+        default = _LARGE_NETWORK if is_large else _SMALL_NETWORK
+        revnet = {"pretrained": wishes.pretrained or default}
+    if stride := model["backbone"]["revnet"].get("output_stride"):
+        revnet["output_stride"] = stride
+    model["backbone"]["revnet"] = revnet
     task["losses"] = {**task.get("losses", {}), "l2_weight_decay": 0.0}
     adam = {"type": "adam"}
     if classifies:
-        _enlarge(task)
-        if not (weights or is_large):
+        _enlarge(task, wishes.image_size or (wishes.init.side if wishes.init else None))
+        if wishes.pretrained == "" and not is_large:
             revnet["backprop"] = "store"  # This job is too small to be short of memory.
         return Schedule(min(batch, 64), 10, adam, 0.0005 if is_large else 0.001)
     rate = 0.0003 if is_large else 0.001
@@ -47,9 +40,10 @@ def adapt(task_name: str, task: dict[str, Any], count: int, batch: int, weights:
     return Schedule(batch, 12 if is_large else 30, adam, rate)
 
 
-def _enlarge(task: dict[str, Any]) -> None:
+def _enlarge(task: Config, side: int | None) -> None:
     """Scales small images up, and crops less boldly than training from scratch does."""
-    side = min(max(5 * min(task["model"]["input_size"][:2]) // 2, _SMALLEST_SIDE), _LARGEST_SIDE)
+    enlarged = 5 * min(task["model"]["input_size"][:2]) // 2
+    side = side or min(max(enlarged, _SMALLEST_SIDE), _LARGEST_SIDE)
     task["model"]["input_size"] = [side, side, 3]
     is_tiny = task["train_data"].pop("aug_crop", True) is False
     task["train_data"]["crop_area_range"] = [0.6 if is_tiny else 0.25, 1.0]

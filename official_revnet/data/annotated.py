@@ -1,0 +1,65 @@
+"""Reads the features of one record back, as an image with its labels."""
+
+import dataclasses
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from official_revnet.data import examples, features
+from official_revnet.data.drawing import Mark
+
+
+@dataclasses.dataclass(frozen=True)
+class Object:
+    """`box` is left, top, right and bottom in pixels. `mask` covers the whole image."""
+
+    label: int
+    box: tuple[float, ...]
+    area: float
+    is_crowd: bool
+    mask: np.ndarray | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Annotated:
+    """An image with a class, or with objects, or with `regions`: a label for each pixel."""
+
+    name: str
+    image: Image.Image
+    label: int | None
+    objects: list[Object]
+    regions: np.ndarray | None
+
+    def marks(self, class_names: Sequence[str]) -> list[Mark]:
+        """Its objects or regions, to be drawn."""
+        if self.regions is None:
+            return [Mark(o.label, class_names[o.label], o.box, o.mask) for o in self.objects]
+        labels = set(np.unique(self.regions).tolist()) - {examples.IGNORED_PIXEL}
+        return [Mark(label, class_names[label], mask=self.regions == label) for label in labels]
+
+
+def of(values: features.Values) -> Annotated:
+    image = _decode(values["image/encoded"][0]).convert("RGB")
+
+    def of_objects(name: str) -> list:
+        return values.get(f"image/object/{name}", [])
+
+    shares = [of_objects(f"bbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
+    boxes = map(tuple, (np.transpose(shares) * np.tile(image.size, 2)).tolist())
+    labels, crowds = of_objects("class/label"), map(bool, of_objects("is_crowd"))
+    masks: list = [np.asarray(_decode(each)) > 0 for each in of_objects("mask")]
+    objects = map(Object, labels, boxes, of_objects("area"), crowds, masks or [None] * len(labels))
+    regions = values.get("image/segmentation/class/encoded")
+    return Annotated(
+        values["image/filename"][0].decode(),
+        image,
+        values.get("image/class/label", [None])[0],
+        list(objects),
+        np.asarray(_decode(regions[0])) if regions else None,
+    )
+
+
+def _decode(data: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(data))

@@ -1,0 +1,86 @@
+"""Puts an experiment together: its network before the records are written, and the rest after."""
+
+import copy
+import math
+from pathlib import Path
+
+from official_revnet.data import examples
+from official_revnet.data.census import Census
+from official_revnet.data.recipes import fine_tuning, networks, schedules
+from official_revnet.data.recipes.wishes import Config, Wishes
+from official_revnet.data.survey import Survey
+from official_revnet.files import manifest
+from official_revnet.files.size_limit import SizeLimit
+
+INIT_FOLDER = "init"
+# The experiment, its main metric, and how far its augmentation enlarges an image.
+_BY_TASK = {
+    examples.CLASSIFICATION: ("revnet_imagenet", "accuracy", 1.0),
+    examples.DETECTION: ("retinanet_revnetfpn_coco", "AP", 1.2),
+    examples.INSTANCE_SEGMENTATION: ("maskrcnn_revnetfpn_coco", "mask_AP", 1.25),
+    examples.SEMANTIC_SEGMENTATION: ("seg_revnet_pascal", "mean_iou", 1.5),
+}
+# Below this many training images, a network smaller than RevNet-56 does as well.
+_MANY_LABELLED_IMAGES, _MANY_ANNOTATED_IMAGES = 100_000, 5_000
+# The records are shuffled already, so a small buffer will do.
+_MOST_SHUFFLED, _MOST_SHUFFLED_BYTES = 1_000, 256 * 2**20
+
+
+class Recipe:
+    """An experiment that fits the surveyed data."""
+
+    def __init__(self, task_name: str, data: Survey, wishes: Wishes) -> None:
+        self._task_name, self._wishes = task_name, wishes
+        self.experiment, self._main_metric, self._zoom = _BY_TASK[task_name]
+        count, side = data.training_images, wishes.image_size
+        classifies = task_name == examples.CLASSIFICATION
+        is_large = count >= (_MANY_LABELLED_IMAGES if classifies else _MANY_ANNOTATED_IMAGES)
+        if classifies:
+            task = networks.classifier(data, is_large, side)
+        elif task_name == examples.SEMANTIC_SEGMENTATION:
+            task = networks.segmenter(data, is_large, side)
+        else:
+            task = networks.detector(data, is_large, side, task_name != examples.DETECTION)
+        task["model"]["norm_activation"] = {"activation": "relu", "norm_momentum": 0.9}
+        self._task, self._schedule = task, schedules.from_scratch(classifies, is_large, count)
+        if wishes.fine_tunes:
+            self._schedule = fine_tuning.adapt(task_name, task, count, self._schedule.batch, wishes)
+
+    @property
+    def input_size(self) -> list[int]:
+        return self._task["model"]["input_size"][:2]
+
+    def size_limit(self) -> SizeLimit:
+        """The size from which training, at its closest zoom, need not enlarge an image."""
+        if self._task_name != examples.CLASSIFICATION:
+            height, width = (math.ceil(side * self._zoom) for side in self.input_size)
+            return SizeLimit(height, width)
+        # The smallest crop is a share of a photo's area, which is 4/3 of its shorter side squared.
+        least_area = self._task["train_data"].get("crop_area_range", [1.0])[0]
+        zoom = max(1 / networks.CENTRE_CROP, math.sqrt(0.75 / least_area))
+        side = math.ceil(max(self.input_size) * zoom)
+        return SizeLimit(side, side, covers=True)
+
+    def config(self, census: Census, class_count: int, folder: Path) -> Config:
+        """The contents of `experiment.yaml`, for the counted records in `folder`."""
+        task, count = copy.deepcopy(self._task), census.examples["train"]
+        task["model"] = {"num_classes": class_count, **task["model"]}
+        for key, split in (("train_data", "train"), ("validation_data", census.validation_split)):
+            path = str(folder / manifest.records_pattern(split))
+            task[key] = {"input_path": path, "global_batch_size": self._schedule.batch, **task[key]}
+        fitting = _MOST_SHUFFLED_BYTES * census.examples.total() // census.bytes
+        task["train_data"]["shuffle_buffer_size"] = max(min(count, _MOST_SHUFFLED, fitting), 1)
+        if self._task_name == examples.CLASSIFICATION:
+            task["evaluation"] = {"top_k": min(5, class_count)}
+        elif self._task_name != examples.SEMANTIC_SEGMENTATION:
+            most = max(census.most_objects, 100)
+            task["model"]["detection_generator"] = {"max_num_detections": most}
+            for key in ("train_data", "validation_data"):
+                task[key]["parser"] = {"max_num_instances": most}
+        if self._task_name == examples.INSTANCE_SEGMENTATION:
+            task["validation_data"]["num_examples"] = census.examples[census.validation_split]
+        if origin := self._wishes.init:
+            task["init_checkpoint"] = str(folder / INIT_FOLDER / origin.files[0].stem)
+            task["init_checkpoint_modules"] = "backbone"
+        trainer = schedules.trainer(self._schedule, count, self._main_metric)
+        return {"task": task, "trainer": trainer}

@@ -1,0 +1,56 @@
+"""Chooses the batch, the optimizer and the steps: the `trainer:` block."""
+
+import math
+from typing import NamedTuple
+
+from official_revnet.data.recipes.wishes import Config
+
+_FEWEST_STEPS = 200
+_EVALUATIONS = 5
+_LONGEST_INTERVAL = 5_000
+
+
+class Schedule(NamedTuple):
+    batch: int
+    epochs: int
+    optimizer: Config
+    rate: float
+
+
+def from_scratch(classifies: bool, is_large: bool, count: int) -> Schedule:
+    if classifies:
+        sgd = {"type": "sgd", "sgd": {"momentum": 0.9, "nesterov": True}}
+        plan = Schedule(256, 90, sgd, 0.1) if is_large else Schedule(32, 30, sgd, 0.03)
+    else:
+        adam = {"type": "adam"}
+        plan = Schedule(16, 36, adam, 0.0005) if is_large else Schedule(8, 60, adam, 0.002)
+    return plan._replace(batch=min(plan.batch, 2 ** int(math.log2(count))))
+
+
+def trainer(schedule: Schedule, count: int, best_by: str) -> Config:
+    """For `count` training images. The checkpoint with the highest `best_by` is kept."""
+    least_steps = max(schedule.epochs * count // schedule.batch, _FEWEST_STEPS)
+    loop = 20 if least_steps < 5_000 else 100
+    interval = min(_round_up(least_steps / _EVALUATIONS, loop), _LONGEST_INTERVAL)
+    steps = _round_up(least_steps, interval)
+    cosine = {"initial_learning_rate": schedule.rate, "decay_steps": steps}
+    warmup = {"warmup_steps": steps // 20, "warmup_learning_rate": 0.0}
+    return {
+        "train_steps": steps,
+        "steps_per_loop": loop,
+        "summary_interval": loop,
+        "validation_interval": interval,
+        "checkpoint_interval": interval,
+        "validation_steps": -1,
+        "best_checkpoint_export_subdir": "best",
+        "best_checkpoint_eval_metric": best_by,
+        "optimizer_config": {
+            "optimizer": schedule.optimizer,
+            "learning_rate": {"type": "cosine", "cosine": cosine},
+            "warmup": {"type": "linear", "linear": warmup},
+        },
+    }
+
+
+def _round_up(value: float, multiple: int) -> int:
+    return math.ceil(value / multiple) * multiple

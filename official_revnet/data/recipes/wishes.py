@@ -1,0 +1,41 @@
+"""What the user has asked of the experiment."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+Config = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """A trained run to start from.
+
+    Attributes:
+      revnet, norm_activation: Those blocks of its config.
+      side: Of its input, if it is a classifier.
+      files: Those of its checkpoint.
+    """
+
+    revnet: Config
+    norm_activation: Config
+    side: int | None
+    files: list[Path]
+
+
+@dataclasses.dataclass(frozen=True)
+class Wishes:
+    """Whatever is left out is chosen to suit the data.
+
+    Attributes:
+      image_size: A classifier's side, or the longer side of the other networks' input.
+      pretrained: The weights to fine-tune. If it is empty, they are chosen too.
+    """
+
+    image_size: int | None = None
+    pretrained: str | None = None
+    init: Origin | None = None
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.pretrained is not None or self.init is not None

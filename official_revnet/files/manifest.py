@@ -1,0 +1,68 @@
+"""What a folder of prepared data says of itself, in `prepared.json`. Older folders have none."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+from official_revnet.errors import InputError
+from official_revnet.files.size_limit import SizeLimit
+
+FILE, EXPERIMENT_FILE, CLASSES_FILE = "prepared.json", "experiment.yaml", "classes.txt"
+_FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """The facts that the records alone do not give quickly.
+
+    Attributes:
+      images: How many each split has.
+      prepared_in: The folder that the paths in `experiment.yaml` name, wherever it is now.
+      checksum: Of the records. It tells one data set from another of the same name.
+      limit: What the images were scaled down to, if any was.
+    """
+
+    experiment: str
+    images: dict[str, int]
+    prepared_in: str
+    checksum: int
+    limit: SizeLimit | None = None
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps({"format": _FORMAT, **dataclasses.asdict(self)}, indent=2)
+        (folder / FILE).write_text(text + "\n", encoding="utf-8")
+
+
+def read(folder: Path) -> Manifest | None:
+    if not (path := folder / FILE).is_file():
+        return None
+    try:
+        fields = json.loads(path.read_bytes())
+        if (version := fields.pop("format")) == _FORMAT:
+            return Manifest(**fields | {"limit": fields["limit"] and SizeLimit(**fields["limit"])})
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). Prepare the data again.") from error
+    raise InputError(f"{path} has format {version}, not {_FORMAT}. Upgrade official_revnet.")
+
+
+def beside(records: object) -> Manifest | None:
+    """The manifest for an `input_path`, if that names records in one prepared folder."""
+    return read(Path(records).parent) if isinstance(records, str) and records else None
+
+
+def records_pattern(split: str) -> str:
+    return f"{split}-*.tfrecord"
+
+
+def is_prepared(folder: Path) -> bool:
+    return (folder / CLASSES_FILE).is_file() and any(folder.glob("*.tfrecord"))
+
+
+def experiment_of(folder: Path) -> str | None:
+    """An older folder names its experiment only in a comment."""
+    if found := read(folder):
+        return found.experiment
+    path = folder / EXPERIMENT_FILE
+    named = path.is_file() and re.search(rb"--experiment=(\w+)", path.read_bytes())
+    return named[1].decode() if named else None

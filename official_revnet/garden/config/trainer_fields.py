@@ -1,0 +1,31 @@
+"""The fields that `revnet train` adds to the `trainer:` block."""
+
+import dataclasses
+from typing import Any
+
+from official.core import config_definitions
+
+
+@dataclasses.dataclass
+class TrainerConfig(config_definitions.TrainerConfig):
+    """Model Garden's fields, and ours.
+
+    Attributes:
+      patience: Training stops after this many evaluations without a better score.
+      seed: For the first weights, the order of the data and the augmentation.
+    """
+
+    patience: int | None = None
+    seed: int | None = None
+
+
+def add_to(config: config_definitions.ExperimentConfig) -> None:
+    if type(stock := config.trainer) is config_definitions.TrainerConfig:
+        fields = {each.name: getattr(stock, each.name) for each in dataclasses.fields(stock)}
+        config.trainer = TrainerConfig(**fields)
+
+
+def without_unused(trainer: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out our fields where they are at their defaults: Model Garden would refuse them."""
+    defaults = {name: getattr(TrainerConfig, name) for name in TrainerConfig.__annotations__}
+    return {key: value for key, value in trainer.items() if (key, value) not in defaults.items()}

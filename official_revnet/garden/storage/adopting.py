@@ -1,0 +1,45 @@
+"""Reads what `revnet prepare --init` takes from a run: its backbone, with the weights."""
+
+import glob
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from official_revnet.errors import InputError
+from official_revnet.garden.config import loading, rules
+from official_revnet.garden.storage import choosing, model_dirs, pretrained
+from official_revnet.garden.tasks import kinds
+from official_revnet.modeling import options
+
+# These suit the run's own task and data, and leave the meaning of the weights alone.
+_NOT_ADOPTED = ("output_stride", "bn_trainable", "backprop", "pretrained", "revision")
+
+
+def of(model_dir: Path, warn: Callable[[str], None]) -> dict[str, Any]:
+    """The fields of a recipe's `Origin`."""
+    description = model_dirs.read(str(model_dir))
+    config = pretrained.without_weights(description.config)
+    model, revnet, kind = config.task.model, rules.revnet_of(config), kinds.of(config.task)
+    if not revnet or not kind or model.input_size[-1] != 3:
+        raise InputError(
+            f"--init needs a run with `backbone: revnet` on images of three channels, as prepared "
+            f"data has. {model_dir} is not one."
+        )
+    fields = {name: revnet.get(name) for name in options.FIELDS if name not in _NOT_ADOPTED}
+    checkpoint = choosing.choose(str(model_dir), description, None, warn).path
+    return {
+        "revnet": {name: value for name, value in fields.items() if value is not None},
+        "norm_activation": {
+            name: model.norm_activation.get(name) for name in ("activation", "norm_epsilon")
+        },
+        "side": min(model.input_size[:2]) if kind.output == kinds.CLASSIFIER else None,
+        "files": sorted(Path(checkpoint).parent.glob(f"{glob.escape(Path(checkpoint).name)}.*")),
+    }
+
+
+def check_fit(experiment: str, config_file: Path) -> None:
+    try:
+        loading.load(experiment, [str(config_file)], on_this_machine=False)
+    except InputError as error:
+        problem = str(error).partition(": ")[2]
+        raise InputError(f"The backbone of --init does not suit this task: {problem}") from error

@@ -1,0 +1,37 @@
+"""Counts what each class was taken for, and gives the scores that follow from that."""
+
+import collections
+
+import numpy as np
+from sklearn import metrics
+
+
+class Confusion:
+    """Counts of images, objects or pixels.
+
+    Attributes:
+      counts: By true and predicted label. Only the pairs that occur are kept.
+    """
+
+    def __init__(self, class_count: int) -> None:
+        self.counts: collections.Counter[tuple[int, int]] = collections.Counter()
+        self._labels = range(class_count)
+
+    def by_class(self) -> dict[str, np.ndarray]:
+        """Each label's count, precision, recall and IoU. A score without cases is 0."""
+        true, predicted = np.transpose([*self.counts] or [(0, 0)])
+        weights = [*self.counts.values()] or [1]
+        options = {"labels": self._labels, "sample_weight": weights, "zero_division": 0}
+        precision, recall, _, count = metrics.precision_recall_fscore_support(
+            true, predicted, **options
+        )
+        iou = metrics.jaccard_score(true, predicted, average=None, **options)
+        return {"count": count.astype(int), "precision": precision, "recall": recall, "iou": iou}
+
+    def most_confused(self, limit: int) -> tuple[list[int], np.ndarray]:
+        """Up to `limit` labels with the most mistakes, and the matrix of those."""
+        mistakes = collections.Counter(dict.fromkeys(self._labels, 0))
+        for pair, count in self.counts.items():
+            mistakes.update(dict.fromkeys(pair, count * (pair[0] != pair[1])))
+        labels = sorted(label for label, _ in mistakes.most_common(limit))
+        return labels, np.array([[self.counts[row, column] for column in labels] for row in labels])

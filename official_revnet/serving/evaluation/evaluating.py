@@ -1,0 +1,64 @@
+"""Runs `revnet evaluate`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from official_revnet.data.annotated import Annotated
+from official_revnet.errors import InputError
+from official_revnet.files import image_files
+from official_revnet.garden.tasks import kinds
+from official_revnet.serving import predictors
+from official_revnet.serving.evaluation import pictures, scorers, truth
+
+MATRIX_FILE, MISTAKES_FILE = "confusion_matrix.png", "worst_mistakes.jpg"
+
+
+def evaluate(
+    predictor: predictors.Predictor,
+    source: Path,
+    request: truth.Request,
+    threshold: float,
+    out: Path,
+    say: Callable[[str], None],
+) -> dict[str, Any]:
+    """Returns the scores, as `--json` prints them, and writes the pictures into `out`."""
+    facts, names = predictor.interface, predictor.interface.class_names
+    scorer: scorers.Scorer
+    if detects := facts.kind == kinds.DETECTOR:
+        scorer = scorers.ObjectScorer(facts, threshold)
+    else:
+        classifies = facts.kind == kinds.CLASSIFIER
+        scorer = (scorers.ClassScorer if classifies else scorers.RegionScorer)(facts)
+    with_masks = detects and "detection_masks" in predictor(Image.new("RGB", (32, 32)))
+
+    def checked(one: Annotated) -> tuple[Annotated, Image.Image]:
+        try:
+            return one, predictor.check(one.image)
+        except image_files.UnreadableImageError as error:
+            raise InputError(f"{one.name} in {source} {error}.") from error
+
+    worst, count = pictures.WorstMistakes(names), 0
+    labelled = truth.read(source, request, facts, with_masks, say)
+    for one, outputs in predictor.on_each(map(checked, labelled)):
+        count += 1
+        if mistake := scorer.add(one, outputs):
+            worst.add(one, mistake)
+    if not count:
+        raise InputError(f"{source} has no usable image to score. Mend those that were skipped.")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        pictures.save_matrix(scorer.confusion, names, out / MATRIX_FILE)
+        worst.save(out / MISTAKES_FILE)
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error}. Choose another --output_dir.") from error
+
+    overall, by_class = scorer.scores()
+    classes = [
+        {"label": label, "name": name, **{key: x[label].item() for key, x in by_class.items()}}
+        for label, name in enumerate(names)
+        if label or not detects
+    ]
+    return {"step": facts.step, "examples": count, **overall, "classes": classes}

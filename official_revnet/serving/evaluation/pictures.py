@@ -1,0 +1,61 @@
+"""Draws the confusion matrix, and the sheet of the worst mistakes."""
+
+import heapq
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+from sklearn import metrics
+
+from official_revnet.data import drawing
+from official_revnet.data.annotated import Annotated
+from official_revnet.serving.evaluation.confusion import Confusion
+from official_revnet.serving.evaluation.scorers import Mistake
+
+_MISTAKES_SHOWN, _CLASSES_SHOWN = 16, 24
+
+
+class WorstMistakes:
+    """Keeps small pictures of the worst few. Boxes and masks get two: the truth, and the guess."""
+
+    def __init__(self, class_names: Sequence[str]) -> None:
+        self._names, self._order = class_names, itertools.count()
+        self._heap: list[tuple[float, int, list[tuple[Image.Image, str]]]] = []
+
+    def add(self, truth: Annotated, mistake: Mistake) -> None:
+        if len(self._heap) == _MISTAKES_SHOWN and mistake.badness <= self._heap[0][0]:
+            return
+        views = [(mistake.marks, f"{mistake.caption}\n{truth.name[-40:]}")]
+        if truth.label is None:
+            views.insert(0, (truth.marks(self._names), "the truth"))
+        tiles = [(drawing.draw(truth.image, marks, drawing.TILE), text) for marks, text in views]
+        heapq.heappush(self._heap, (mistake.badness, next(self._order), tiles))
+        if len(self._heap) > _MISTAKES_SHOWN:
+            heapq.heappop(self._heap)
+
+    def save(self, path: Path) -> None:
+        tiles = [tile for *_, own in sorted(self._heap, reverse=True) for tile in own]
+        blank = (Image.new("RGB", (1, 1), "white"), "There are no mistakes.")
+        drawing.sheet(tiles or [blank]).save(path, quality=90, subsampling=0)
+
+
+def save_matrix(confusion: Confusion, class_names: Sequence[str], path: Path) -> None:
+    """Each cell has its count, and is shaded by its share of the row."""
+    labels, matrix = confusion.most_confused(_CLASSES_SHOWN)
+    figure = Figure(figsize=(4 + 0.35 * len(labels),) * 2, layout="constrained")
+    axes = figure.subplots()
+    shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
+    names = [class_names[label].replace("$", r"\$") for label in labels]
+    display = metrics.ConfusionMatrixDisplay(shares, display_labels=names)
+    display.plot(ax=axes, cmap="Blues", xticks_rotation=90, colorbar=False, include_values=False)
+    for row, column in np.argwhere(matrix).tolist():
+        colour = "white" if shares[row, column] > shares.max() / 2 else "black"
+        count = matrix[row, column]
+        text = str(count) if count < 10_000 else f"{shares[row, column]:.0%}"
+        axes.text(column, row, text, color=colour, fontsize=8, ha="center", va="center")
+    if len(labels) < len(class_names):
+        axes.set_title(f"The {len(labels)} most confused of {len(class_names):,} classes")
+    figure.savefig(path)

@@ -1,0 +1,111 @@
+"""Streams the labelled images of a source, with its labels turned into the model's by name."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from official_revnet.data import annotated, examples, features, records, sources
+from official_revnet.data.formats.annotation_files import some
+from official_revnet.data.spool import Spool
+from official_revnet.errors import InputError
+from official_revnet.files import manifest
+from official_revnet.files.size_limit import SizeLimit
+from official_revnet.garden.tasks import kinds
+from official_revnet.serving.interface import Interface
+
+_TASKS = {
+    kinds.CLASSIFIER: examples.CLASSIFICATION,
+    kinds.DETECTOR: examples.DETECTION,
+    kinds.SEGMENTER: examples.SEMANTIC_SEGMENTATION,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Request(sources.Choices):
+    """`split` is by default val, or else test, or else all that there is."""
+
+    split: str | None = None
+
+
+def read(
+    path: Path, request: Request, facts: Interface, with_masks: bool, say: Callable[[str], None]
+) -> Iterator[annotated.Annotated]:
+    """`say` is told what was assumed and skipped. `with_masks` asks for objects' outlines too."""
+    with contextlib.ExitStack() as stack:
+        if manifest.is_prepared(path):
+            if request.format or request.label_column:
+                raise InputError(f"{path} is prepared already. Remove --format and --label_column.")
+            names = (path / manifest.CLASSES_FILE).read_text("utf-8-sig").splitlines()
+            present = [x for x in examples.SPLITS if any(path.glob(manifest.records_pattern(x)))]
+            stream = records.read(path, _split(path, request.split, present, say))
+        else:
+
+            def skip(what: object, why: str) -> None:
+                say(f"Skipped {what}: {why}")
+
+            source = _source(path, request, facts, with_masks, skip)
+            spool = stack.enter_context(contextlib.closing(Spool(source.examples, seed=0)))
+            for note in (*source.notes, *spool.notes):
+                say(note)
+            names, split = source.class_names, _split(path, request.split, [*spool.counts()], say)
+            chosen = (dataclasses.replace(each, split="val") for each in spool.shuffled(split))
+            limit = SizeLimit(**facts.size_limit) if facts.size_limit else None
+            stream = (each.values for each in features.of_each(source, chosen, limit, skip))
+        yield from _relabelled(map(annotated.of, stream), path, names, facts)
+
+
+def _source(
+    path: Path, request: Request, facts: Interface, with_masks: bool, skip: examples.Skip
+) -> examples.Source:
+    tasks = [examples.INSTANCE_SEGMENTATION] * with_masks + [_TASKS[facts.kind]]
+    for task in tasks[:-1]:
+        with contextlib.suppress(sources.OtherTaskError):
+            return sources.read(path, dataclasses.replace(request, task=task), skip)
+    return sources.read(path, dataclasses.replace(request, task=tasks[-1]), skip)
+
+
+def _split(path: Path, wanted: str | None, present: list[str], say: Callable[[str], None]) -> str:
+    split = wanted or next((each for each in ("val", "test") if each in present), "train")
+    if split not in present:
+        raise InputError(f"{path} has no {split} images. It has: {', '.join(present) or 'none'}.")
+    if len(present) > 1:
+        say(f"Scoring the {split} split of {path}.")
+    return split
+
+
+def _relabelled(
+    stream: Iterable[annotated.Annotated], path: Path, names: Sequence[str], facts: Interface
+) -> Iterator[annotated.Annotated]:
+    known = facts.class_names
+    by_name = {name: label for label, name in reversed([*enumerate(known)])}
+
+    def own(label: int) -> int:
+        name = names[label] if label < len(names) else str(label)
+        if known[label : label + 1] == [name]:  # Two classes may share a name, as in ImageNet.
+            return label
+        if name not in by_name:
+            raise InputError(
+                f"{path} has the class {name!r}, which the model lacks: it has {some(known)}. "
+                "Spell the classes as the model does, or leave that one out."
+            )
+        return by_name[name]
+
+    for one in stream:
+        is_of = {kinds.CLASSIFIER: one.label is not None, kinds.SEGMENTER: one.regions is not None}
+        if (kind := next((k for k, holds in is_of.items() if holds), kinds.DETECTOR)) != facts.kind:
+            raise InputError(f"The model is a {facts.kind}, but {path} has labels for a {kind}.")
+        regions = one.regions
+        if regions is not None:
+            table = np.full(256, examples.IGNORED_PIXEL, np.uint8)
+            for label in set(np.unique(regions).tolist()) - {examples.IGNORED_PIXEL}:
+                table[label] = own(label)
+            regions = table[regions]
+        yield dataclasses.replace(
+            one,
+            label=None if one.label is None else own(one.label),
+            objects=[dataclasses.replace(each, label=own(each.label)) for each in one.objects],
+            regions=regions,
+        )

@@ -1,0 +1,80 @@
+"""Warns of settings that are valid, but that would quietly cost accuracy."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from official.vision.ops import anchor
+from pycocotools import mask as coco_masks
+
+from official_revnet.files import manifest
+from official_revnet.garden.config import plain_flags
+from official_revnet.garden.tasks import inputs, kinds
+
+_IMAGES_SAMPLED = 32
+_MATCHING_OVERLAP, _LEAST_SHARE_MATCHED = 0.5, 2 / 3
+
+
+def of(config: Any, pipeline: inputs.Pipeline) -> Iterator[str]:
+    """Yields the warnings for a run that trains from `pipeline`."""
+    for problem in (_schedule(config.trainer), _size(config.task), _anchors(config.task, pipeline)):
+        if problem:
+            yield f"warning: {problem}"
+
+
+def _schedule(trainer: Any) -> str | None:
+    steps, settings = trainer.train_steps, trainer.optimizer_config
+    end, warmup = plain_flags.schedule_end(trainer), settings.warmup.get()
+    drops = settings.learning_rate.type == "stepwise" and settings.learning_rate.get().boundaries
+    if end and not 0.95 * steps <= end <= 1.05 * steps:
+        problem = f"the learning rate decays until step {end:,}"
+    elif drops and drops[-1] >= steps:
+        problem = f"the learning rate last drops at step {drops[-1]:,}"
+    elif warmup is not None and (warmup.warmup_steps or 0) > steps:
+        problem = f"the warm-up lasts until step {warmup.warmup_steps:,}"
+    else:
+        return None
+    return f"train_steps is {steps:,}, but {problem}. --epochs changes both together."
+
+
+def _size(task: Any) -> str | None:
+    prepared, kind = manifest.beside(task.train_data.input_path), kinds.of(task)
+    if not (kind and prepared and (limit := prepared.limit)):
+        return None
+    height, width = kind.serving(task).get("input_size", task.model.input_size)[:2]
+    if height <= limit.height and width <= limit.width:
+        return None
+    return (
+        f"the network takes {height}x{width} pixels, but the images were scaled down to "
+        f"{limit.height}x{limit.width} when they were prepared. Prepare them again with "
+        f"--image_size={max(height, width)}."
+    )
+
+
+def _anchors(task: Any, pipeline: inputs.Pipeline) -> str | None:
+    if not ((kind := kinds.of(task)) and kind.output == kinds.DETECTOR):
+        return None
+    model, size = task.model, task.model.input_size[:2]
+    shapes = (model.anchor.num_scales, model.anchor.aspect_ratios, model.anchor.anchor_size)
+    levels = anchor.Anchor(model.min_level, model.max_level, *shapes, size).multilevel_boxes
+    anchors = np.vstack([_as_coco(each) for each in levels.values()])
+    matched = total = 0
+    for example in pipeline.decoded(_IMAGES_SAMPLED):
+        own = np.array(example["image"].shape[:2])
+        scaled = own * min(size / own) if kind.serving(task)["keeps_aspect"] else size
+        for box in _as_coco(example["groundtruth_boxes"] * np.tile(scaled, 2))[:100]:
+            matched += coco_masks.iou(anchors, box[None], [0]).max() >= _MATCHING_OVERLAP
+            total += 1
+    if matched >= _LEAST_SHARE_MATCHED * total:
+        return None
+    return (
+        f"only {matched} of {total} sampled boxes have an anchor of their size and shape, so the "
+        "rest are learnt poorly. `revnet prepare --image_size` fits the anchors to a size. By "
+        "hand, change task.model.anchor, min_level or max_level."
+    )
+
+
+def _as_coco(boxes: Any) -> np.ndarray:
+    """From two corners to a corner and a size."""
+    corners = np.asarray(boxes, np.float64).reshape(-1, 4)
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

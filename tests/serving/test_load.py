@@ -1,0 +1,56 @@
+"""`official_revnet.load`."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+from support import datasets
+
+import official_revnet
+from official_revnet.errors import InputError
+from official_revnet.serving import model, predictors
+
+
+def test_every_form_of_an_image_gives_the_same_in_a_batch_as_alone(photo_export, tmp_path):
+    loaded = official_revnet.load(photo_export)
+    image, exif = datasets.scene(0)[0], Image.Exif()
+    image.save(tmp_path / "a.png")
+    exif[ExifTags.Base.Orientation] = 6
+    image.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
+    forms = [image, np.asarray(image), np.asarray(image.convert("RGBA")), f"{tmp_path}/a.png"]
+    forms += [tmp_path / "turned.png", Image.open(tmp_path / "turned.png")]
+    green = datasets.noisy(datasets.COLOURS["green"], (50, 90), 0)
+
+    *same, other = loaded.predict([*forms * 6, green])
+
+    (alone,) = loaded.predict(np.asarray(image))
+    assert (len(same), other[0].name, loaded.class_names) == (36, "green", [*datasets.COLOURS])
+    for found in same:
+        assert [x.score for x in found] == pytest.approx([x.score for x in alone], abs=1e-5)
+    with pytest.raises(InputError, match="image 1: is float64 of shape"):
+        loaded.predict([image, np.asarray(image) / 255])
+    with pytest.raises(InputError, match=r"gone.png: cannot be read"):
+        loaded.predict(tmp_path / "gone.png")
+
+
+def test_embeddings_of_a_run_and_its_export_agree_and_tell_classes_apart(photo_run, photo_export):
+    images = [datasets.noisy(x, (80, 70), n) for x in datasets.COLOURS.values() for n in (50, 51)]
+    first, second = (official_revnet.load(each).embed(images) for each in (photo_run, photo_export))
+    assert first.shape == (6, 16)
+    np.testing.assert_allclose(first, second, atol=1e-5)
+    distances = np.linalg.norm(first[:, None] - first, axis=-1)
+    assert distances.argsort()[:, 1].tolist() == [1, 0, 3, 2, 5, 4]
+
+
+def test_boxes_are_in_the_pixels_of_an_image_that_was_scaled_down(retinanet_run):
+    predictor = predictors.load(str(retinanet_run), print)
+    facts = dataclasses.replace(predictor.interface, size_limit={"height": 64, "width": 96})
+    loaded = model.Model(dataclasses.replace(predictor, interface=facts))
+    image = datasets.scene(1)[0]
+    small, large, again = loaded.predict([image, image.resize((960, 640)), image], threshold=0.3)
+    assert len(small) == len(again) >= 2
+    for name in ("blue", "red"):
+        boxes = [next(x.box for x in found if x.name == name) for found in (small, large)]
+        np.testing.assert_allclose(np.multiply(boxes[0], 10), boxes[1], atol=15)
+    assert loaded.embed([image, image.crop((0, 0, 30, 64))]).shape == (2, 16)

@@ -1,0 +1,65 @@
+"""Prepares data, and reads it back with Model Garden's own decoders."""
+
+import numpy as np
+import tensorflow as tf
+from official.vision.dataloaders import classification_input, segmentation_input, tf_example_decoder
+
+from official_revnet import registry_imports  # noqa: F401
+from official_revnet.data import preparation
+from official_revnet.garden.config import loading
+from support import datasets
+
+
+def prepare(source, name="out", **request):
+    out = source.parent / name
+    report = preparation.prepare(source, out, preparation.Request(**request))
+    loading.load(report.experiment, [str(out / "experiment.yaml")])
+    return out
+
+
+def names(out):
+    return (out / "classes.txt").read_text().splitlines()
+
+
+def classified(out, split):
+    """Each image, with the name of its class."""
+    decoded = map(classification_input.Decoder().decode, datasets.raw_records(out, split))
+    return [
+        (tf.io.decode_jpeg(each["image/encoded"]).numpy(), names(out)[each["image/class/label"]])
+        for each in decoded
+    ]
+
+
+def detected(out, *splits, include_mask=False):
+    decode = tf_example_decoder.TfExampleDecoder(include_mask).decode
+    return [decode(record) for split in splits for record in datasets.raw_records(out, split)]
+
+
+def objects_in(out, *splits):
+    """Comparable with `scene_objects`."""
+    return sorted(
+        (names(out)[label], tuple(np.round(box.numpy()[[1, 0, 3, 2]] * ([96, 64] * 2)).tolist()))
+        for each in detected(out, *splits)
+        for label, box in zip(each["groundtruth_classes"], each["groundtruth_boxes"], strict=True)
+    )
+
+
+def scene_objects(count):
+    return sorted(each for index in range(count) for each in datasets.scene(index)[2])
+
+
+def masked(out, *splits):
+    """Each image, with its mask."""
+    records = (record for split in splits for record in datasets.raw_records(out, split))
+    return [
+        (
+            tf.io.decode_jpeg(each["image/encoded"]).numpy(),
+            tf.io.decode_png(each["image/segmentation/class/encoded"], channels=1).numpy()[..., 0],
+        )
+        for each in map(segmentation_input.Decoder().decode, records)
+    ]
+
+
+def counts(out):
+    splits = (split for split in ("train", "val", "test") if any(out.glob(f"{split}-*")))
+    return {split: len([*datasets.raw_records(out, split)]) for split in splits}
