@@ -41,7 +41,9 @@ class Annotated:
 
 
 def of(values: features.Values) -> Annotated:
-    image = _decode(values["image/encoded"][0]).convert("RGB")
+    import tensorflow as tf  # Its pixels are those that training sees. Pillow's differ a little.
+
+    image = Image.fromarray(tf.io.decode_jpeg(values["image/encoded"][0], channels=3).numpy())
 
     def of_objects(name: str) -> list:
         return values.get(f"image/object/{name}", [])

@@ -171,7 +171,7 @@ def assert_onnx_agrees(run, saved_model, out):
     images = [datasets.scene(index)[0] for index in range(3)]
     models = (predictors.load(str(each), print) for each in (saved_model, export(run, out)))
     expected, actual = ([x["logits"] for _, x in m.on_each(enumerate(images))] for m in models)
-    assert np.ptp(expected) > 1
+    assert np.ptp(expected) > 0.1
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 

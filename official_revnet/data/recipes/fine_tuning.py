@@ -10,6 +10,11 @@ _MANY_LABELLED_IMAGES, _MANY_ANNOTATED_IMAGES = 10_000, 5_000
 _SMALLEST_SIDE, _LARGEST_SIDE = 128, 224
 # Norms cannot estimate their statistics from a smaller batch.
 _SMALLEST_BATCH_FOR_NORMS = 8
+_MILD_RANDAUGMENT = {
+    "magnitude": 6.0,
+    "magnitude_std": 2.0,
+    "exclude_ops": ["Invert", "Posterize", "Solarize", "SolarizeAdd"],
+}
 
 
 def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) -> Schedule:
@@ -29,9 +34,15 @@ def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) 
     task["losses"] = {**task.get("losses", {}), "l2_weight_decay": 0.0}
     adam = {"type": "adam"}
     if classifies:
+        is_tiny = task["train_data"].pop("aug_crop", True) is False
+        task["train_data"]["crop_area_range"] = [0.6 if is_tiny else 0.25, 1.0]
         _enlarge(task, wishes.image_size or (wishes.init.side if wishes.init else None))
         if wishes.pretrained == "" and not is_large:
             revnet["backprop"] = "store"  # This job is too small to be short of memory.
+        if is_tiny and not is_large:
+            # Such images are far from what the weights know, and may not be mirrored.
+            task["train_data"]["aug_type"] = {"type": "randaug", "randaug": _MILD_RANDAUGMENT}
+            return Schedule(batch, 25, adam, 0.0025)
         return Schedule(min(batch, 64), 10, adam, 0.0005 if is_large else 0.001)
     rate = 0.0003 if is_large else 0.001
     if batch < _SMALLEST_BATCH_FOR_NORMS:
@@ -41,9 +52,7 @@ def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) 
 
 
 def _enlarge(task: Config, side: int | None) -> None:
-    """Scales small images up, and crops less boldly than training from scratch does."""
+    """Sets the input to `side`, or else scales small images up."""
     enlarged = 5 * min(task["model"]["input_size"][:2]) // 2
     side = side or min(max(enlarged, _SMALLEST_SIDE), _LARGEST_SIDE)
     task["model"]["input_size"] = [side, side, 3]
-    is_tiny = task["train_data"].pop("aug_crop", True) is False
-    task["train_data"]["crop_area_range"] = [0.6 if is_tiny else 0.25, 1.0]
