@@ -6,7 +6,6 @@ source=$1 new_images=$2 work=$3
 shift 3
 
 revnet prepare "$source" "$work/data"
-revnet train --experiment=revnet_imagenet --config_file="$work/data/experiment.yaml" \
-  --model_dir="$work/run" "$@"
+revnet train "$work/data" --model_dir="$work/run" "$@"
 revnet export "$work/run" "$work/model.tflite"
 revnet predict "$work/model.tflite" "$new_images"

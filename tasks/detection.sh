@@ -1,11 +1,10 @@
 #!/bin/sh
 # Trains RetinaNet, and draws its boxes.
-#   tasks/detection.sh VOC_OR_COCO NEW_IMAGES WORK_FOLDER [flags for revnet train]
+#   tasks/detection.sh IMAGES_WITH_BOXES NEW_IMAGES WORK_FOLDER [flags for revnet train]
 set -eu
 source=$1 new_images=$2 work=$3
 shift 3
 
 revnet prepare "$source" "$work/data" --task=detection
-revnet train --experiment=retinanet_revnetfpn_coco --config_file="$work/data/experiment.yaml" \
-  --model_dir="$work/run" "$@"
+revnet train "$work/data" --model_dir="$work/run" "$@"
 revnet predict "$work/run" "$new_images" --output_dir="$work/predictions"

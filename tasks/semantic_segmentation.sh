@@ -1,11 +1,10 @@
 #!/bin/sh
 # Trains DeepLabv3, and draws its masks.
-#   tasks/semantic_segmentation.sh VOC NEW_IMAGES WORK_FOLDER [flags for revnet train]
+#   tasks/semantic_segmentation.sh IMAGES_WITH_MASKS NEW_IMAGES WORK_FOLDER [flags for revnet train]
 set -eu
 source=$1 new_images=$2 work=$3
 shift 3
 
 revnet prepare "$source" "$work/data" --task=semantic_segmentation
-revnet train --experiment=seg_revnet_pascal --config_file="$work/data/experiment.yaml" \
-  --model_dir="$work/run" "$@"
+revnet train "$work/data" --model_dir="$work/run" "$@"
 revnet predict "$work/run" "$new_images" --output_dir="$work/predictions"

@@ -63,8 +63,9 @@ def lines_of(blocks):
 def shortening(line, photo_data, fine_tunes):
     """Config changes that make a command quick, and stand in for ImageNet."""
     changes = tiny.digits(1, 1) if "revnet_digits" in line else tiny.photos(photo_data, count=1)
-    own = (tiny.SCHEDULE, "input_path") if "data/experiment.yaml" in line else (tiny.SCHEDULE,)
-    own += (tiny.REVNET,) * (fine_tunes and "data/experiment.yaml" in line)
+    own = (tiny.SCHEDULE,)
+    if "--experiment" not in line:
+        own += ("input_path", *[tiny.REVNET] * fine_tunes)
     changes = {key: value for key, value in changes.items() if not any(x in key for x in own)}
     return commands.nested({**changes, "trainer.preemption_on_demand_checkpoint": False})
 
@@ -84,10 +85,22 @@ def test_commands_run(blocks, tmp_path, photo_data, digits_run):
             continue
         (start,) = (each for each in PROGRAMS if line.startswith(each))
         arguments = shlex.split(line.removeprefix(start), comments=True)
-        if "--experiment" in line:
+        if "--experiment" in line or line.startswith("revnet train"):
             (tmp_path / "short.yaml").write_text(shortening(line, photo_data, fine_tunes))
             arguments.append("--config_file=short.yaml")
         commands.revnet(*arguments, program=PROGRAMS[start], cwd=tmp_path).succeeded()
+
+
+def test_the_recipes_train_together(photo_data, tmp_path):
+    """All but those that need published weights, which other tests cover."""
+    (blocks,) = pages_with("yaml", [ROOT / "docs/recipes.md"])[0].values
+    texts = [each for each in blocks if "pretrained" not in each]
+    texts.append(shortening("", photo_data, fine_tunes=False))
+    for index, text in enumerate(texts):
+        (tmp_path / f"{index}.yaml").write_text(text)
+    files = [f"--config_file={index}.yaml" for index in range(len(texts))]
+    commands.revnet("train", photo_data, *files, "--learning_rate=0.001", cwd=tmp_path).succeeded()
+    assert (len(texts), commands.metrics(tmp_path / "runs" / photo_data.name)["step"]) == (5, 1)
 
 
 @pytest.mark.parametrize("blocks", pages_with("sh", NOT_RUN))

@@ -1,6 +1,7 @@
 """Runs everything in `tasks/`."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -46,6 +47,6 @@ def test_from_images_to_predictions(name, generate, product, tmp_path):
 
     results = [commands.revnet(*call).succeeded() for call in calls]
 
-    assert calls[1][1] in results[0].out  # The experiment that `prepare` recommends.
+    assert shlex.join(calls[1][:2]) in results[0].out  # The command that `prepare` prints.
     assert str(image) in results[-1].out
     assert (tmp_path / "my work" / product).stat().st_size

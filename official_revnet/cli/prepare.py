@@ -3,6 +3,7 @@
 import argparse
 import collections
 import shlex
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -82,7 +83,7 @@ def _summary(report: preparation.Report, out: Path) -> Iterator[str]:
     yield from source.notes
     spellings = collections.defaultdict(set)
     for _, name in classes:
-        spellings[name.casefold()].add(name)
+        spellings[unicodedata.normalize("NFKC", name).casefold().strip(".")].add(name)
     for alike in (sorted(names) for names in spellings.values() if len(names) > 1):
         yield f"{' and '.join(alike)} are separate classes. If they are one, spell them alike."
     yield "The network's input is {} pixels high and {} wide.".format(*report.input_size)
