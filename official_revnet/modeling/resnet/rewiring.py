@@ -34,17 +34,22 @@ class ResNetStage(stages.Stage):
 
     def __init__(self, units: Sequence[Any], *args: Any, rewired: bool, **kwargs: Any) -> None:
         super().__init__(units, *args, **kwargs)
-        self._rewired = rewired and len(units) > options.SHORT_STAGE
+        self._rewired = rewired
+        self._is_short = len(units) <= options.SHORT_STAGE
 
     @property
     def rebuilds(self) -> bool:
-        return self._rewired and super().rebuilds
+        return self._rewired and not self._is_short and super().rebuilds
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        units = [functools.partial(unit, training=training) for unit in self.units]
-        if self._rewired:
+        units: list[Any] = [functools.partial(unit, training=training) for unit in self.units]
+        if self._rewired and not self._is_short:
             return self._on_two_streams(units, inputs)
+        if self.backprop == "reverse" and len(units) == 3 and self.units[0].strides == 1:
+            # Such a stage has the largest tensors. Running its first unit a third time spares one.
+            first, second, third = units
+            units = [lambda x: second(self._recomputed(first, x)), third]
         for unit in units:
             inputs = unit(inputs) if self.backprop == "store" else self._recomputed(unit, inputs)
         return inputs

@@ -35,7 +35,7 @@ class ResNetUnit(data_format.ImageLayer):
     ) -> None:
         super().__init__(**kwargs)
         self._filters, self._bottleneck_filters = filters, bottleneck_filters
-        self._strides, self._dilation_rates = strides, tuple(dilation_rates)
+        self.strides, self._dilation_rates = strides, tuple(dilation_rates)
         self._projects, self._drop_rate = projects, drop_rate
         self._factory = factory = factories.LayerFactory(**options)
         first_rate, second_rate = dilation_rates
@@ -64,7 +64,7 @@ class ResNetUnit(data_format.ImageLayer):
 
     def built_output_shape(self, input_shape: tf.TensorShape) -> tf.TensorShape:
         axis = self.channel_axis
-        return data_format.strided_shape(input_shape, self._strides, self._filters, axis)
+        return data_format.strided_shape(input_shape, self.strides, self._filters, axis)
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
@@ -84,7 +84,7 @@ class ResNetUnit(data_format.ImageLayer):
             **super().get_config(),
             "filters": self._filters,
             "bottleneck_filters": self._bottleneck_filters,
-            "strides": self._strides,
+            "strides": self.strides,
             "dilation_rates": list(self._dilation_rates),
             "projects": self._projects,
             "drop_rate": self._drop_rate,
