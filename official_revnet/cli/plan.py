@@ -48,8 +48,9 @@ def main(arguments: Sequence[str]) -> None:
             run = model_dirs.stored_params(terminal.path_or_url(options.model_dir))
             config = pretrained.as_recorded(config, run)
         plan = plans.make(config, memory, options.devices)
+        what = "a batch" if plan.step.slices == 1 else f"{plan.step.slices} slices"
         console.say(
-            f"{options.experiment}: estimates for a batch of {plan.batch} on one device with "
+            f"{options.experiment}: estimates for {what} of {plan.batch} on one device with "
             f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve"
         )
         on_tpu = config.runtime.distribution_strategy == "tpu"
@@ -96,6 +97,6 @@ def _advice(plan: "plans.Plan") -> str:
     largest = max(each.largest_batch for each in plan.uniform.values())
     smaller = f"Use a batch of {largest} per device" if largest else "Use a smaller network"
     return (
-        f"A batch of {plan.batch} does not fit. {smaller}, smaller images, or "
-        "runtime.mixed_precision_dtype."
+        f"A batch of {plan.batch} does not fit. {smaller}, smaller images, more "
+        "trainer.accumulation_steps, or runtime.mixed_precision_dtype."
     )

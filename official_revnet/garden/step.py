@@ -6,18 +6,26 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions, task_factory
 
-from official_revnet.garden import devices, optimizers
+from official_revnet.garden import accumulation, devices, optimizers
+from official_revnet.garden.config import trainer_fields
 from official_revnet.garden.storage import pretrained
 
 
 @dataclasses.dataclass
 class TrainStep:
-    """One update of `model` from one replica's share of a batch."""
+    """One update of `model` from one replica's share of a batch.
+
+    Attributes:
+      slices: The share goes through the network in this many parts.
+      syncs_norms: Whether the norms exchange their statistics between replicas.
+    """
 
     task: Any
     model: Any
     optimizer: Any
     metrics: list[Any]
+    slices: int = 1
+    syncs_norms: bool = False
 
     @classmethod
     def of(cls, config: config_definitions.ExperimentConfig, log_dir: str = "") -> "TrainStep":
@@ -29,12 +37,29 @@ class TrainStep:
         task = task_factory.get_task(pretrained.without_weights(config).task, logging_dir=log_dir)
         model = task.build_model()
         optimizer = optimizers.create(task, config, model)
-        return cls(task, model, optimizer, task.build_metrics(training=True))
+        metrics, slices = task.build_metrics(training=True), trainer_fields.slices_of(config)
+        return cls(task, model, optimizer, metrics, slices, syncs_norms(config))
 
     def __call__(self, batch: Any) -> tf.Tensor:
         """Returns the loss."""
-        return self.task.train_step(batch, self.model, self.optimizer, self.metrics)[self.task.loss]
+        if self.slices == 1:
+            return self._of_task(batch, self.optimizer)
+        # Except on a TPU, replicas cannot meet inside a loop.
+        strategy = tf.distribute.get_strategy()
+        meets = self.syncs_norms and strategy.num_replicas_in_sync > 1
+        unrolled = meets and not isinstance(strategy, tf.distribute.TPUStrategy)
+        weights = self.model.trainable_variables
+        return accumulation.step_in_slices(
+            self._of_task, batch, self.optimizer, weights, self.slices, unrolled
+        )
 
     def function(self, jit_compile: bool = False) -> Any:
         """A new `tf.function` of the step, which has yet to be traced."""
         return tf.function(lambda batch: self(batch), jit_compile=jit_compile or None)
+
+    def _of_task(self, batch: Any, optimizer: Any) -> tf.Tensor:
+        return self.task.train_step(batch, self.model, optimizer, self.metrics)[self.task.loss]
+
+
+def syncs_norms(config: config_definitions.ExperimentConfig) -> bool:
+    return bool((config.task.model.get("norm_activation") or {}).get("use_sync_bn"))

@@ -7,7 +7,7 @@ from official.core import config_definitions
 
 from official_revnet.errors import InputError
 from official_revnet.garden import devices
-from official_revnet.garden.config import rules
+from official_revnet.garden.config import rules, trainer_fields
 from official_revnet.modeling import options
 from official_revnet.planning import profiles, steps
 
@@ -28,7 +28,7 @@ class Option:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """What fits. `batch` is one device's share; `fastest` is None if nothing fits it."""
+    """What fits. `batch` is one device's share, or a slice of it. `fastest` may be None."""
 
     step: steps.Step
     batch: int
@@ -47,9 +47,11 @@ def make(
             f"The {config.runtime.distribution_strategy} strategy splits the batch among devices "
             "that the config does not count. Add --devices=N: all TPU cores, or all workers' GPUs."
         )
-    batch = config.task.train_data.global_batch_size // sharing
+    batch = config.task.train_data.global_batch_size // (sharing * trainer_fields.slices_of(config))
     if batch < 1:
-        raise InputError("Set task.train_data.global_batch_size to at least the number of devices.")
+        raise InputError(
+            "Raise task.train_data.global_batch_size: a device or a slice has no image."
+        )
     step = steps.Step(config)
     count = len(step.stage_names)
     traced = {mode: step.profile([mode] * count) for mode in options.backprop_modes(revnet)}

@@ -1,5 +1,6 @@
 """Traces an experiment's train step. That allocates its weights, but no activation."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,12 +19,17 @@ _PRIMES = (251, 257, 263, 269, 271, 277, 281, 283)
 
 
 class Step:
-    """Estimates a train step's memory, in bytes. `input_bytes` is per example."""
+    """Estimates a train step's memory, in bytes. `input_bytes` is per example.
+
+    With accumulation, a batch here is one slice. The other slices and the summed gradients wait.
+    """
 
     def __init__(self, config: config_definitions.ExperimentConfig) -> None:
         self.compiled = config.runtime.enable_xla or config.runtime.distribution_strategy == "tpu"
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
-        self.train_step = step = TrainStep.of(config)
+        whole = TrainStep.of(config)
+        self.slices = whole.slices
+        self.train_step = step = dataclasses.replace(whole, slices=1)
         self._task, self._model, self._optimizer = step.task, step.model, step.optimizer
         self.stage_names = [stage.name for stage in step.model.backbone.stem_and_stages()[1]]
         self.weight_bytes = _total(self._model.variables)
@@ -33,6 +39,10 @@ class Step:
         self._batch = next(p for p in _PRIMES if all(size % p for size in sizes))
         self.input_spec = self._spec_of(config.task.train_data)
         self.input_bytes = _total(tf.nest.flatten(self.input_spec)) // self._batch
+        self._summed_bytes = 0
+        if self.slices > 1:
+            self.input_bytes *= self.slices + 1
+            self._summed_bytes = self.gradient_bytes
 
     @property
     def optimizer_bytes(self) -> int:
@@ -46,12 +56,12 @@ class Step:
         return profiles.of(graph, self._batch, self.stage_names, self.compiled)
 
     def peak(self, profile: profiles.Profile, batch: int) -> int:
-        resident = self.weight_bytes + self.optimizer_bytes
+        resident = self.weight_bytes + self.optimizer_bytes + self._summed_bytes
         return int(self._slack * (resident + batch * self.input_bytes + profile.peak(batch)))
 
     def room_in(self, memory: float) -> float:
         """What is left for the batch and a profile's tensors."""
-        return memory / self._slack - self.weight_bytes - self.optimizer_bytes
+        return memory / self._slack - self.weight_bytes - self.optimizer_bytes - self._summed_bytes
 
     def _spec_of(self, data: config_definitions.DataConfig) -> Any:
         """Needs no data: the pipeline is built and never read."""

@@ -4,22 +4,25 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from official.vision.ops import anchor
 from pycocotools import mask as coco_masks
 
 from official_revnet.files import manifest
-from official_revnet.garden.config import plain_flags
+from official_revnet.garden import step
+from official_revnet.garden.config import plain_flags, rules, trainer_fields
 from official_revnet.garden.tasks import inputs, kinds
 
 _IMAGES_SAMPLED = 32
+_SMALLEST_BATCH_FOR_NORMS = 8
 _MATCHING_OVERLAP, _LEAST_SHARE_MATCHED = 0.5, 2 / 3
 
 
 def of(config: Any, pipeline: inputs.Pipeline) -> Iterator[str]:
     """Yields the warnings for a run that trains from `pipeline`."""
-    for problem in (_schedule(config.trainer), _size(config.task), _anchors(config.task, pipeline)):
-        if problem:
-            yield f"warning: {problem}"
+    task = config.task
+    problems = (_schedule(config.trainer), _slices(config), _size(task), _anchors(task, pipeline))
+    return (f"warning: {problem}" for problem in problems if problem)
 
 
 def _schedule(trainer: Any) -> str | None:
@@ -35,6 +38,19 @@ def _schedule(trainer: Any) -> str | None:
     else:
         return None
     return f"train_steps is {steps:,}, but {problem}. --epochs changes both together."
+
+
+def _slices(config: Any) -> str | None:
+    slices, revnet = trainer_fields.slices_of(config), rules.revnet_of(config)
+    replicas = 1 if step.syncs_norms(config) else tf.distribute.get_strategy().num_replicas_in_sync
+    seen = config.task.train_data.global_batch_size // (slices * replicas)
+    is_frozen = config.task.get("freeze_backbone") or (revnet and not revnet.bn_trainable)
+    if slices == 1 or seen >= _SMALLEST_BATCH_FOR_NORMS or is_frozen:
+        return None
+    return (
+        f"with accumulation_steps {slices}, the norms see only {seen} images at a time, too few "
+        "for good statistics. Use fewer slices, or with trained weights, `bn_trainable: false`."
+    )
 
 
 def _size(task: Any) -> str | None:

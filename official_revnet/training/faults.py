@@ -72,7 +72,8 @@ def explained(model_dir: str, has_peers: bool) -> Iterator[None]:
         elif devices.is_out_of_memory(error):
             problem = (
                 f"Out of memory. {_KEPT}. Lower global_batch_size or task.model.input_size, or "
-                "set runtime.mixed_precision_dtype; `backprop: reverse` needs the least."
+                "set trainer.accumulation_steps or runtime.mixed_precision_dtype; "
+                "`backprop: reverse` needs the least."
             )
         elif isinstance(error, PermissionError | tf.errors.PermissionDeniedError):
             problem = f"{text}. Choose a --model_dir that you can write to."

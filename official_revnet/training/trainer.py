@@ -32,6 +32,12 @@ class Trainer(base_trainer.Trainer):
         self.pipelines: dict[str, inputs.Pipeline] = {}
         super().__init__(config, step.task, step.model, step.optimizer, **kwargs)
         self._step = step
+        parts = step.slices * (replicas := self.strategy.num_replicas_in_sync)
+        if kwargs.get("train") and (batch := config.task.train_data.global_batch_size) % parts:
+            raise InputError(
+                f"task.train_data.global_batch_size is {batch}. Give a multiple of {parts}: there "
+                f"are {replicas} devices, and trainer.accumulation_steps is {step.slices}."
+            )
         for pipeline in self.pipelines.values():
             pipeline.check_first_records()
         if evaluator := getattr(self.task, "coco_metric", None):

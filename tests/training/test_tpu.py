@@ -15,6 +15,7 @@ from official_revnet.garden.config import loading
 TPU_FILE = commands.ROOT / "configs/revnet_imagenet_tpu.yaml"
 TWO_UNITS = {f"{tiny.REVNET}.block_repeats": [2, 1, 1, 1]}
 MODES = {f"{tiny.REVNET}.backprop": ["reverse", "recompute", "reverse", "store"]}
+SLICES = "trainer.accumulation_steps"
 REWIRED = {
     f"{tiny.REVNET}.{name}": value
     for name, value in {
@@ -31,7 +32,7 @@ REWIRED = {
     ("experiment", "data", "changes", "drifting"),
     [
         ("revnet_imagenet", "photo_data", {"trainer.optimizer_config.ema": {}}, 2),
-        ("revnet_imagenet", "photo_data", {f"{tiny.REVNET}.exact": True}, 0),
+        ("revnet_imagenet", "photo_data", {f"{tiny.REVNET}.exact": True, SLICES: 2}, 0),
         ("revnet_imagenet", "photo_data", REWIRED, 1),
         ("retinanet_revnetfpn_coco", "box_data", {"task.model.head.num_convs": 1}, 2),
         ("maskrcnn_revnetfpn_coco", "object_data", {"task.model.mask_head.num_convs": 1}, 2),

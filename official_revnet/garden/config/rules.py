@@ -7,6 +7,7 @@ from typing import Any
 from official.core import config_definitions
 from official.modeling import hyperparams, tf_utils
 
+from official_revnet.garden.config import trainer_fields
 from official_revnet.garden.config.scalars import WrongValueError
 from official_revnet.garden.tasks import kinds
 from official_revnet.modeling import factories, options
@@ -32,7 +33,8 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     r"steps_per_loop|summary_interval|max_to_keep|shuffle_buffer_size|input_size|decay_steps"
-    r"|revnet\.(\w*filters|block_repeats)|norm_epsilon|stddev|top_k|patience": (
+    r"|revnet\.(\w*filters|block_repeats)|norm_epsilon|stddev|top_k|patience"
+    r"|accumulation_steps": (
         lambda x: x > 0,
         "above 0",
     ),
@@ -103,6 +105,10 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
                 f"which is {trainer.steps_per_loop}."
             ),
         )
+
+    if (batch := task.train_data.global_batch_size) % (slices := trainer_fields.slices_of(config)):
+        keys = ["trainer.accumulation_steps", "task.train_data.global_batch_size"]
+        yield keys, f"{keys[1]} is {batch}. It must be a multiple of {keys[0]}, which is {slices}."
 
     if trainer.eval_tf_while_loop and trainer.validation_steps == -1:
         keys = ["trainer.eval_tf_while_loop", "trainer.validation_steps"]

@@ -11,10 +11,12 @@ class TrainerConfig(config_definitions.TrainerConfig):
     """Model Garden's fields, and ours.
 
     Attributes:
+      accumulation_steps: Each device's batch goes through the network in this many slices.
       patience: Training stops after this many evaluations without a better score.
       seed: For the first weights, the order of the data and the augmentation.
     """
 
+    accumulation_steps: int = 1
     patience: int | None = None
     seed: int | None = None
 
@@ -23,6 +25,11 @@ def add_to(config: config_definitions.ExperimentConfig) -> None:
     if type(stock := config.trainer) is config_definitions.TrainerConfig:
         fields = {each.name: getattr(stock, each.name) for each in dataclasses.fields(stock)}
         config.trainer = TrainerConfig(**fields)
+
+
+def slices_of(config: config_definitions.ExperimentConfig) -> int:
+    """An experiment with a `trainer:` block of another class cannot accumulate."""
+    return config.trainer.get("accumulation_steps", 1)
 
 
 def without_unused(trainer: dict[str, Any]) -> dict[str, Any]:

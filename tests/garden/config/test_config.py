@@ -169,7 +169,7 @@ def test_each_experiment_has_a_file_that_restates_it(name):
     assert plain(loading.load(name, [str(path)])) == plain(loading.load(name))
 
 
-@pytest.mark.parametrize("variant", ["one_gpu", "multi_gpu", "tpu"])
+@pytest.mark.parametrize("variant", ["one_gpu", "accumulated", "multi_gpu", "tpu"])
 def test_imagenet_variants_scale_the_recipe_with_their_batch(variant):
     """Only reads the file: nothing here looks for a TPU."""
     stock = loading.load("revnet_imagenet")

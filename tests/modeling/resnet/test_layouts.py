@@ -13,7 +13,7 @@ from support import compare, memory, modes, reference_resnet
 from official_revnet import RevNet, keras3
 
 BOTTLENECK = reference_resnet.generate()
-BASIC = reference_resnet.generate((2, 1, 5, 1), (6, 7, 8, 9), None, stem=6)
+BASIC = reference_resnet.generate((3, 1, 5, 1), (6, 7, 8, 9), None, stem=6)
 IMAGES = np.random.default_rng(0).normal(size=[3, 64, 53, 3]).astype(np.float32)
 
 
