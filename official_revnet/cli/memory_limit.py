@@ -1,12 +1,38 @@
-"""Finds how much memory this process may use: the machine's, or less in a container."""
+"""Finds how much memory this process may use: the machine's, a container's, or `--memory`."""
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
+from official_revnet.errors import InputError
+
 # By the controller's name in /proc/self/cgroup, which is empty in version 2.
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+ALLOCATOR_LIMIT = "TF_CPU_BFC_MEM_LIMIT_IN_MB"
+_UNITS = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30}
+# For what a run holds besides tensors: its graphs, and the records that it shuffles.
+_HEADROOM = 2**30
+
+
+def of_flag(text: str | None, alternatives: str = "") -> int:
+    """The bytes that `--memory` stands for."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]+)\s*", (text or "").lower())
+    if not match or match[2] not in _UNITS or not float(match[1]):
+        problem = f"is {text!r}" if text else "is missing"
+        raise InputError(
+            f"--memory {problem}. Give a size with its unit, such as 16GiB{alternatives}."
+        )
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def free_for_tensors() -> int:
+    """What the machine and the container have free, within the limit of TensorFlow's allocator."""
+    free = min(psutil.virtual_memory().available, in_bytes() - psutil.Process().memory_info().rss)
+    return min(max(free - _HEADROOM, free // 4), int(os.environ[ALLOCATOR_LIMIT]) * 2**20)
 
 
 def in_bytes(root: Path = Path("/")) -> int:

@@ -1,13 +1,12 @@
 """`revnet plan`."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from absl import flags
 from tabulate import tabulate
 
-from official_revnet.cli import experiment_flags, terminal
+from official_revnet.cli import experiment_flags, memory_limit, terminal
 from official_revnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,7 +29,6 @@ _FOR_A_TPU = "They follow XLA on a GPU. A TPU pads its tensors, and may need muc
 _WITHOUT_XLA = (
     "They are for a step without XLA. For a GPU, add --params_override=runtime.num_gpus=1.\n"
 )
-_UNITS = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30}
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -39,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_integer("devices", None, "How many devices share the batch.", lower_bound=1)
     options, _ = experiment_flags.parse(arguments, _USAGE, "plan data/ --memory=8GiB")
     with terminal.session(options.verbose) as console:
-        memory = _bytes(options.memory)
+        memory = memory_limit.of_flag(options.memory)
         config = experiment_flags.load_config(options, on_this_machine=False)
         from official_revnet.garden.storage import model_dirs, pretrained
         from official_revnet.planning import plans
@@ -63,14 +61,6 @@ def main(arguments: Sequence[str]) -> None:
             "task:\n  model:\n    backbone:\n      revnet:\n"
             f"        backprop: [{', '.join(plan.fastest.backprop)}]"
         )
-
-
-def _bytes(text: str | None) -> int:
-    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]+)\s*", (text or "").lower())
-    if not match or match[2] not in _UNITS or not float(match[1]):
-        problem = f"is {text!r}" if text else "is missing"
-        raise InputError(f"--memory {problem}. Give a size with its unit, such as 16GiB.")
-    return int(float(match[1]) * _UNITS[match[2]])
 
 
 def _mib(size: float) -> str:
@@ -97,6 +87,6 @@ def _advice(plan: "plans.Plan") -> str:
     largest = max(each.largest_batch for each in plan.uniform.values())
     smaller = f"Use a batch of {largest} per device" if largest else "Use a smaller network"
     return (
-        f"A batch of {plan.batch} does not fit. {smaller}, smaller images, more "
-        "trainer.accumulation_steps, or runtime.mixed_precision_dtype."
+        f"A batch of {plan.batch} does not fit. {smaller}, smaller images or "
+        "runtime.mixed_precision_dtype, or let `revnet train --memory` split the batch."
     )

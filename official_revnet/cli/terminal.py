@@ -23,7 +23,7 @@ _STDOUT, _STDERR = 1, 2
 _GIN_TRAILER = "\n  In call to configurable"
 _KILLED = (
     "error: The process crashed or was killed. Out of memory is the usual cause: lower the batch "
-    "or the image size. Whatever was saved before is intact."
+    "or the image size, or train with --memory=SIZE. Whatever was saved before is intact."
 )
 
 
@@ -110,7 +110,7 @@ def tune_tensorflow() -> None:
     """Settings that TensorFlow reads as it loads. The user's own values win."""
     # This allocator reports its peak. Its limit makes running out an error, not a kill.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(memory_limit.in_bytes() // 2**20))
+    os.environ.setdefault(memory_limit.ALLOCATOR_LIMIT, str(memory_limit.in_bytes() // 2**20))
     if platform.machine() == "x86_64":
         # TensorFlow turns oneDNN on only for recent CPUs, but it is faster on older ones too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

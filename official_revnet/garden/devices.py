@@ -12,6 +12,7 @@ from official.core import config_definitions
 from official.modeling import performance
 
 from official_revnet.errors import InputError
+from official_revnet.reversible.compat import tf_internals
 
 # XLA reports a full GPU as an unknown error, and a failed copy to it as an internal one.
 _OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|Dst tensor is not initialized|OOM when allocating")
@@ -150,13 +151,23 @@ def describe(runtime: config_definitions.RuntimeConfig, replicas: int = 1) -> st
     return f"{devices} with XLA" if runtime.enable_xla else devices
 
 
+def is_cpu(runtime: config_definitions.RuntimeConfig) -> bool:
+    return not runtime.num_gpus and runtime.distribution_strategy != "tpu"
+
+
+def free_gpu_bytes(runtime: config_definitions.RuntimeConfig) -> int:
+    """What TensorFlow found free on the fullest of the run's GPUs."""
+    gpus = [each for each in tf_internals.list_local_devices() if each.device_type == "GPU"]
+    return min(each.memory_limit for each in gpus[: runtime.num_gpus])
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     kinds = (tf.errors.ResourceExhaustedError, MemoryError)
     return isinstance(error, kinds) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def reset_peak(runtime: config_definitions.RuntimeConfig) -> None:
-    for name in _local_devices(runtime):
+    for name in _local_devices(runtime) if peak_bytes(runtime) else ():
         tf.config.experimental.reset_memory_stats(name)
 
 

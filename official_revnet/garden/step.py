@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions, task_factory
 
-from official_revnet.garden import accumulation, devices, optimizers
+from official_revnet.garden import accumulation, devices, garden_internals, optimizers
 from official_revnet.garden.config import trainer_fields
 from official_revnet.garden.storage import pretrained
 
@@ -56,6 +56,18 @@ class TrainStep:
     def function(self, jit_compile: bool = False) -> Any:
         """A new `tf.function` of the step, which has yet to be traced."""
         return tf.function(lambda batch: self(batch), jit_compile=jit_compile or None)
+
+    def release(self) -> None:
+        """Empties the weights and the optimizer's state, which must not be used afterwards.
+
+        Dropping them would free nothing: TensorFlow keeps every traced custom gradient for good.
+        """
+        averages = [average for average, _ in garden_internals.averages(self.optimizer)]
+        for variable in (*self.model.variables, *self.optimizer.variables(), *averages):
+            for copy in self.model.distribute_strategy.experimental_local_results(variable):
+                with tf.device(copy.device):
+                    empty = tf.zeros([0], copy.dtype)
+                    tf.raw_ops.AssignVariableOp(resource=copy.handle, value=empty)
 
     def _of_task(self, batch: Any, optimizer: Any) -> tf.Tensor:
         return self.task.train_step(batch, self.model, optimizer, self.metrics)[self.task.loss]

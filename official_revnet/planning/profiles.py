@@ -32,8 +32,11 @@ class Profile:
         return int((self.fixed + batch * self.per_example.sum(0)).max())
 
     def largest_batch(self, room: float, input_bytes: int) -> int:
-        fitting = (room - self.fixed) // (self.per_example.sum(0) + input_bytes)
-        return max(int(fitting.min()), 0)
+        return int(self.fitting_batch(room, input_bytes))
+
+    def fitting_batch(self, room: float, input_bytes: int) -> float:
+        """The largest batch, with the fraction of an image that would fit beside it."""
+        return max(((room - self.fixed) / (self.per_example.sum(0) + input_bytes)).min(), 0)
 
     @property
     def kept(self) -> np.ndarray:

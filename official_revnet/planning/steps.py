@@ -19,12 +19,17 @@ _PRIMES = (251, 257, 263, 269, 271, 277, 281, 283)
 
 
 class Step:
-    """Estimates a train step's memory, in bytes. `input_bytes` is per example.
+    """Estimates a train step's memory, in bytes.
 
     With accumulation, a batch here is one slice. The other slices and the summed gradients wait.
+
+    Attributes:
+      slices: The config's at first. It may be changed without tracing again.
+      prefetched: The whole batches that the input pipeline holds ready on the device.
     """
 
-    def __init__(self, config: config_definitions.ExperimentConfig) -> None:
+    def __init__(self, config: config_definitions.ExperimentConfig, prefetched: int = 0) -> None:
+        self.prefetched = prefetched
         self.compiled = config.runtime.enable_xla or config.runtime.distribution_strategy == "tpu"
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
         whole = TrainStep.of(config)
@@ -38,11 +43,16 @@ class Step:
         sizes += filter(None, config.task.model.input_size)
         self._batch = next(p for p in _PRIMES if all(size % p for size in sizes))
         self.input_spec = self._spec_of(config.task.train_data)
-        self.input_bytes = _total(tf.nest.flatten(self.input_spec)) // self._batch
-        self._summed_bytes = 0
-        if self.slices > 1:
-            self.input_bytes *= self.slices + 1
-            self._summed_bytes = self.gradient_bytes
+        self._example_bytes = _total(tf.nest.flatten(self.input_spec)) // self._batch
+
+    @property
+    def input_bytes(self) -> int:
+        """The size of all inputs on the device, for each example of a slice."""
+        return self._example_bytes * (self.slices * (1 + self.prefetched) + (self.slices > 1))
+
+    @property
+    def _resident_bytes(self) -> int:
+        return self.weight_bytes + self.optimizer_bytes + self.gradient_bytes * (self.slices > 1)
 
     @property
     def optimizer_bytes(self) -> int:
@@ -56,12 +66,19 @@ class Step:
         return profiles.of(graph, self._batch, self.stage_names, self.compiled)
 
     def peak(self, profile: profiles.Profile, batch: int) -> int:
-        resident = self.weight_bytes + self.optimizer_bytes + self._summed_bytes
-        return int(self._slack * (resident + batch * self.input_bytes + profile.peak(batch)))
+        needed = self._resident_bytes + batch * self.input_bytes + profile.peak(batch)
+        return int(self._slack * needed)
 
     def room_in(self, memory: float) -> float:
         """What is left for the batch and a profile's tensors."""
-        return memory / self._slack - self.weight_bytes - self.optimizer_bytes - self._summed_bytes
+        return memory / self._slack - self._resident_bytes
+
+    def room_for_tensors(self, memory: float, batch: int) -> float:
+        return self.room_in(memory) - batch * self.input_bytes
+
+    def image_size(self, data: config_definitions.DataConfig) -> list[int]:
+        """The height and width of the images that `data` gives the network."""
+        return tf.nest.flatten(self._spec_of(data))[0].shape[1:3].as_list()
 
     def _spec_of(self, data: config_definitions.DataConfig) -> Any:
         """Needs no data: the pipeline is built and never read."""

@@ -71,9 +71,8 @@ def explained(model_dir: str, has_peers: bool) -> Iterator[None]:
             raise InputError(inputs.OUT_OF_MEMORY) from error
         elif devices.is_out_of_memory(error):
             problem = (
-                f"Out of memory. {_KEPT}. Lower global_batch_size or task.model.input_size, or "
-                "set trainer.accumulation_steps or runtime.mixed_precision_dtype; "
-                "`backprop: reverse` needs the least."
+                f"Out of memory. {_KEPT}. Train with --memory=auto, or lower global_batch_size or "
+                "task.model.input_size, or set runtime.mixed_precision_dtype."
             )
         elif isinstance(error, PermissionError | tf.errors.PermissionDeniedError):
             problem = f"{text}. Choose a --model_dir that you can write to."

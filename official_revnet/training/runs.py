@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import tempfile
 from collections.abc import Callable, Mapping
@@ -14,13 +15,14 @@ from official.core import config_definitions, train_utils
 from official.vision.utils import summary_manager
 
 from official_revnet.errors import InputError, Stopped
-from official_revnet.files import manifest
+from official_revnet.files import manifest, resnet_weights
 from official_revnet.garden import devices, garden_internals
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import best, checkpoints, class_names, model_dirs, pretrained
 from official_revnet.modeling.resnet import building
 from official_revnet.training import (
     advice,
+    budget,
     curves,
     drift,
     faults,
@@ -41,12 +43,18 @@ class Request:
     mode: str
     model_dir: str
     async_checkpointing: bool = False
+    memory: budget.Memory | None = None
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
             raise InputError(f"There is no mode {self.mode}. Choose from: {', '.join(MODES)}.")
         if self.config.trainer.get("patience") and self.trains and self.mode != "train_and_eval":
             raise InputError("Patience needs evaluations. Use --mode=train_and_eval, or remove it.")
+        if self.memory and not self.trains:
+            raise InputError(
+                "--memory is for training. To evaluate in less memory, lower "
+                "task.validation_data.global_batch_size."
+            )
 
     @property
     def trains(self) -> bool:
@@ -63,24 +71,36 @@ def run(request: Request, display: progress.Progress, before_writing: Callable[[
         stack.enter_context(faults.explained(request.model_dir, devices.workers(strategy) > 1))
         if request.trains and is_chief:
             stack.enter_context(reruns.exclusive(request.model_dir))
-        with strategy.scope():
-            current = _Run(request, display, is_chief, scratch_dir)
+        within = budget.Budget(request.memory, runtime, strategy) if request.memory else None
+        start = functools.partial(_Run, request, strategy, within, display, is_chief, scratch_dir)
+        current = start()
         if is_chief:
             before_writing()
         hardware = devices.describe(runtime, strategy.num_replicas_in_sync)
         display.say(f"{request.experiment}: {request.mode} on {hardware}, in {request.model_dir}")
         if runtime.tpu and runtime.distribution_strategy != "tpu":
             display.say("warning: no TPU is used unless runtime.distribution_strategy is tpu.")
-        current.execute()
+        while True:
+            try:
+                return current.execute()
+            except budget.Exceeded:
+                display.say("The first step did not fit. Starting again with leaner settings.")
+            current.release()
+            current = start()
 
 
 class _Run:
     def __init__(
-        self, request: Request, display: progress.Progress, is_chief: bool, scratch_dir: str
+        self,
+        request: Request,
+        strategy: tf.distribute.Strategy,
+        within: budget.Budget | None,
+        display: progress.Progress,
+        is_chief: bool,
+        scratch_dir: str,
     ) -> None:
         self._request, self._display, self._is_chief = request, display, is_chief
         self._metrics: dict[str, Any] = {}
-        strategy = tf.distribute.get_strategy()
         step = self._step_to_resume(strategy)
         if step is None:
             config, published = pretrained.fetch(request.config, display.out)
@@ -88,15 +108,25 @@ class _Run:
             stored = model_dirs.stored_params(request.model_dir)
             config, published = pretrained.as_recorded(request.config, stored), None
             reruns.refuse_other_network(request.model_dir, config, request.trains)
-        self._request = dataclasses.replace(request, config=config)
         for warning in pretrained.warnings(config):
             display.say(warning)
         self._names = class_names.of_run(config, request.model_dir, step is not None, request.mode)
-        own_dir = request.model_dir if is_chief else scratch_dir
+        config = within.fit(config, display.say) if within else config
+        self._request = dataclasses.replace(request, config=config)
+        with strategy.scope():
+            self._build(step, published, scratch_dir)
+        self._trainer.after_first_step = within.check_first_step if within else None
+
+    def _build(
+        self, step: int | None, published: resnet_weights.Weights | None, scratch_dir: str
+    ) -> None:
+        request, config, display = self._request, self._request.config, self._display
+        own_dir = request.model_dir if self._is_chief else scratch_dir
         _seed(config, step or 0)
         self._best = _keeper_of_best(self._request, own_dir)
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
         train_step = TrainStep.of(config, scratch_dir)
+        self.release = train_step.release
         if published:
             building.assign(published, train_step.model.backbone)
             name = config.task.model.backbone.revnet.pretrained
@@ -114,7 +144,7 @@ class _Run:
                 display.say(warning)
         saves_to = own_dir if request.trains else scratch_dir
         self._runner = garden_internals.Runner(
-            strategy,
+            self._trainer.strategy,
             train_step.task,
             request.mode,
             config,
@@ -241,7 +271,7 @@ def _seed(config: config_definitions.ExperimentConfig, step: int) -> None:
     if (seed := config.trainer.get("seed")) is not None:
         tf_keras.utils.set_random_seed((seed + step) % 2**31)
         # A GPU would refuse several ops that have no deterministic form.
-        if not config.runtime.num_gpus and config.runtime.distribution_strategy != "tpu":
+        if devices.is_cpu(config.runtime):
             tf.config.experimental.enable_op_determinism()
 
 

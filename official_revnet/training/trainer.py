@@ -1,9 +1,10 @@
 """Model Garden's trainer, with the little that it lacks."""
 
+import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -25,6 +26,7 @@ class Trainer(base_trainer.Trainer):
 
     Attributes:
       on_progress: Called about once a second with the step and this worker's recent mean loss.
+      after_first_step: Called with that step's error, or None. It may raise another.
       stopping: The signal that any worker has had, as all of them agree, or 0.
     """
 
@@ -47,6 +49,7 @@ class Trainer(base_trainer.Trainer):
         self.stopping = 0
         self.is_evaluating = False
         self.on_progress: Callable[[int, float], None] = lambda step, loss: None
+        self.after_first_step: Callable[[Exception | None], None] | None = None
         self._slice_steps = 1
 
     @property
@@ -79,8 +82,9 @@ class Trainer(base_trainer.Trainer):
             left, diverged = int(num_steps), False
             while left and not self.stopping and not diverged:
                 steps, start = min(left, self._slice_steps), time.monotonic()
-                loop(iterator, tf.constant(steps))
-                self.join()
+                with self._reporting_first_step():
+                    loop(iterator, tf.constant(steps))
+                    self.join()
                 loss = float(
                     self._local(self.train_loss.total) / self._local(self.train_loss.count)
                 )
@@ -156,6 +160,16 @@ class Trainer(base_trainer.Trainer):
                 "task.validation_data.drop_remainder to false."
             )
         return {**super().eval_end(aggregated_logs), "examples": scored}
+
+    @contextlib.contextmanager
+    def _reporting_first_step(self) -> Iterator[None]:
+        report, self.after_first_step = self.after_first_step or (lambda error: None), None
+        try:
+            yield
+        except tf.errors.OpError as error:
+            report(error)
+            raise
+        report(None)
 
     def _metrics_of_task(self) -> list[tf_keras.metrics.Metric]:
         return [

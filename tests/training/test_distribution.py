@@ -18,7 +18,7 @@ tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfigur
 """
 
 
-def start_workers(model_dir, changes, *flags, experiment="revnet_digits"):
+def start_workers(model_dir, changes, *flags, experiment="revnet_digits", own_flags=((), ())):
     with contextlib.ExitStack() as stack:
         servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]}
@@ -29,6 +29,7 @@ def start_workers(model_dir, changes, *flags, experiment="revnet_digits"):
             model_dir,
             changes,
             *flags,
+            *own_flags[i],
             env={
                 "TF_CONFIG": json.dumps(
                     {"cluster": cluster, "task": {"type": "worker", "index": i}}
@@ -95,6 +96,16 @@ def test_losing_a_worker_ends_the_other_and_a_rerun_goes_on(digits_copy):
         assert f"Restored {digits_copy}/ckpt-4" in worker.finish().succeeded().out
     metrics = commands.metrics(digits_copy)
     assert (metrics["step"], metrics["examples"]) == (8, 360)
+
+
+def test_workers_count_epochs_and_agree_on_the_smaller_budget(photo_data, tmp_path):
+    changes = {**tiny.photos(photo_data), "task.train_data.global_batch_size": 8}
+    del changes["trainer.train_steps"]
+    budgets = (["--memory=2GiB"], ["--memory=1GiB"])
+    options = {"experiment": "revnet_imagenet", "own_flags": budgets}
+    for worker in start_workers(tmp_path, changes, "--epochs=1", "--mode=train", **options):
+        assert "For 1,024 MiB" in worker.finish().succeeded().out
+    assert checkpoints.steps_in(str(tmp_path))[-1] == 24 / 8
 
 
 def test_a_detector_scores_every_image_on_two_replicas(retinanet_run, tmp_path):

@@ -56,7 +56,7 @@ def apply(config: ExperimentConfig, flags: PlainFlags, overridden: Container[str
             scored.global_batch_size = batch
     epoch = None
     if flags.epochs or flags.patience:
-        epoch = counting.training_examples(config.task) / max(batch, 1)
+        epoch = counting.training_examples(config) / max(batch, 1)
     if flags.epochs and epoch:
         _stretch(trainer, math.ceil(flags.epochs * epoch), overridden)
     elif batch != old_batch and "trainer.train_steps" not in overridden:

@@ -27,8 +27,12 @@ def add_to(config: config_definitions.ExperimentConfig) -> None:
         config.trainer = TrainerConfig(**fields)
 
 
+def can_accumulate(config: config_definitions.ExperimentConfig) -> bool:
+    """An experiment with a `trainer:` block of another class cannot."""
+    return isinstance(config.trainer, TrainerConfig)
+
+
 def slices_of(config: config_definitions.ExperimentConfig) -> int:
-    """An experiment with a `trainer:` block of another class cannot accumulate."""
     return config.trainer.get("accumulation_steps", 1)
 
 

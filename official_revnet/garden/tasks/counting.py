@@ -4,19 +4,21 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from official.common import dataset_fn
 
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
 from official_revnet.garden.tasks import inputs, small_images
 
-_RECORDS_AT_ONCE = 64
 
-
-def training_examples(task_config: Any) -> int:
+def training_examples(config: Any) -> int:
     """Data that has a manifest, or comes as small images, is not read for this."""
-    data = task_config.train_data
-    if isinstance(task_config, small_images.TaskConfig):
+    data = config.task.train_data
+    if isinstance(config.task, small_images.TaskConfig):
+        if config.runtime.distribution_strategy == "multi_worker_mirrored":
+            raise InputError(
+                "With several workers, this data cannot be counted before they connect. Set "
+                "trainer.train_steps or trainer.patience in place of --epochs or --patience."
+            )
         return len(small_images.source_of(data))
     if prepared := manifest.beside(data.input_path):
         for split, count in prepared.images.items():
@@ -24,8 +26,10 @@ def training_examples(task_config: Any) -> int:
                 return count
     if not (files := inputs.matching_files(data, "train_data")):
         raise InputError("The length of an epoch of this data is not known. Set train_steps.")
-    read = dataset_fn.pick_dataset_fn(data.get("file_type", "tfrecord"))
+    compression = "GZIP" if data.get("file_type") == "tfrecord_compressed" else ""
+    # tf.data would start TensorFlow, after which several workers can no longer connect.
+    read = tf.compat.v1.io.tf_record_iterator
     try:
-        return sum(len(each) for each in read(files).batch(_RECORDS_AT_ONCE))
+        return sum(1 for file in files for _ in read(file, compression))
     except tf.errors.DataLossError as error:
         raise InputError(f"A file of {data.input_path} is damaged. Prepare it again.") from error

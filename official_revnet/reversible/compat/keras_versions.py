@@ -48,6 +48,7 @@ def refuse_other_keras(functions: Sequence[Any], library: ModuleType, owner: str
             raise _mixed(function, library, owner)
 
 
+@tf_internals.unconverted
 def refuse_other_keras_inputs(layer: Any, inputs: Any) -> None:
     for value in tf.nest.flatten(inputs):
         if (library := library_of(value)) and is_symbolic(value):

@@ -1,4 +1,4 @@
-"""Every private TensorFlow name that the engine needs."""
+"""Every private TensorFlow name that this package needs."""
 
 import contextlib
 import threading
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.client import device_lib
 from tensorflow.python.distribute import distribute_lib, tpu_values
 from tensorflow.python.distribute import values as distributed_values
 from tensorflow.python.eager import context, execute, record
@@ -60,6 +61,7 @@ VariableWatcher = record.VariableWatcher
 could_possibly_record = record.could_possibly_record
 execute_with_callbacks = execute.execute_with_callbacks
 in_save_context = save_context.in_save_context
+list_local_devices = device_lib.list_local_devices
 optimization_barrier = xla.optimization_barrier
 record_operation = record.record_operation
 resume_recording = pywrap_tfe.TFE_Py_TapeSetRestartOnThread

@@ -1,0 +1,123 @@
+"""Chooses `backprop`, the accumulation and the evaluation's batch for `revnet train --memory`."""
+
+import dataclasses
+import math
+
+from official.core.config_definitions import ExperimentConfig
+
+from official_revnet.errors import InputError
+from official_revnet.garden import devices
+from official_revnet.garden.config import trainer_fields
+from official_revnet.planning import mixes, plans, steps
+
+# Two mixes that peak in the same stage still differ by a few weight gradients.
+_SAME_PEAK = 1.02
+# On a CPU, the batches that the pipeline is still making share the allocator with the step.
+_PREFETCHED_ON_A_CPU, _PREFETCHED_ELSEWHERE = 3, 1
+_MIB = 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """Settings that fit a budget.
+
+    Attributes:
+      batch: The images in one slice on one device.
+      evaluation_parts: What the evaluation's batch is divided by.
+      peak: The estimate for training, in bytes, with the weights.
+    """
+
+    backprop: mixes.Mix
+    slices: int
+    batch: int
+    evaluation_parts: int
+    peak: int
+
+    def applied_to(self, config: ExperimentConfig) -> ExperimentConfig:
+        batch, count = (
+            config.task.validation_data.global_batch_size,
+            config.trainer.validation_steps,
+        )
+        task = {
+            "model": {"backbone": {"revnet": {"backprop": list(self.backprop)}}},
+            "validation_data": {"global_batch_size": batch // self.evaluation_parts},
+        }
+        trainer = {"validation_steps": count * self.evaluation_parts if count > 0 else count}
+        if trainer_fields.can_accumulate(config):
+            trainer["accumulation_steps"] = self.slices
+        return config.replace(task=task, trainer=trainer)
+
+    def __str__(self) -> str:
+        parts = [f"backprop: [{', '.join(self.backprop)}]"]
+        if self.slices > 1:
+            parts.append(f"accumulation_steps: {self.slices} (slices of {self.batch})")
+        if self.evaluation_parts > 1:
+            parts.append(f"1/{self.evaluation_parts} of the evaluation's batch")
+        return f"{', '.join(parts)}; about {self.peak / _MIB:,.0f} MiB"
+
+
+def choose(config: ExperimentConfig, memory: float | None, replicas: int) -> Choice:
+    """The fastest settings for `memory` bytes on each device, or with None, for the least."""
+    modes, share = plans.backprop_modes(config), plans.batch_of(config, replicas)
+    on_cpu = devices.is_cpu(config.runtime)
+    step = steps.Step(config, _PREFETCHED_ON_A_CPU if on_cpu else _PREFETCHED_ELSEWHERE)
+    search = mixes.Mixes(step, modes)
+    try:
+        if memory is None:
+            batch = plans.batch_of(config, replicas * step.slices)
+            room = _SAME_PEAK * search.leanest.peak(batch)
+        else:
+            batch, room = _slice(config, step, search, share, memory * (1 - plans.RESERVE))
+        mix = search.fastest(batch, room)
+        assert mix is not None
+        # Inference needs no more than training does for as many pixels.
+        profile = search.stored if mix == search.uniform["store"] else search.leanest
+        fitting = profile.fitting_batch(room + batch * step.input_bytes, step.input_bytes)
+        parts = _evaluation_parts(config, step, fitting, replicas)
+        return Choice(mix, step.slices, batch, parts, step.peak(search.profile(mix), batch))
+    finally:
+        step.train_step.release()
+
+
+def _slice(
+    config: ExperimentConfig, step: steps.Step, search: mixes.Mixes, share: int, memory: float
+) -> tuple[int, float]:
+    """Sets `step.slices` to the fewest that fit. Returns a slice's size, and its tensors' room."""
+    stored = search.stored  # The optimizer has no state to count until a step is traced.
+    for slices in _divisors(share) if trainer_fields.can_accumulate(config) else [1]:
+        step.slices, batch = slices, share // slices
+        room = step.room_for_tensors(memory, batch)
+        if stored.peak(batch) <= room or search.leanest.peak(batch) <= room:
+            return batch, room
+    needed = math.ceil(step.peak(search.leanest, batch) / (1 - plans.RESERVE) / _MIB)
+    fraction = search.leanest.fitting_batch(step.room_in(memory), step.input_bytes) / batch
+    raise InputError(
+        f"Even {batch} image{'s' * (batch > 1)} at a time would need --memory={needed}MiB. "
+        f"{_smaller_images(config, step, fraction)}"
+    )
+
+
+def _smaller_images(config: ExperimentConfig, step: steps.Step, fraction: float) -> str:
+    """Advice for a budget that has room for a `fraction` of the pixels."""
+    size, stride = (
+        step.image_size(config.task.train_data),
+        2 ** config.task.model.get("max_level", 5),
+    )
+    fitting = [int(side * math.sqrt(fraction)) // stride * stride for side in size]
+    if not all(fitting):
+        return "Or use a smaller network, or runtime.mixed_precision_dtype."
+    return "Images of {} by {} pixels would fit, in place of {} by {}.".format(*fitting, *size)
+
+
+def _evaluation_parts(
+    config: ExperimentConfig, step: steps.Step, fitting: float, replicas: int
+) -> int:
+    """What to divide the evaluation's batch by, if `fitting` training images have room."""
+    data = config.task.train_data, config.task.validation_data
+    trained, scored = (math.prod(step.image_size(each)) for each in data)
+    share = max(config.task.validation_data.global_batch_size // replicas, 1)
+    return next((n for n in _divisors(share) if share // n * scored <= fitting * trained), share)
+
+
+def _divisors(number: int) -> list[int]:
+    return [each for each in range(1, number + 1) if number % each == 0]

@@ -1,0 +1,78 @@
+"""Holds a run to `--memory`: chooses its settings, and leaner ones if the first step is too big."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import tensorflow as tf
+from official.core.config_definitions import ExperimentConfig, RuntimeConfig
+
+from official_revnet.errors import InputError
+from official_revnet.garden import devices
+from official_revnet.planning import budgets
+
+Memory = int | Literal["auto", "least"]
+# The next plan aims at this share of the estimate that proved too low, less the usual reserve.
+_STEP_DOWN = 0.9
+# What still does not fit after that is not in the step's tensors.
+_MOST_STEPS_DOWN = 4
+_NOTHING_LEANER = (
+    "Out of memory, and leaner settings do not help. The last checkpoint is intact. Raise "
+    "--memory, or lower the batch or the image size."
+)
+
+
+class Exceeded(Exception):
+    """The first step did not fit. Nothing was saved, so the run may start again."""
+
+
+class Budget:
+    """The memory of one device. `auto` here means a GPU's free memory."""
+
+    def __init__(
+        self, memory: Memory, runtime: RuntimeConfig, strategy: tf.distribute.Strategy
+    ) -> None:
+        self._runtime, self._replicas = runtime, strategy.num_replicas_in_sync
+        if memory == "auto":
+            if not runtime.num_gpus:
+                raise InputError("A TPU does not tell its memory. Give --memory one core's size.")
+            memory = devices.free_gpu_bytes(runtime)
+        self._limit: float | None = None
+        if memory != "least":  # Every worker must make the same choice.
+            self._limit = devices.from_all_workers(strategy, [memory]).min()
+        self._target, self._estimate, self._steps_down = self._limit, 0, 0
+        # One worker cannot start again without the others.
+        self._may_step_down = self._limit is not None and devices.workers(strategy) == 1
+
+    def fit(self, config: ExperimentConfig, say: Callable[[str], None]) -> ExperimentConfig:
+        """Returns the config with the chosen settings. Call it outside the strategy's scope."""
+        try:
+            choice = budgets.choose(config, self._target, self._replicas)
+        except InputError as error:
+            if not self._steps_down:
+                raise
+            raise InputError(_NOTHING_LEANER) from error
+        self._estimate = choice.peak
+        devices.reset_peak(self._runtime)
+        aim = f"{self._limit / 2**20:,.0f} MiB" if self._limit else "the least memory"
+        say(f"For {aim}: {choice}")
+        return choice.applied_to(config)
+
+    def check_first_step(self, error: Exception | None) -> None:
+        """Lowers the target and raises `Exceeded`, if the step ran out of memory or took too much.
+
+        A CPU has more than the budget to give, so there its peak is what tells.
+        """
+        if not (self._may_step_down and self._limit):
+            return
+        if error is None:
+            exceeded = (
+                devices.is_cpu(self._runtime) and devices.peak_bytes(self._runtime) > self._limit
+            )
+        else:
+            exceeded = devices.is_out_of_memory(error)
+        if exceeded and self._steps_down == _MOST_STEPS_DOWN:
+            raise InputError(_NOTHING_LEANER) from error
+        if exceeded:
+            self._steps_down += 1
+            self._target = _STEP_DOWN * self._estimate
+            raise Exceeded from error

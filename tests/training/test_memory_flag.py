@@ -1,0 +1,117 @@
+"""`revnet train --memory` chooses settings that fit, as the allocator's peak shows."""
+
+import gc
+import re
+
+import pytest
+import tensorflow as tf
+import yaml
+from support import commands, tiny
+
+from official_revnet import registry_imports  # noqa: F401
+from official_revnet.errors import InputError
+from official_revnet.garden.config import loading
+from official_revnet.planning import budgets
+
+MIB = 2**20
+SMALL = {
+    "task.model.input_size": 64,
+    f"{tiny.REVNET}.filters": [32, 64],
+    f"{tiny.REVNET}.block_repeats": [3, 2],
+    "task.train_data.global_batch_size": 32,
+    "task.validation_data.global_batch_size": 64,
+}
+WIDE_DIGITS = {
+    **tiny.digits(2),
+    f"{tiny.REVNET}.filters": [32],
+    "task.train_data.global_batch_size": 1024,
+    "task.validation_data.global_batch_size": 512,
+}
+# The planner then expects half of what the step needs.
+HOPEFUL = "from official_revnet.planning import steps; steps._ALLOCATOR_SLACK = 0.55"
+
+
+def config_of(changes=None):
+    return loading.load("revnet_cifar10", [], commands.nested({**SMALL, **(changes or {})}))
+
+
+def peak_mib(text):
+    return int(re.search(r"peak memory (\d+) MiB", text)[1])
+
+
+def test_a_smaller_budget_first_replays_then_slices():
+    config = config_of({"trainer.accumulation_steps": 4, "trainer.validation_steps": 5})
+    roomy = budgets.choose(config, 2**32, 1)
+    assert (roomy.backprop, roomy.slices, roomy.evaluation_parts) == (("store",) * 2, 1, 1)
+
+    tighter = budgets.choose(config, roomy.peak, 1)
+    assert tighter.slices == 1
+    assert tighter.backprop.count("store") == 1
+
+    tight = budgets.choose(config, roomy.peak / 8, 1)
+    assert tight.slices > 1
+    assert tight.slices * tight.batch == 32
+    assert tight.peak < roomy.peak / 8
+    changed = tight.applied_to(config)
+    scored = changed.task.validation_data.global_batch_size
+    assert scored < 2 * tight.batch
+    assert scored * changed.trainer.validation_steps == 64 * 5
+
+
+def test_the_image_size_that_is_advised_fits():
+    one = {"task.train_data.global_batch_size": 1}
+    with pytest.raises(InputError, match=r"Even 1 image .* in place of 512 by 512") as refusal:
+        budgets.choose(config_of({**one, "task.model.input_size": 512}), 60 * MIB, 1)
+    side = int(re.search(r"Images of (\d+)", str(refusal.value))[1])
+    choice = budgets.choose(config_of({**one, "task.model.input_size": side}), 60 * MIB, 1)
+    assert 35 * MIB < choice.peak < 60 * MIB
+
+
+def test_least_stores_what_does_not_raise_the_peak_and_choosing_leaves_nothing_behind():
+    changes = {f"{tiny.REVNET}.filters": [32, 64, 128], f"{tiny.REVNET}.block_repeats": [3, 1, 1]}
+    gc.collect()
+    before = tf.config.experimental.get_memory_info("CPU:0")["current"]
+    choice = budgets.choose(config_of(changes), None, 1)
+    assert (choice.backprop[0], choice.backprop[-1], choice.slices) == ("reverse", "store", 1)
+    assert tf.config.experimental.get_memory_info("CPU:0")["current"] < before + MIB / 4
+
+
+def test_a_run_fits_a_capped_allocator_and_resumes_under_another_budget(tmp_path):
+    capped = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "24"}
+    first = commands.train("revnet_digits", tmp_path, WIDE_DIGITS, "--memory=auto", env=capped)
+    assert re.search(r"For 24 MiB: backprop: .*accumulation_steps: \d", first.succeeded().out)
+    assert commands.metrics(tmp_path)["examples"] == 360
+
+    longer = "--params_override=trainer.train_steps=4"
+    second = commands.revnet("train", tmp_path, longer, "--memory=1GiB").succeeded()
+    assert "Restored" in second.out
+    assert peak_mib(second.out) > 48
+    params = yaml.safe_load((tmp_path / "params.yaml").read_text())
+    assert params["task"]["model"]["backbone"]["revnet"]["backprop"] == ["store"]
+    assert "accumulation_steps" not in params["trainer"]
+
+
+@pytest.mark.parametrize("runs_out", [False, True])
+def test_a_first_step_that_does_not_fit_starts_again_with_less(runs_out, tmp_path):
+    """oneDNN would abort the process where a GPU, like the plain kernels, raises an error."""
+    changes = {**WIDE_DIGITS, "task.train_data.global_batch_size": 4096}
+    env = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "150", "TF_ENABLE_ONEDNN_OPTS": "0"} if runs_out else {}
+    options = {"env": env, "setup": HOPEFUL, "fresh": runs_out}
+    run = commands.train("revnet_digits", tmp_path, changes, "--memory=150MiB", **options)
+    assert "Starting again with leaner settings" in run.succeeded().out
+    assert peak_mib(run.out) <= 150
+    assert tf.train.load_variable(str(tmp_path), "optimizer/iter/.ATTRIBUTES/VARIABLE_VALUE") == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase"),
+    [
+        (["--memory=8"], "such as 16GiB, or auto, or least"),
+        (["--memory="], "--memory is missing"),
+        (["--memory=1GiB", "--mode=eval"], "--memory is for training"),
+        (["--memory=0.1MiB"], "would need --memory="),
+    ],
+)
+def test_a_budget_that_cannot_work_is_refused_before_anything_is_written(flags, phrase, tmp_path):
+    commands.train("revnet_digits", tmp_path / "run", tiny.digits(), *flags).refused(phrase)
+    assert not (tmp_path / "run").exists()
