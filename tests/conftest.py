@@ -12,12 +12,19 @@ import keras
 import pytest
 import tensorflow as tf
 import tf_keras
+from support import autograph_cache
 
 pytest_plugins = ["support.runs"]
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_autograph_output(once):
+    os.environ[autograph_cache.FOLDER_VARIABLE] = str(once("autograph", os.mkdir))
+    autograph_cache.install()
 
 
 @pytest.fixture(autouse=True)

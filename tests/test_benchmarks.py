@@ -22,7 +22,7 @@ def test_measures_tabulates_and_plots(tmp_path):
 
 def export(folder, monkeypatch, method="reverse", depth=1):
     monkeypatch.setitem(
-        options.NETWORKS, 104, options.Network(True, (16, 16, 16, 16), (2, 1, 1, 1))
+        options.NETWORKS, 104, options.Network(True, (16, 16, 16, 16), (2, 1, 1, 2))
     )
     case = cases.Case(method, mode="xla", precision="bfloat16", batch=64, size=128, depth=depth)
     return Path(measuring.export(case, folder)["program"])

@@ -201,7 +201,7 @@ def test_saves_and_reloads_and_trains_on(name, tmp_path):
     ("options", "message"),
     [
         ({"model_id": 50}, "38, 56, 104, 110, 164"),
-        ({"layout": "resnet"}, "garden, paper"),
+        ({"layout": "wide"}, "garden, paper"),
         ({"stem": "small"}, "imagenet, cifar"),
         ({"backprop": "checkpoint"}, "reverse, recompute, store"),
         ({"backprop": ["store"]}, "1 entries for 3 stages"),

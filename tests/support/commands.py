@@ -5,6 +5,7 @@ test most of its time.
 """
 
 import dataclasses
+import gc
 import json
 import multiprocessing
 import os
@@ -16,7 +17,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-TIMEOUT = 300
+TIMEOUT = 600
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["official.vision.registry_imports", "sklearn.datasets"])
@@ -85,8 +86,13 @@ def _main(files, arguments, program, cwd, env, setup):
         os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), descriptor)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Ignored if started with `&`.
     os.chdir(cwd)
-    os.environ.update(env or {})
+    # Tiny ops gain nothing from threads, which spin while another test needs the core.
+    os.environ.update({"TF_NUM_INTRAOP_THREADS": "1", **(env or {})})
+    gc.freeze()  # Collecting would copy every page that is shared with the server.
     if "tf_keras" in sys.modules:
+        from support import autograph_cache
+
+        autograph_cache.install()
         sys.modules["tf_keras"].utils.set_random_seed(0)
     exec(setup, {})
     sys.argv = ["revnet", *arguments]

@@ -4,6 +4,7 @@ import math
 import re
 
 _VALUE = re.compile(r"%\w+")
+_HALF = re.compile(r", (\d+):\d+\] :")
 
 
 def before_the_loss(program, batch):
@@ -14,12 +15,20 @@ def before_the_loss(program, batch):
     """
     main = program[program.index("func.func @main") :].split("\n  }\n")[0]
     late, sizes, kept, convolutions = set(), {}, set(), 0
+    joins, same = {}, {}
     for line in main.splitlines():
         match = re.match(r"    (%\w+)(?::\d+)? = (.*)", line)  # Deeper lines are inside one op.
         if not match:
             continue
         name, text = match.groups()
-        operands = set(_VALUE.findall(text))
+        listed = _VALUE.findall(text)
+        operands = {same.get(each, each) for each in listed}
+        if "stablehlo.concatenate" in text and len(listed) == 2:
+            joins[name] = listed
+        elif "stablehlo.slice" in text and listed[0] in joins and (half := _HALF.search(text)):
+            # XLA takes a half of two joined tensors to be that tensor, and makes no copy.
+            same[name] = joins[listed[0]][half[1] != "0"]
+            continue
         if "stablehlo.dot" in text or operands & late:
             late.add(name)
             kept |= operands - late

@@ -128,7 +128,8 @@ def test_data_without_names_leaves_the_runs_names(photo_run, renamed_data, tmp_p
     changes = {"task.train_data.input_path": f"{renamed_data}/train-*"}
     flags = (f"--config_file={run}/params.yaml", "--mode=train")
     commands.train("revnet_imagenet", run, changes, *flags).succeeded()
-    assert (run / "revnet.json").read_text() == (photo_run / "revnet.json").read_text()
+    before, after = (json.loads((each / "revnet.json").read_text()) for each in (photo_run, run))
+    assert after == before | {"trained_in": str(run)}
 
 
 def test_a_run_from_gpus_resumes_on_the_devices_at_hand(digits_copy):

@@ -9,6 +9,8 @@ import pytest
 import tensorflow as tf
 from support import commands, datasets, tiny
 
+from official_revnet.files import manifest
+
 
 def summaries(folder):
     files = [str(path) for path in folder.glob("events.*")]
@@ -164,17 +166,20 @@ def test_check_advises_exact_only_where_rebuilding_adds_much_to_half_precisions_
     assert advises
 
 
-def test_the_description_names_the_experiment_and_classes(photo_run):
+def test_the_description_names_the_experiment_and_classes(photo_run, photo_data):
     assert json.loads((photo_run / "revnet.json").read_text()) == {
         "format": 1,
         "experiment": "revnet_imagenet",
         "class_names": ["blue", "green", "red"],
+        "trained_in": str(photo_run),
+        "data_checksum": manifest.read(photo_data).checksum,
+        "size_limit": None,
     }
 
 
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
-    [(["train"], "--experiment is missing"), (["train", "--experimnet=x"], "experiment")],
+    [(["train"], "Give a folder or an --experiment"), (["train", "--experimnet=x"], "experiment")],
 )
 def test_bad_flags(arguments, phrase):
     result = commands.revnet(*arguments)
