@@ -8,6 +8,7 @@ _SMALL_NETWORK, _LARGE_NETWORK = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k
 _MANY_LABELLED_IMAGES, _MANY_ANNOTATED_IMAGES = 10_000, 5_000
 # The weights were trained at 224 px, and do poorly on images that are far smaller.
 _SMALLEST_SIDE, _LARGEST_SIDE = 128, 224
+_LARGEST_STORED = 256
 # Norms cannot estimate their statistics from a smaller batch.
 _SMALLEST_BATCH_FOR_NORMS = 8
 _MILD_RANDAUGMENT = {
@@ -37,18 +38,19 @@ def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) 
         is_tiny = task["train_data"].pop("aug_crop", True) is False
         task["train_data"]["crop_area_range"] = [0.6 if is_tiny else 0.25, 1.0]
         _enlarge(task, wishes.image_size or (wishes.init.side if wishes.init else None))
-        if wishes.pretrained == "" and not is_large:
-            revnet["backprop"] = "store"  # This job is too small to be short of memory.
+    if wishes.pretrained == "" and not is_large and max(model["input_size"]) <= _LARGEST_STORED:
+        revnet["backprop"] = "store"  # This job is too small to be short of memory.
+    if classifies:
         if is_tiny and not is_large:
             # Such images are far from what the weights know, and may not be mirrored.
             task["train_data"]["aug_type"] = {"type": "randaug", "randaug": _MILD_RANDAUGMENT}
             return Schedule(batch, 25, adam, 0.0025)
         return Schedule(min(batch, 64), 10, adam, 0.0005 if is_large else 0.001)
-    rate = 0.0003 if is_large else 0.001
+    rate = 0.0003 if is_large else 0.002
     if batch < _SMALLEST_BATCH_FOR_NORMS:
         # Frozen norms no longer undo a change in a kernel's scale, so the steps must be shorter.
         revnet["bn_trainable"], rate = False, 0.0001
-    return Schedule(batch, 12 if is_large else 30, adam, rate)
+    return Schedule(batch, 12 if is_large else 60, adam, rate)
 
 
 def _enlarge(task: Config, side: int | None) -> None:
