@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions, task_factory
 
-from official_revnet.garden import accumulation, devices, garden_internals, optimizers
+from official_revnet.garden import accumulation, devices, garden_internals, optimizers, weight_decay
 from official_revnet.garden.config import trainer_fields
 from official_revnet.garden.storage import pretrained
 
@@ -70,7 +70,9 @@ class TrainStep:
                     tf.raw_ops.AssignVariableOp(resource=copy.handle, value=empty)
 
     def _of_task(self, batch: Any, optimizer: Any) -> tf.Tensor:
-        return self.task.train_step(batch, self.model, optimizer, self.metrics)[self.task.loss]
+        with weight_decay.added_last():
+            logs = self.task.train_step(batch, self.model, optimizer, self.metrics)
+        return logs[self.task.loss]
 
 
 def syncs_norms(config: config_definitions.ExperimentConfig) -> bool:

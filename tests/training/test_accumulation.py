@@ -84,6 +84,14 @@ def test_eight_slices_need_one_slices_memory_with_the_gradients_and_the_batch(ph
     assert peak(8) <= peak(1) + gradients + 32 * 96 * 96 * 3 * 4
 
 
+def test_the_weight_decays_gradients_do_not_wait_together(photo_data):
+    changes = {f"{tiny.REVNET}.filters": [256], f"{tiny.REVNET}.block_repeats": [4]}
+    step, batch = TrainStep.of(config_of(photo_data, changes)), random_batch(2)
+    run = step.function()
+    weights = sum(4 * each.shape.num_elements() for each in step.model.trainable_variables)
+    assert memory.activation_peak(lambda: [run(batch)]) < 0.6 * weights
+
+
 @pytest.mark.parametrize(
     ("experiment", "data"),
     [

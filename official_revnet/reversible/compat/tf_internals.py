@@ -91,6 +91,11 @@ def current_graph() -> tf.Graph | None:
     return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
 
 
+def run_after(op: tf.Operation, others: Sequence[tf.Operation]) -> None:
+    """Adds control dependencies to an op that exists already."""
+    op._add_control_inputs(others)
+
+
 def in_xla_context() -> bool:
     graph = current_graph()
     return graph is not None and control_flow_util.GraphOrParentsInXlaContext(graph)
