@@ -180,7 +180,11 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
 
         def inner(name: str, strides: int, norm_first: bool) -> tf_keras.layers.Layer:
             own = {"filters": filters // 2, "strides": strides, "batch_norm_first": norm_first}
-            return inner_block_fn(name=name, **own, **arguments)
+            block = inner_block_fn(name=name, **own, **arguments)
+            # Only the first stage sets the peak, and only a bottleneck's input is its widest part.
+            is_first_stage = not batch_norm_first
+            block.drops_first_activation = is_first_stage and inner_block_fn is not ResidualInner
+            return block
 
         f = inner("f", strides, batch_norm_first)
         g = inner("g", 1, paper or batch_norm_first)

@@ -35,7 +35,19 @@ class ReplayableConv(tf_keras.layers.Conv2D):
             # With AVX-512, oneDNN's gradient of a narrow, strided 1x1 convolution corrupts memory.
             step = self.strides[0]
             return tf.nn.conv2d(inputs[:, ::step, ::step], kernel, 1, "VALID")
-        return super().convolution_op(inputs, kernel)
+        return convolve(self, inputs, kernel)
+
+
+def convolve(layer: tf_keras.layers.Conv2D, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Keras's `convolution_op`, except that XLA is left to do any dilation.
+
+    Keras dilates by padding and regrouping the image, which at DeepLab's rates makes it up to
+    eleven times as large.
+    """
+    if passes.is_compiled() and max(layer.dilation_rate) > 1:
+        padding, rate = layer.padding.upper(), layer.dilation_rate
+        return tf.nn.conv2d(inputs, kernel, layer.strides, padding, dilations=rate)
+    return tf_keras.layers.Conv2D.convolution_op(layer, inputs, kernel)
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")

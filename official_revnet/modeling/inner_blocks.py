@@ -7,7 +7,9 @@ import tf_keras
 
 from official_revnet.modeling import data_format, factories
 from official_revnet.modeling.factories import LayerFactory
+from official_revnet.reversible import recompute
 from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.replay import passes
 
 
 class InnerBlock(data_format.ImageLayer):
@@ -23,6 +25,10 @@ class InnerBlock(data_format.ImageLayer):
 
     The other arguments go to every convolution and norm. Sublayers have Model Garden's names:
     `_conv2d_1` onwards, each followed by the `_batch_norm_` of its number.
+
+    Attributes:
+      drops_first_activation: Whether a replay drops the activation before the first convolution,
+        and computes it once more for that one's gradient. It is as large as a stream.
     """
 
     trainable: bool
@@ -49,6 +55,7 @@ class InnerBlock(data_format.ImageLayer):
         check_drop_rate(stochastic_depth_drop_rate)
         self.filters = filters
         self.strides = strides
+        self.drops_first_activation = False
         self._batch_norm_first = batch_norm_first
         self._drop_rate = stochastic_depth_drop_rate
         self._dilation_rate = dilation_rate
@@ -81,14 +88,24 @@ class InnerBlock(data_format.ImageLayer):
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        def convolve(x: tf.Tensor) -> tf.Tensor:
-            for layer in self._sublayers():
+        def apply(layers: list[tf_keras.layers.Layer], x: tf.Tensor) -> tf.Tensor:
+            for layer in layers:
                 if isinstance(layer, tf_keras.layers.Conv2D):
                     x = layer(x)
                 else:
                     x = layer(x, training=training)
                     x = self._activation_fn(x)
             return x
+
+        def convolve(x: tf.Tensor) -> tf.Tensor:
+            layers = self._sublayers()
+            if self.drops_first_activation and self._batch_norm_first and _is_replayed_in_a_graph():
+                # A graph skips the convolution's third run, whose value nothing reads.
+                first, layers = layers[:2], layers[2:]
+                (x,) = recompute.recomputed(
+                    lambda x: [apply(first, x)], [x], self.name, has_user_code=False
+                )
+            return apply(layers, x)
 
         outputs = data_format.in_channels_last(convolve, inputs, self.channel_axis)
         return drop_examples(outputs, self._drop_rate, training)
@@ -130,6 +147,11 @@ class BottleneckResidualInner(InnerBlock):
 def is_built_in(function: object) -> bool:
     """Whether `function` is one of the blocks above, and not a user's subclass of one."""
     return type(function).__module__ == __name__
+
+
+def _is_replayed_in_a_graph() -> bool:
+    running = passes.in_current_graph()
+    return not tf.executing_eagerly() and bool(running) and running[-1].replaying
 
 
 def drop_examples(images: tf.Tensor, rate: float, training: Any) -> tf.Tensor:

@@ -25,7 +25,7 @@ import tensorflow as tf
 from official_revnet.reversible import fences, halves, segment
 from official_revnet.reversible.arithmetic import Exact, Plain
 from official_revnet.reversible.compat import keras_internals, tf_internals
-from official_revnet.reversible.replay import passes, recordings, summaries
+from official_revnet.reversible.replay import recordings, summaries
 from official_revnet.reversible.replay.recordings import Gradient
 
 BACKPROP_MODES = ("reverse", "recompute", "store")
@@ -75,27 +75,17 @@ def forward(
     couplings: Sequence[Coupling], inputs: Sequence[tf.Tensor], options: Options
 ) -> list[tf.Tensor]:
     """Returns the two streams after all couplings."""
-    return _new_run(couplings, options, None).forward(inputs)
+    plain = options.backprop == "store" or not segment.is_worthwhile()
+    return (_Run if plain else _RecordedRun)(couplings, options).forward(inputs)
 
 
 @tf_internals.unconverted
 def forward_joined(
     couplings: Sequence[Coupling], inputs: tf.Tensor, axis: int, options: Options
 ) -> tf.Tensor:
-    """`forward` with an entry, for streams that come and go as the halves of one tensor.
-
-    The backward pass keeps the joined output, which the next layer keeps too. XLA, though, cancels
-    a join against the next split, provided that no fence comes between. There it keeps the halves.
-    """
-    if passes.is_compiled():
-        streams = halves.split(inputs, axis, options.name)
-        return halves.join(forward(couplings, streams, options), axis)
-    entry = options.entry
-    assert entry
-    options = dataclasses.replace(
-        options, entry=lambda joined: entry(*halves.split(joined, axis, options.name))
-    )
-    return _new_run(couplings, options, axis).forward([inputs])[0]
+    """`forward`, for streams that come and go as the halves of one tensor."""
+    streams = forward(couplings, halves.split(inputs, axis, options.name), options)
+    return halves.join(streams, axis, options.backprop == "reverse" and segment.is_worthwhile())
 
 
 @tf_internals.unconverted
@@ -110,20 +100,12 @@ def inverse(
     return forward([negated(coupling) for coupling in reversed(couplings)], outputs, options)
 
 
-def _new_run(couplings: Sequence[Coupling], options: Options, join_axis: int | None) -> "_Run":
-    plain = options.backprop == "store" or not segment.is_worthwhile()
-    return (_Run if plain else _RecordedRun)(couplings, options, join_axis)
-
-
 class _Run:
     """The forward computation, as plain ops."""
 
-    def __init__(
-        self, couplings: Sequence[Coupling], options: Options, join_axis: int | None
-    ) -> None:
+    def __init__(self, couplings: Sequence[Coupling], options: Options) -> None:
         self._couplings = couplings
         self._options = options
-        self._join_axis = join_axis
 
     def forward(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         streams = list(self._enter(inputs) if self._options.entry else inputs)
@@ -135,8 +117,7 @@ class _Run:
             residual = functools.partial(self._residual, index, streams)
             self._sums.add(streams, coupling.target, residual)
         self._sums.finish(streams)
-        streams = list(map(keras_internals.with_mask, streams, self._masks))
-        return streams if self._join_axis is None else [halves.join(streams, self._join_axis)]
+        return list(map(keras_internals.with_mask, streams, self._masks))
 
     def _enter(self, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
         assert self._options.entry
@@ -169,10 +150,8 @@ class _Run:
 class _RecordedRun(_Run):
     """The same computation, with the backward pass that makes storing it unnecessary."""
 
-    def __init__(
-        self, couplings: Sequence[Coupling], options: Options, join_axis: int | None
-    ) -> None:
-        super().__init__(couplings, options, join_axis)
+    def __init__(self, couplings: Sequence[Coupling], options: Options) -> None:
+        super().__init__(couplings, options)
         self._segment = segment.Segment(options.has_user_code)
         self._reverse = options.backprop == "reverse"
         self._calls: list[segment.Call] = []
@@ -209,8 +188,8 @@ class _RecordedRun(_Run):
     def _backward(
         self, helper: segment.Backward, outputs: list[tf.Tensor], output_grads: list[Gradient]
     ) -> list[Gradient]:
-        streams, grads = self._split(outputs, output_grads)
-        rests = list(self._sums.rests)
+        streams: list[tf.Tensor | None] = list(outputs or [None, None])
+        grads, rests = list(output_grads), list(self._sums.rests)
         del outputs, output_grads
         for index in reversed(range(len(self._couplings))):
             call, target = self._calls[index], self._couplings[index].target
@@ -238,18 +217,3 @@ class _RecordedRun(_Run):
         if not self._options.entry:
             return grads
         return helper.recompute(self._entry_call, self._inputs, grads)
-
-    def _split(
-        self, outputs: list[tf.Tensor], grads: list[Gradient]
-    ) -> tuple[list[tf.Tensor | None], list[Gradient]]:
-        """The last streams, if they were kept, and their gradients."""
-        axis = self._join_axis
-        if axis is None:
-            return list(outputs or [None, None]), grads
-        streams = [None, None]
-        if outputs:
-            # Waiting for the gradient keeps the split from being made, and kept, any earlier.
-            outputs, grads = fences.fence((outputs, grads))
-            # A split copies, so make one at a time.
-            streams, grads = fences.fence((tf.split(outputs[0], 2, axis), grads))
-        return streams, tf.split(grads[0], 2, axis)

@@ -123,6 +123,23 @@ def test_any_size_and_channel_count(size, channels):
     assert compare.relative_error(actual, reference_gradients(reference, images)) < 1e-6
 
 
+@pytest.mark.parametrize("mode", ["eager", "function", "tf.gradients"])
+def test_a_level_that_the_next_stage_reads_has_its_whole_gradient(mode):
+    """Class activation maps ask for it."""
+    model, _ = build(dtype="float64")
+    images = tf.random.normal([2, 8, 8, 3], dtype=tf.float64)
+
+    def gradient():
+        with tf.GradientTape() as tape:
+            levels = model(images, training=True)
+            loss = compare.wavy_loss(levels)
+        return (tf.gradients if mode == "tf.gradients" else tape.gradient)(loss, [levels["0"]])
+
+    actual = gradient() if mode == "eager" else tf.function(gradient)()
+    model.set_backprop("store")
+    assert compare.relative_error(actual, tf.function(gradient)()) < 1e-6
+
+
 def test_size_unknown_when_traced():
     model, reference = build(dtype="float64")
     step = tf.function(

@@ -48,3 +48,19 @@ def test_each_backprop_saves_more_than_the_next(mode):
     )
     assert reverse < 0.7 * recompute
     assert recompute < 0.5 * store
+
+
+def test_the_papers_bottlenecks_need_little_more_than_model_gardens():
+    images = tf.random.normal([8, 128, 128, 3])
+
+    def bottlenecks(layout):
+        model = RevNet(56, layout=layout, filters=[64, 128], block_repeats=[2, 1])
+        return memory.activation_peak(
+            memory.training_step(
+                lambda: model(images, training=True)["3"],
+                lambda: model.trainable_variables,
+                "function",
+            )
+        )
+
+    assert bottlenecks("paper") < 1.13 * bottlenecks("garden")
