@@ -12,6 +12,8 @@ from tensorflow.core.protobuf import trackable_object_graph_pb2
 # The public decorators refuse a name that is taken, and cannot list the names.
 BACKBONE_BUILDERS = factory._REGISTERED_BACKBONE_CLS
 EXPERIMENTS = exp_factory._REGISTERED_CONFIGS
+# The method of RetinaNet's head that applies one tower to one level.
+TOWER = "_apply_prediction_tower"
 AVERAGED_OPTIMIZER_KEY = "ema_base_optimizer"
 
 

@@ -11,9 +11,7 @@ import tf_keras
 from official.core import task_factory
 from official.vision import configs, tasks
 
-from official_revnet.reversible.recompute_grad import recompute_grad
-
-_PARTS = ("decoder", "head", "rpn_head", "detection_head", "mask_head")
+from official_revnet.garden.tasks import lean_heads, level_losses
 
 
 @dataclasses.dataclass
@@ -37,16 +35,19 @@ class _RecomputedHeads:
     def build_model(self) -> tf_keras.Model:
         model = super().build_model()  # type: ignore[misc]
         if self.task_config.recompute_heads:
-            parts = tf.nest.flatten([model.checkpoint_items.get(name) for name in _PARTS])
-            for part in filter(None, parts):
-                # Wrapping the layer itself would move its weights in checkpoints.
-                part.call = recompute_grad(part.call)
+            lean_heads.apply_to(model)
         return model
 
 
 @task_factory.register_task_cls(RetinaNetConfig)
 class RetinaNetTask(_RecomputedHeads, tasks.RetinaNetTask):
-    pass
+    def build_losses(self, outputs: Any, labels: Any, aux_losses: Any = None) -> tuple:
+        config = self.task_config
+        if not config.recompute_heads or config.model.head.attribute_heads:
+            return super().build_losses(outputs, labels, aux_losses)
+        dtype = tf_keras.mixed_precision.global_policy().compute_dtype
+        total, *parts = level_losses.summed(super().build_losses, outputs, labels, dtype)
+        return total + config.losses.loss_weight * tf.reduce_sum(aux_losses or 0.0), *parts
 
 
 @task_factory.register_task_cls(MaskRCNNConfig)

@@ -98,6 +98,40 @@ def test_recomputed_heads_change_neither_gradients_nor_checkpoints(
     assert compare.relative_error(*(model.non_trainable_weights for model in models)) < 1e-5
 
 
+def test_retinanets_losses_by_level_add_up_to_model_gardens(box_data):
+    changes = {**RETINANET, **tiny.records(box_data, batch=2), "task.losses.loss_weight": 0.5}
+    ours, stock = (
+        task_factory.get_task(load(f"retinanet_{name}fpn_coco", changes).task)
+        for name in ("revnet", "resnet")
+    )
+    _, labels = first_batch(ours)
+    outputs = {
+        key: {
+            level: tf.random.normal([*targets.shape[:-1], targets.shape[-1] * values])
+            for level, targets in labels["cls_targets"].items()
+        }
+        for key, values in (("cls_outputs", 3), ("box_outputs", 4))
+    }
+    assert np.sum(labels["box_weights"]) > 1
+    for decay in (None, [tf.constant(0.25), tf.constant(2.0)]):
+        actual, expected = (task.build_losses(outputs, labels, decay) for task in (ours, stock))
+        np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_xla_dilates_deeplabs_convolutions_without_padded_copies():
+    config = load(
+        "seg_revnet_pascal", {**DEEPLAB, "task.model.decoder.aspp.dilation_rates": [2, 5]}
+    )
+    model, images = (
+        task_factory.get_task(config.task).build_model(),
+        tf.random.normal([2, 64, 96, 3]),
+    )
+    compiled = tf.function(lambda: model(images, training=False)["logits"], jit_compile=True)
+    ops = {op.type for op in compiled.get_concrete_function().graph.get_operations()}
+    assert "SpaceToBatchND" not in ops
+    assert compare.relative_error(compiled(), model(images, training=False)["logits"]) < 1e-4
+
+
 def test_recomputed_heads_are_not_held_together_with_the_loss(box_data):
     changes = {**RETINANET, **tiny.records(box_data, batch=2), "task.model.num_classes": 60}
     changes["task.model.input_size"] = [256, 256, 3]

@@ -1,0 +1,46 @@
+"""Changes a built detector or segmenter so that its pyramid and heads keep little.
+
+It replaces methods of the layers. Wrapping the layers would move their weights in checkpoints.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from official_revnet.garden import garden_internals
+from official_revnet.modeling import factories
+from official_revnet.reversible import halves
+from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.recompute_grad import recompute_grad
+
+_HEADS = ("head", "rpn_head", "detection_head", "mask_head")
+
+
+def apply_to(model: tf_keras.Model) -> None:
+    parts = model.checkpoint_items
+    for head in filter(None, tf.nest.flatten([parts.get(name) for name in _HEADS])):
+        # RetinaNet's head has two towers for each level, of which one at a time is replayed.
+        method = garden_internals.TOWER if hasattr(head, garden_internals.TOWER) else "call"
+        setattr(head, method, recompute_grad(getattr(head, method)))
+    if decoder := parts.get("decoder"):
+        decoder.call = _recomputed_from_streams(decoder.call)
+        for layer in decoder.submodules:
+            if type(layer) is tf_keras.layers.Conv2D and max(layer.dilation_rate) > 1:
+                layer.convolution_op = functools.partial(factories.convolve, layer)
+
+
+def _recomputed_from_streams(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Recomputes a decoder from the halves of each level, which a RevNet's stages keep anyway."""
+
+    def from_halves(parts: Mapping[str, list[tf.Tensor]], *args: Any, **kwargs: Any) -> Any:
+        return call({level: tf.concat(each, -1) for level, each in parts.items()}, *args, **kwargs)
+
+    @tf_internals.unconverted
+    def recomputed(inputs: Mapping[str, tf.Tensor], *args: Any, **kwargs: Any) -> Any:
+        parts = {level: halves.as_kept(each, -1) for level, each in inputs.items()}
+        return recompute_grad(from_halves)(parts, *args, **kwargs)
+
+    return tf.__internal__.decorator.make_decorator(call, recomputed)
