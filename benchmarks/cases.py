@@ -4,23 +4,25 @@ import dataclasses
 from collections.abc import Iterator
 
 GARDEN, RESNET, TF_RECOMPUTE = "garden_revnet", "garden_resnet", "tf.recompute_grad"
-LAST_STORED = "last_stage_stored"
+LAST_STORED, PAPER = "last_stage_stored", "paper"
 RECOMPUTED_RESNET = "recomputed_resnet"
 PYTORCH = ("revlib", "memcnn")
+GARDENS_OWN = (GARDEN, RESNET, RECOMPUTED_RESNET)
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
     """Attributes:
-    method: One of our `backprop` values, `exact`, `LAST_STORED`, a ResNet's `layout`,
+    method: One of our `backprop` values, `exact`, `LAST_STORED`, a `layout` other than `garden`,
       or a rival.
-    workload: `train` is forward, backward and plain SGD for RevNet-104 on fixed tensors, and
-      `infer` its forward pass. `trainer` is Model Garden's whole step, and `pipeline` that step fed
-      with JPEG records. `retinanet` is its whole step, on RevNet-56 or ResNet-50. `blocks` is a
-      stack of dense blocks.
+    workload: `train` is forward, backward and plain SGD on fixed tensors, and `infer` the forward
+      pass. `trainer` is Model Garden's whole step, and `pipeline` that step fed with JPEG records.
+      `retinanet`, `maskrcnn` and `deeplab` are whole steps too. `blocks` is a stack of dense
+      blocks.
     mode: `eager`, `function` or `xla`.
     depth: Multiplies the units in every stage.
     resnet: The depth of a ResNet, ours or a rival.
+    revnet: The depth of a RevNet.
     """
 
     method: str
@@ -31,11 +33,13 @@ class Case:
     size: int = 224
     depth: int = 1
     resnet: int | None = None
+    revnet: int = 104
 
     @property
     def name(self) -> str:
         fields = f"{self.mode}-{self.precision}-b{self.batch}-{self.size}px-x{self.depth}"
-        return f"{self.workload}-{self.method}{self.resnet or ''}-{fields}"
+        layers = self.resnet or (self.revnet if self.revnet != Case.revnet else "")
+        return f"{self.workload}-{self.method}{layers}-{fields}"
 
 
 def suites(on_gpu: bool) -> dict[str, list[Case]]:
@@ -44,12 +48,17 @@ def suites(on_gpu: bool) -> dict[str, list[Case]]:
     def vary(*methods: str, **choices: tuple) -> list[Case]:
         return list(_product([dataclasses.replace(base, method=each) for each in methods], choices))
 
+    def dense(workload: str, size: int) -> list[Case]:
+        shared = {"workload": (workload,), "size": (size,), "batch": (16 if on_gpu else 2,)}
+        return vary(RESNET, resnet=(50,), **shared) + vary(PAPER, revnet=(56,), **shared)
+
     compared = (GARDEN, "reverse", "exact", "recompute", "store", TF_RECOMPUTE, RESNET, LAST_STORED)
     other_modes = tuple(mode for mode in ("function", "eager", "xla") if mode != base.mode)
     return {
         "headline": vary(*compared) + vary(*PYTORCH, mode=("eager",)),
         "pretrained": vary(RECOMPUTED_RESNET, "rewired", "resnet", RESNET, resnet=(50,))
         + vary(RECOMPUTED_RESNET, "rewired", resnet=(101, 152)),
+        "layouts": vary("reverse", PAPER, revnet=(56,)),
         "depth": vary(GARDEN, "reverse", "recompute", depth=(1, 2, 3)),
         "size": vary(GARDEN, "reverse", size=(128, 192, 320)),
         "batch": vary(GARDEN, "reverse", batch=(16, 32, 64)),
@@ -57,9 +66,9 @@ def suites(on_gpu: bool) -> dict[str, list[Case]]:
         "inference": vary("store", "reverse", workload=("infer",), mode=(base.mode, *other_modes)),
         "trainer": vary(GARDEN, "reverse", workload=("trainer",))
         + vary("reverse", workload=("pipeline",)),
-        "retinanet": vary(
-            RESNET, "reverse", workload=("retinanet",), size=(640,), batch=(16 if on_gpu else 2,)
-        ),
+        "retinanet": dense("retinanet", 640),
+        "maskrcnn": dense("maskrcnn", 640),
+        "deeplab": dense("deeplab", 512),
         "library": vary(
             "store",
             TF_RECOMPUTE,

@@ -6,11 +6,15 @@ time, or the scratch space of the convolution algorithms that a real card would 
 
 import gzip
 import importlib.util
+import math
 import multiprocessing
 import os
+import re
 import sys
 from concurrent import futures
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks import kernels, measuring
 
@@ -30,6 +34,9 @@ gpu_device_info {
   registers_per_block_limit: 65536  registers_per_core_limit: 65536
 }
 """
+
+
+_PACKED_BOOLEANS = re.compile(r'dense<"0x(\w+)"> : tensor<([\dx]+)xi1>')
 
 
 def require_compiler() -> None:
@@ -53,9 +60,15 @@ def _compile(program: Path) -> dict[str, float]:
         "", "cuda", target_config=_H100, topology="1x1x1"
     ).devices
     options = xla_client.CompileOptions()
-    options.env_option_overrides = [("xla_gpu_autotune_level", 0)]  # Tuning needs the card.
+    options.env_option_overrides = [
+        ("xla_gpu_autotune_level", 0),  # Tuning needs the card.
+        # Polishing each kernel's machine code takes most of the time, and moves no buffer.
+        ("xla_gpu_disable_gpuasm_optimizations", True),
+        ("xla_backend_optimization_level", 0),
+    ]
     # TensorFlow writes one op that StableHLO lacks. It changes nothing, like this conversion.
     text = gzip.decompress(program.read_bytes()).decode().replace("mhlo.copy", "stablehlo.convert")
+    text = _PACKED_BOOLEANS.sub(_one_byte_each, text)
     with mlir.make_ir_context():
         module = mlir.ir.Module.parse(text)
         compiled = device.client.compile(module, xla_client.DeviceList((device,)), options)
@@ -69,3 +82,10 @@ def _compile(program: Path) -> dict[str, float]:
         "convolution_tflop": operations / 1e12,
         "moved_gb": moved / 1e9,
     }
+
+
+def _one_byte_each(constant: re.Match[str]) -> str:
+    """TensorFlow writes a boolean as a bit, and JAX reads it as a byte."""
+    packed, count = bytes.fromhex(constant[1]), math.prod(map(int, constant[2].split("x")))
+    values = np.unpackbits(np.frombuffer(packed, np.uint8), count=count, bitorder="little")
+    return f'dense<"0x{values.tobytes().hex()}"> : tensor<{constant[2]}xi1>'

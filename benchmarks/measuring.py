@@ -81,7 +81,7 @@ def export(case: cases.Case, folder: Path) -> dict[str, Any]:
     from benchmarks import workloads
 
     with tempfile.TemporaryDirectory() as scratch:
-        step, batches = workloads.build(case, Path(scratch))
+        step, batches = workloads.build(case, Path(scratch), only_traced=True)
         path = folder / f"{case.name}.mlir.gz"
         write_program(step, next(batches), path)
     return {"program": str(path)}

@@ -1,11 +1,11 @@
-"""RevNet-104 in `layout: garden`, or a ResNet, as each method builds it."""
+"""A RevNet or a ResNet, as each method builds it."""
 
 import functools
 from typing import Any
 
 import tensorflow as tf
 import tf_keras
-from official.vision.modeling.backbones import resnet, revnet
+from official.vision.modeling.backbones import resnet, resnet_deeplab, revnet
 from official.vision.modeling.layers import nn_blocks
 from tf_keras.src.mixed_precision import autocast_variable
 
@@ -15,6 +15,7 @@ from official_revnet.modeling.options import NETWORKS, RESNET_LAYOUTS
 
 _BACKPROP = {
     "exact": "reverse",
+    cases.PAPER: "reverse",
     cases.TF_RECOMPUTE: "store",
     cases.LAST_STORED: ["reverse", "reverse", "reverse", "store"],
 }
@@ -22,10 +23,13 @@ _BACKPROP = {
 
 def build(case: cases.Case, **options: Any) -> tf_keras.Model:
     shape = tf_keras.layers.InputSpec(shape=[None, case.size, case.size, 3])
-    network = NETWORKS[104]
+    network = NETWORKS[case.revnet]
     repeats = [count * case.depth for count in network.block_repeats]
     if case.method in (cases.RESNET, cases.RECOMPUTED_RESNET):
-        model = resnet.ResNet(case.resnet or 101, shape, **options)
+        if "output_stride" in options:
+            model = resnet_deeplab.DilatedResNet(case.resnet, input_specs=shape, **options)
+        else:
+            model = resnet.ResNet(case.resnet or 101, shape, **options)
         for block in model.layers if case.method == cases.RECOMPUTED_RESNET else ():
             if isinstance(block, nn_blocks.BottleneckBlock):
                 block.call = _recomputed(block.call, case.mode == "xla")
@@ -36,11 +40,12 @@ def build(case: cases.Case, **options: Any) -> tf_keras.Model:
     if case.method == cases.GARDEN:
         _let_garden_run_in_half_precision()
         stages = zip(network.filters, repeats, strict=True)
-        revnet.REVNET_SPECS[104] = [("bottleneck", *stage) for stage in stages]
-        return revnet.RevNet(104, shape, **options)
+        revnet.REVNET_SPECS[case.revnet] = [("bottleneck", *stage) for stage in stages]
+        return revnet.RevNet(case.revnet, shape, **options)
     model = RevNet(
-        104,
+        case.revnet,
         shape,
+        layout="paper" if case.method == cases.PAPER else "garden",
         block_repeats=repeats,
         backprop=_BACKPROP.get(case.method, case.method),
         exact=case.method == "exact",

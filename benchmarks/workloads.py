@@ -1,42 +1,38 @@
 """Builds the step that a case times, with its arguments."""
 
 import functools
-import io
-import json
 from collections.abc import Callable, Iterator
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 import tf_keras
-from official.core import task_factory
 from official.modeling import performance
-from official.vision.modeling import factory
-from PIL import Image
 
-from benchmarks import cases, networks
-from official_revnet import recompute_grad, registry_imports  # noqa: F401
-from official_revnet.data import records
-from official_revnet.files import manifest
-from official_revnet.garden.config import loading
-from official_revnet.garden.step import TrainStep
-from official_revnet.garden.tasks import inputs
+from benchmarks import cases, networks, whole_steps
+from official_revnet import recompute_grad
 
 Workload = tuple[Callable[..., Any], Iterator[tuple]]
-_RECORDS = 64
 
 
-def build(case: cases.Case, scratch: Path) -> Workload:
-    """Returns the step, in the case's mode, and an endless source of its arguments."""
+def build(case: cases.Case, scratch: Path, only_traced: bool = False) -> Workload:
+    """Returns the step, in the case's mode, and an endless source of its arguments.
+
+    If the step is `only_traced`, the arguments may be descriptions of tensors.
+    """
     performance.set_mixed_precision_policy(tf.as_dtype(case.precision))
     if case.workload == "blocks":
         step, batches = _blocks(case)
     elif case.workload in ("train", "infer"):
         step, batches = _bare(case)
     else:
-        step, batches = _whole(case, scratch)
+        step, dataset = whole_steps.build(case, scratch)
+        if case.workload == "pipeline" and not only_traced:
+            batches = (tuple(tf.nest.flatten(batch)) for batch in dataset)
+        else:
+            first = dataset.element_spec if only_traced else next(iter(dataset))
+            batches = repeat(tuple(tf.nest.flatten(first)))
     if case.mode != "eager":
         step = tf.function(step, jit_compile=case.mode == "xla")
     return step, batches
@@ -86,55 +82,3 @@ def _blocks(case: cases.Case) -> Workload:
         return loss
 
     return step, repeat((tf.random.normal([2048 * case.batch, 128], dtype=case.precision),))
-
-
-def _whole(case: cases.Case, scratch: Path) -> Workload:
-    """With the experiment's own loss, weight decay, metrics and optimizer."""
-    detects = case.workload == "retinanet"
-    experiment = "revnet_imagenet"
-    if detects:
-        experiment = f"retinanet_{'resnet' if case.method == cases.RESNET else 'revnet'}fpn_coco"
-    _write_photos(scratch)
-    data = {
-        "input_path": str(scratch / manifest.records_pattern("train")),
-        "global_batch_size": case.batch,
-        "dtype": case.precision,
-        "shuffle_buffer_size": _RECORDS,
-    }
-    changes = {"init_checkpoint": None, "model": {"input_size": case.size}, "train_data": data}
-    config = loading.load(experiment, [], json.dumps({"task": changes}))
-    task = task_factory.get_task(config.task)
-    if detects:
-        model = task.build_model()
-    else:
-        decay = tf_keras.regularizers.l2(config.task.losses.l2_weight_decay / 2)
-        backbone = networks.build(case, kernel_regularizer=decay)
-        shape = tf_keras.layers.InputSpec(shape=backbone.input_shape)
-        model = factory.build_classification_model(shape, config.task.model, decay, False, backbone)
-    optimizer = task.create_optimizer(config.trainer.optimizer_config)
-    train_step = TrainStep(task, model, optimizer, task.build_metrics())
-    dataset = inputs.Pipeline(task, "train_data").build()
-
-    def step(*batch: Any) -> tf.Tensor:
-        return train_step(batch)
-
-    return step, iter(dataset) if case.workload == "pipeline" else repeat(next(iter(dataset)))
-
-
-def _write_photos(folder: Path) -> None:
-    """Of ImageNet's usual size in pixels and in bytes, each with a label and a box."""
-    random = np.random.default_rng(0)
-    box = {"xmin": 0.2, "ymin": 0.2, "xmax": 0.7, "ymax": 0.7}
-    with records.writing(folder, "train", _RECORDS) as write:
-        for _ in range(_RECORDS):
-            noise = Image.fromarray(random.integers(0, 256, (188, 250, 3), np.uint8))
-            noise.resize((500, 375)).save(jpeg := io.BytesIO(), "JPEG", quality=85)
-            write(
-                {
-                    "image/encoded": [jpeg.getvalue()],
-                    "image/source_id": [b"1"],
-                    "image/class/label": [1],
-                    "image/object/class/label": [1],
-                    **{f"image/object/bbox/{name}": [value] for name, value in box.items()},
-                }
-            )

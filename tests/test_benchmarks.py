@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import programs
 
-from benchmarks import cases, compiling, kernels, measuring, report, turns
+from benchmarks import cases, compiling, kernels, large_images, measuring, report, turns
 from official_revnet.modeling import options
 
 
@@ -54,6 +54,15 @@ def test_compiled_for_a_gpu_memory_does_not_grow_with_depth(tmp_path, monkeypatc
     )
     assert deep < 1.1 * shallow
     assert deep < 0.4 * stored
+
+
+@pytest.mark.parametrize("mib", [700, 2_000, 7_373, 22_118])
+def test_the_largest_image_fits_and_the_next_size_does_not(mib):
+    def sizes(side):
+        return {"peak_mib": 100 + side**2 / 2_000, "resident_mib": 300 + side**2 / 80_000}
+
+    side = large_images.largest_side(sizes, mib)
+    assert sum(sizes(side).values()) <= mib < sum(sizes(side + 128).values())
 
 
 def test_counts_the_work_of_compiled_kernels():

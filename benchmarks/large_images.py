@@ -1,0 +1,83 @@
+"""Finds the largest square image that each network trains on at batch 2, compiled for an H100.
+
+Memory grows with the pixels, so each compilation predicts the next size to try. A size is reported
+once it has been compiled and fits, and the prediction from it is no larger. Compilations are noted
+in the output folder, so a run that was stopped goes on where it was.
+"""
+
+import argparse
+import dataclasses
+import json
+import math
+import multiprocessing
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import cases, compiling, measuring, turns
+from official_revnet.cli import terminal
+
+NETWORKS = {
+    "Ours: RevNet-56, `layout: paper`": cases.Case(cases.PAPER, revnet=56),
+    "Model Garden's RevNet-56": cases.Case(cases.GARDEN, revnet=56),
+    "ResNet-50": cases.Case(cases.RESNET, resnet=50),
+    "ResNet-50, recomputed": cases.Case(cases.RECOMPUTED_RESNET, resnet=50),
+}
+_TASKS = {"trainer": "Classifier", "deeplab": "DeepLab"}
+_CARDS_GIB = (8, 24)
+# The rest is for the driver and for cuDNN's scratch space, as in `revnet plan`.
+_USABLE = 0.9
+_FIRST_SIDE, _SIDE_STEP = 2048, 128
+Sizes = dict[str, float]
+
+
+def largest_side(sizes_at: Callable[[int], Sizes], mib: float) -> int:
+    """The largest multiple of `_SIDE_STEP` for which the whole step needs at most `mib`."""
+    side, fitting, too_large = _FIRST_SIDE, 0, math.inf
+    while fitting < side < too_large:
+        sizes = sizes_at(side)
+        room = mib - sizes["resident_mib"]
+        fitting, too_large = (side, too_large) if sizes["peak_mib"] <= room else (fitting, side)
+        predicted = side * math.sqrt(max(room, 0) / sizes["peak_mib"])
+        side = int(min(predicted, too_large - 1)) // _SIDE_STEP * _SIDE_STEP
+    return fitting
+
+
+def _compiled(case: cases.Case, out: Path) -> Sizes:
+    if not (note := out / f"{case.name}.json").exists():
+        with turns.new_process(case) as process:
+            program = process.submit(measuring.export, case, out).result()["program"]
+        note.write_text(json.dumps(compiling.for_h100(Path(program))))
+    return json.loads(note.read_text())
+
+
+def _row(network: cases.Case, out: Path) -> list[int]:
+    base = dataclasses.replace(network, mode="xla", precision="bfloat16", batch=2)
+
+    def sizes_in(workload: str) -> Callable[[int], Sizes]:
+        return lambda side: _compiled(dataclasses.replace(base, workload=workload, size=side), out)
+
+    return [
+        largest_side(sizes_in(workload), _USABLE * 1024 * gib)
+        for workload in _TASKS
+        for gib in _CARDS_GIB
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.large_images", description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/large_images"))
+    out = parser.parse_args().out
+    compiling.require_compiler()
+    terminal.tune_tensorflow()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    multiprocessing.set_forkserver_preload(["benchmarks.workloads"])
+    out.mkdir(parents=True, exist_ok=True)
+    titles = [f"{task}, {gib} GiB" for task in _TASKS.values() for gib in _CARDS_GIB]
+    print(f"| Pixels a side | {' | '.join(titles)} |\n{'|---' * (len(titles) + 1)}|")
+    for name, network in NETWORKS.items():
+        print(f"| {name} | {' | '.join(f'{side:,}' for side in _row(network, out))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
