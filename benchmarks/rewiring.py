@@ -9,6 +9,8 @@ import argparse
 import json
 from pathlib import Path
 
+import yaml
+
 from benchmarks import accuracy
 from official_revnet.data import preparation
 
@@ -27,13 +29,16 @@ def main() -> None:
     if not (data := out / "data").exists():
         preparation.prepare(options.source, data, preparation.Request(pretrained=_WEIGHTS))
 
+    written = yaml.safe_load((data / "experiment.yaml").read_text())["trainer"]["optimizer_config"]
+    rate = written["learning_rate"]["cosine"]["initial_learning_rate"]
+
     def trial(layout: str, seed: int) -> accuracy.Trial:
         backbone = {"revnet": {"layout": layout, "backprop": "store"}}
         task = {
             "model": {"input_size": options.size, "backbone": backbone},
             "train_data": {"global_batch_size": 32, "seed": seed},
         }
-        changes = json.dumps({"task": task, "trainer": accuracy.schedule(options.steps, 0.001)})
+        changes = json.dumps({"task": task, "trainer": accuracy.schedule(options.steps, rate)})
         return accuracy.Trial("revnet_imagenet", [str(data / "experiment.yaml")], changes)
 
     accuracy.compare(["resnet", "rewired"], options.seeds, trial, out)

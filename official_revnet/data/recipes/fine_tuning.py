@@ -11,11 +11,6 @@ _SMALLEST_SIDE, _LARGEST_SIDE = 128, 224
 _LARGEST_STORED = 256
 # Norms cannot estimate their statistics from a smaller batch.
 _SMALLEST_BATCH_FOR_NORMS = 8
-_MILD_RANDAUGMENT = {
-    "magnitude": 6.0,
-    "magnitude_std": 2.0,
-    "exclude_ops": ["Invert", "Posterize", "Solarize", "SolarizeAdd"],
-}
 
 
 def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) -> Schedule:
@@ -42,9 +37,12 @@ def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) 
         revnet["backprop"] = "store"  # This job is too small to be short of memory.
     if classifies:
         if is_tiny and not is_large:
-            # Such images are far from what the weights know, and may not be mirrored.
-            task["train_data"]["aug_type"] = {"type": "randaug", "randaug": _MILD_RANDAUGMENT}
-            return Schedule(batch, 25, adam, 0.0025)
+            # Enlarged images lack fine detail, and their own statistics would amplify the noise
+            # in its place. Frozen norms need short steps, which could not undo a random head.
+            revnet["bn_trainable"], model["kernel_initializer"] = False, "zeros"
+            for key in ("train_data", "validation_data"):
+                task[key]["tf_resize_method"] = "bicubic"
+            return Schedule(batch, 10, adam, 0.0003)
         return Schedule(min(batch, 64), 10, adam, 0.0005 if is_large else 0.001)
     rate = 0.0003 if is_large else 0.002
     if batch < _SMALLEST_BATCH_FOR_NORMS:
