@@ -21,7 +21,7 @@ from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs
 
 # By workload: our experiment, and the stock one for a rival.
-_EXPERIMENTS = {
+EXPERIMENTS = {
     "trainer": ("revnet_imagenet", "revnet_imagenet"),
     "pipeline": ("revnet_imagenet", "revnet_imagenet"),
     "retinanet": ("retinanet_revnetfpn_coco", "retinanet_resnetfpn_coco"),
@@ -40,7 +40,7 @@ def build(case: cases.Case, scratch: Path) -> tuple[Callable[..., tf.Tensor], tf
     write_photos(scratch)
     changes = task_block(case.workload, case.batch, case.size, scratch)
     changes["train_data"]["dtype"] = case.precision
-    experiment = _EXPERIMENTS[case.workload][is_rival]
+    experiment = EXPERIMENTS[case.workload][is_rival]
     config = loading.load(experiment, [], json.dumps({"task": changes}))
     model_config, options = config.task.model, {}
     if case.workload == "deeplab" and case.method == cases.GARDEN:

@@ -1,3 +1,4 @@
+import gc
 import os
 import platform
 
@@ -6,6 +7,8 @@ os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1" if platform.machine() == "x86_64" else "0")
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# Polishing machine code takes XLA far longer than the tiny programs run.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import keras
@@ -35,6 +38,15 @@ def fresh_keras_settings():
     keras.mixed_precision.set_global_policy("float32")
     tf_keras.mixed_precision.set_global_policy("float32")
     tf_keras.backend.set_image_data_format("channels_last")
+
+
+@pytest.fixture(autouse=True)
+def quick_garbage_collection():
+    """TensorFlow keeps most graphs for good, and each collection would search all of them."""
+    gc.set_threshold(50_000)
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=[tf_keras, keras], ids=["tf_keras", "keras3"])

@@ -4,6 +4,7 @@ Much of TensorFlow's output is written from C++, so this moves the file descript
 """
 
 import contextlib
+import gc
 import logging
 import os
 import platform
@@ -19,6 +20,8 @@ from official_revnet.cli import crash_reporter, memory_limit
 from official_revnet.errors import InputError, Stopped
 
 _STDOUT, _STDERR = 1, 2
+# Tracing makes millions of lasting objects. At Python's 700 they are searched again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # Gin adds such a line to an error for each configurable function that it passes through.
 _GIN_TRAILER = "\n  In call to configurable"
 _KILLED = (
@@ -81,6 +84,7 @@ def path_or_url(argument: str) -> str:
 def session(verbose: bool = False) -> Iterator[Terminal]:
     """Wraps a command, from before it imports TensorFlow. An error becomes an exit status."""
     tune_tensorflow()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     terminal = Terminal(verbose)
     logging.getLogger().setLevel(logging.INFO)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

@@ -2,18 +2,20 @@
 
 import dataclasses
 import math
+from typing import Any
 
 from official.core.config_definitions import ExperimentConfig
 
 from official_revnet.errors import InputError
 from official_revnet.garden import devices
 from official_revnet.garden.config import trainer_fields
-from official_revnet.planning import mixes, plans, steps
+from official_revnet.planning import mixes, plans, profiles, steps
 
 # Two mixes that peak in the same stage still differ by a few weight gradients.
 _SAME_PEAK = 1.02
 # On a CPU, the batches that the pipeline is still making share the allocator with the step.
-_PREFETCHED_ON_A_CPU, _PREFETCHED_ELSEWHERE = 3, 1
+# Model Garden's holds this many with `prefetch_buffer_size: 1`, and any number without.
+_PREFETCHED_ON_A_CPU, _PREFETCHED_ELSEWHERE = 6, 1
 _MIB = 2**20
 
 
@@ -38,10 +40,13 @@ class Choice:
             config.task.validation_data.global_batch_size,
             config.trainer.validation_steps,
         )
-        task = {
+        task: dict[str, Any] = {
             "model": {"backbone": {"revnet": {"backprop": list(self.backprop)}}},
             "validation_data": {"global_batch_size": batch // self.evaluation_parts},
         }
+        if devices.is_cpu(config.runtime):
+            task["train_data"] = {"prefetch_buffer_size": 1}
+            task["validation_data"]["prefetch_buffer_size"] = 1
         trainer = {"validation_steps": count * self.evaluation_parts if count > 0 else count}
         if trainer_fields.can_accumulate(config):
             trainer["accumulation_steps"] = self.slices
@@ -56,7 +61,9 @@ class Choice:
         return f"{', '.join(parts)}; about {self.peak / _MIB:,.0f} MiB"
 
 
-def choose(config: ExperimentConfig, memory: float | None, replicas: int) -> Choice:
+def choose(
+    config: ExperimentConfig, memory: float | None, replicas: int, evaluates: bool = True
+) -> Choice:
     """The fastest settings for `memory` bytes on each device, or with None, for the least."""
     modes, share = plans.backprop_modes(config), plans.batch_of(config, replicas)
     on_cpu = devices.is_cpu(config.runtime)
@@ -70,10 +77,10 @@ def choose(config: ExperimentConfig, memory: float | None, replicas: int) -> Cho
             batch, room = _slice(config, step, search, share, memory * (1 - plans.RESERVE))
         mix = search.fastest(batch, room)
         assert mix is not None
-        # Inference needs no more than training does for as many pixels.
         profile = search.stored if mix == search.uniform["store"] else search.leanest
-        fitting = profile.fitting_batch(room + batch * step.input_bytes, step.input_bytes)
-        parts = _evaluation_parts(config, step, fitting, replicas)
+        fitting = _evaluation_batch(step, profile, room, evaluates and memory is not None)
+        scored = max(config.task.validation_data.global_batch_size // replicas, 1)
+        parts = next((each for each in _divisors(scored) if scored // each <= fitting), scored)
         return Choice(mix, step.slices, batch, parts, step.peak(search.profile(mix), batch))
     finally:
         step.train_step.release()
@@ -91,32 +98,37 @@ def _slice(
             return batch, room
     needed = math.ceil(step.peak(search.leanest, batch) / (1 - plans.RESERVE) / _MIB)
     fraction = search.leanest.fitting_batch(step.room_in(memory), step.input_bytes) / batch
+    waiting = int(batch * step.input_bytes / _MIB) if step.slices > 1 else 0
     raise InputError(
         f"Even {batch} image{'s' * (batch > 1)} at a time would need --memory={needed}MiB. "
-        f"{_smaller_images(config, step, fraction)}"
+        + (f"Whole batches take {waiting} of those, so a smaller batch helps. " if waiting else "")
+        + _smaller_images(config, step, fraction)
     )
 
 
 def _smaller_images(config: ExperimentConfig, step: steps.Step, fraction: float) -> str:
     """Advice for a budget that has room for a `fraction` of the pixels."""
-    size, stride = (
-        step.image_size(config.task.train_data),
-        2 ** config.task.model.get("max_level", 5),
-    )
+    size, stride = step.image_size, 2 ** config.task.model.get("max_level", 5)
     fitting = [int(side * math.sqrt(fraction)) // stride * stride for side in size]
     if not all(fitting):
         return "Or use a smaller network, or runtime.mixed_precision_dtype."
     return "Images of {} by {} pixels would fit, in place of {} by {}.".format(*fitting, *size)
 
 
-def _evaluation_parts(
-    config: ExperimentConfig, step: steps.Step, fitting: float, replicas: int
-) -> int:
-    """What to divide the evaluation's batch by, if `fitting` training images have room."""
-    data = config.task.train_data, config.task.validation_data
-    trained, scored = (math.prod(step.image_size(each)) for each in data)
-    share = max(config.task.validation_data.global_batch_size // replicas, 1)
-    return next((n for n in _divisors(share) if share // n * scored <= fitting * trained), share)
+def _evaluation_batch(
+    step: steps.Step, profile: profiles.Profile, room: float, is_limit: bool
+) -> float:
+    """How many validation images fit in `room`, which training's waiting batches do not share."""
+    area, scoring = step.evaluation_sizes()
+    if is_limit and scoring > room:
+        raise InputError(
+            f"Scoring even one image at its mask's size takes {scoring / _MIB:,.0f} MiB, and "
+            f"--memory leaves {room / _MIB:,.0f} for it. Raise that, or set "
+            "task.validation_data.resize_eval_groundtruth to true."
+        )
+    # Inference needs no more than training does for as many pixels.
+    inferred = profile.fitting_batch(room, step.unsliced_input_bytes) / area
+    return min(inferred, room / (scoring + area * step.unsliced_input_bytes))
 
 
 def _divisors(number: int) -> list[int]:

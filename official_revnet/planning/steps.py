@@ -1,6 +1,7 @@
 """Traces an experiment's train step. That allocates its weights, but no activation."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from official_revnet.reversible.replay import passes
 # The allocator hands out more than it is asked for. This is the median of ten measured steps,
 # none of them among those in benchmarks/plan_accuracy.py.
 _ALLOCATOR_SLACK = 1.11
+# A segmenter that is scored at its masks' own size holds this many. 6.5 to 7.5 were measured.
+_COPIES_OF_RESCALED_LOGITS = 7
 _PRIMES = (251, 257, 263, 269, 271, 277, 281, 283)
 
 
@@ -48,7 +51,12 @@ class Step:
     @property
     def input_bytes(self) -> int:
         """The size of all inputs on the device, for each example of a slice."""
-        return self._example_bytes * (self.slices * (1 + self.prefetched) + (self.slices > 1))
+        return self.slices * self.unsliced_input_bytes + self._example_bytes * (self.slices > 1)
+
+    @property
+    def unsliced_input_bytes(self) -> int:
+        """The same for each example of a batch that is not sliced."""
+        return self._example_bytes * (1 + self.prefetched)
 
     @property
     def _resident_bytes(self) -> int:
@@ -76,9 +84,20 @@ class Step:
     def room_for_tensors(self, memory: float, batch: int) -> float:
         return self.room_in(memory) - batch * self.input_bytes
 
-    def image_size(self, data: config_definitions.DataConfig) -> list[int]:
-        """The height and width of the images that `data` gives the network."""
-        return tf.nest.flatten(self._spec_of(data))[0].shape[1:3].as_list()
+    @property
+    def image_size(self) -> list[int]:
+        """The height and width of the training images."""
+        return self.input_spec[0].shape[1:3].as_list()
+
+    def evaluation_sizes(self) -> tuple[float, int]:
+        """For one validation image: its area in training images, and the bytes of scoring it."""
+        config = self._task.task_config
+        images, labels = self._spec_of(config.validation_data)
+        area = images.shape[1:3].num_elements() / math.prod(self.image_size)
+        if config.validation_data.get("resize_eval_groundtruth", True):
+            return area, 0
+        logits = labels["masks"].shape[1:3].num_elements() * config.model.num_classes
+        return area, _COPIES_OF_RESCALED_LOGITS * logits * tf.float32.size
 
     def _spec_of(self, data: config_definitions.DataConfig) -> Any:
         """Needs no data: the pipeline is built and never read."""

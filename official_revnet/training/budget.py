@@ -43,10 +43,12 @@ class Budget:
         # One worker cannot start again without the others.
         self._may_step_down = self._limit is not None and devices.workers(strategy) == 1
 
-    def fit(self, config: ExperimentConfig, say: Callable[[str], None]) -> ExperimentConfig:
+    def fit(
+        self, config: ExperimentConfig, evaluates: bool, say: Callable[[str], None]
+    ) -> ExperimentConfig:
         """Returns the config with the chosen settings. Call it outside the strategy's scope."""
         try:
-            choice = budgets.choose(config, self._target, self._replicas)
+            choice = budgets.choose(config, self._target, self._replicas, evaluates)
         except InputError as error:
             if not self._steps_down:
                 raise

@@ -115,6 +115,9 @@ def _train_step(config: config_definitions.ExperimentConfig) -> TrainStep:
     model: dict[str, Any] = {"backbone": {"revnet": {"stochastic_depth_drop_rate": 0.0}}}
     if "dropout_rate" in config.task.model:
         model["dropout_rate"] = 0.0
+    if config.task.model.get("kernel_initializer") == "zeros":
+        # Such a head passes no gradient back at first, so there would be nothing to compare.
+        model["kernel_initializer"] = "random_uniform"
     task = {"model": model, "losses": {"l2_weight_decay": 0.0}}
     trainer = {"optimizer_config": {"ema": None}}
     runtime = {"loss_scale": _LOSS_SCALE}

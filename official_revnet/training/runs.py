@@ -111,7 +111,7 @@ class _Run:
         for warning in pretrained.warnings(config):
             display.say(warning)
         self._names = class_names.of_run(config, request.model_dir, step is not None, request.mode)
-        config = within.fit(config, display.say) if within else config
+        config = within.fit(config, "eval" in request.mode, display.say) if within else config
         self._request = dataclasses.replace(request, config=config)
         with strategy.scope():
             self._build(step, published, scratch_dir)

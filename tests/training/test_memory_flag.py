@@ -67,6 +67,21 @@ def test_the_image_size_that_is_advised_fits():
     assert 35 * MIB < choice.peak < 60 * MIB
 
 
+def test_a_segmenters_evaluation_counts_the_size_of_its_masks():
+    def parts(side):
+        changes = {**tiny.four_stages(32), "task.model.decoder.aspp.num_filters": 8}
+        changes["task.model.head.num_filters"] = 8
+        for key in ("train_data", "validation_data"):
+            changes[f"task.{key}"] = {"output_size": [64, 64], "global_batch_size": 4}
+        changes["task.validation_data"]["groundtruth_padded_size"] = [side, side]
+        config = loading.load("seg_revnet_pascal", [], commands.nested(changes))
+        return budgets.choose(config, 64 * MIB, 1).evaluation_parts
+
+    assert parts(256) == 4
+    with pytest.raises(InputError, match=r"takes 147 MiB.*resize_eval_groundtruth"):
+        parts(512)
+
+
 def test_least_stores_what_does_not_raise_the_peak_and_choosing_leaves_nothing_behind():
     changes = {f"{tiny.REVNET}.filters": [32, 64, 128], f"{tiny.REVNET}.block_repeats": [3, 1, 1]}
     gc.collect()

@@ -156,7 +156,9 @@ def test_check_prints_the_angle_and_both_peaks(tmp_path):
 
 
 def test_check_advises_exact_only_where_rebuilding_adds_much_to_half_precisions_error():
-    (angle, _, _, reverse, store), advises = check(in_bfloat16(3))
+    # A head that starts at zero must not leave the backbone's gradients out of the comparison.
+    zero_head = {"task.model.kernel_initializer": "zeros"}
+    (angle, _, _, reverse, store), advises = check(in_bfloat16(3) | zero_head)
     assert 0 < angle < store
     assert reverse == pytest.approx(store, rel=0.3)
     assert not advises

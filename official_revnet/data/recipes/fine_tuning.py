@@ -36,7 +36,7 @@ def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) 
     if wishes.pretrained == "" and not is_large and max(model["input_size"]) <= _LARGEST_STORED:
         revnet["backprop"] = "store"  # This job is too small to be short of memory.
     if classifies:
-        if is_tiny and not is_large:
+        if is_tiny and not is_large and not wishes.init:
             # Enlarged images lack fine detail, and their own statistics would amplify the noise
             # in its place. Frozen norms need short steps, which could not undo a random head.
             revnet["bn_trainable"], model["kernel_initializer"] = False, "zeros"

@@ -156,6 +156,16 @@ def test_prepare_chooses_weights_only_when_asked(tmp_path):
     assert plain.input_size[0] < 128 <= tuned.input_size[0]
 
 
+def test_tiny_images_keep_the_published_statistics(weights, tmp_path):
+    source, data = datasets.class_folders(tmp_path / "icons", size=(32, 32)), tmp_path / "data"
+    preparation.prepare(source, data, preparation.Request(pretrained=str(weights)))
+    task = loading.load("revnet_imagenet", [f"{data}/experiment.yaml"]).task
+    assert task.model.input_size[0] == 128
+    assert not task.model.backbone.revnet.bn_trainable
+    assert task.model.kernel_initializer == "zeros"
+    assert task.train_data.tf_resize_method == task.validation_data.tf_resize_method
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
