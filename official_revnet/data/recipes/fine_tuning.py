@@ -11,6 +11,8 @@ _SMALLEST_SIDE, _LARGEST_SIDE = 128, 224
 _LARGEST_STORED = 256
 # Norms cannot estimate their statistics from a smaller batch.
 _SMALLEST_BATCH_FOR_NORMS = 8
+# The published statistics do not fit a rewired network's features.
+_FROZEN_AND_PUBLISHED = {"bn_trainable": False, "layout": "resnet"}
 
 
 def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) -> Schedule:
@@ -39,7 +41,8 @@ def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) 
         if is_tiny and not is_large and not wishes.init:
             # Enlarged images lack fine detail, and their own statistics would amplify the noise
             # in its place. Frozen norms need short steps, which could not undo a random head.
-            revnet["bn_trainable"], model["kernel_initializer"] = False, "zeros"
+            revnet |= _FROZEN_AND_PUBLISHED
+            model["kernel_initializer"] = "zeros"
             for key in ("train_data", "validation_data"):
                 task[key]["tf_resize_method"] = "bicubic"
             return Schedule(batch, 10, adam, 0.0003)
@@ -47,7 +50,8 @@ def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) 
     rate = 0.0003 if is_large else 0.002
     if batch < _SMALLEST_BATCH_FOR_NORMS:
         # Frozen norms no longer undo a change in a kernel's scale, so the steps must be shorter.
-        revnet["bn_trainable"], rate = False, 0.0001
+        revnet |= {"bn_trainable": False} if wishes.init else _FROZEN_AND_PUBLISHED
+        rate = 0.0001
     return Schedule(batch, 12 if is_large else 60, adam, rate)
 
 

@@ -161,7 +161,8 @@ def test_tiny_images_keep_the_published_statistics(weights, tmp_path):
     preparation.prepare(source, data, preparation.Request(pretrained=str(weights)))
     task = loading.load("revnet_imagenet", [f"{data}/experiment.yaml"]).task
     assert task.model.input_size[0] == 128
-    assert not task.model.backbone.revnet.bn_trainable
+    revnet = task.model.backbone.revnet
+    assert (revnet.bn_trainable, revnet.layout) == (False, "resnet")
     assert task.model.kernel_initializer == "zeros"
     assert task.train_data.tf_resize_method == task.validation_data.tf_resize_method
 
