@@ -10,7 +10,7 @@ output, and each later unit reads one stream and adds to the other:
     output = relu((a + c) / 2)
 
 That is another function than the published one, since each unit now sees only every other update
-before it. Fine-tuning wins the difference back.
+before it. Fine-tuning wins the difference back, more slowly if the norms are frozen.
 
 A short stage is left as published, and its units are recomputed. That keeps no more than two
 streams and their output would.
