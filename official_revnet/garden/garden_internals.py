@@ -1,5 +1,6 @@
 """Every private name that the plugin needs, of Model Garden and of the checkpoint format."""
 
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,20 @@ def averages(optimizer: Any) -> list[tuple[tf.Variable, tf.Variable]]:
     if not isinstance(optimizer, optimization.ExponentialMovingAverage):
         return []
     return list(zip(optimizer._average_weights, optimizer._model_weights, strict=True))
+
+
+def mask_tower(head: Any, crops: tf.Tensor) -> tf.Tensor:
+    """Applies the layers of a mask head that come before its upsampling."""
+    features = tf.reshape(crops, [-1, *crops.shape[2:]])
+    for convolution, norm in zip(head._convs, head._conv_norms, strict=True):
+        features = head._activation(norm(convolution(features)))
+    return tf.reshape(features, [-1, *crops.shape[1:-1], features.shape[-1]])
+
+
+def masks_from_tower(head: Any, features: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
+    """Applies the rest of the head to what `mask_tower` returned."""
+    without_tower = types.SimpleNamespace(**{**vars(head), "_convs": []})
+    return type(head).call(without_tower, [features, classes])
 
 
 def supply_category_stats(evaluator: Any, compute: Callable[[Any], Any]) -> None:

@@ -4,8 +4,9 @@ Left alone, TensorFlow starts every replay that it can and postpones weight grad
 activations alive; and XLA merges a replay with the forward pass. Either undoes the saving.
 """
 
+import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
@@ -55,6 +56,36 @@ def gradients_together(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     """Returns `tensors`. In a replay, none of their gradients goes on until all are known."""
     if tf.executing_eagerly() or not passes.is_replaying():
         return tensors
+    return _fence_gradients(tensors)
+
+
+class Turns(threading.local):
+    """Makes the backward passes of calls that do not depend on each other run one at a time.
+
+    They go in reverse order. Each call takes a baton from the one before, and the baton's gradient
+    holds that one back. Replicas run on threads of their own, so each has its own baton.
+    """
+
+    _baton: tf.Tensor | None = None
+
+    def join(self, function: Callable[..., Any], is_first: bool) -> Callable[..., Any]:
+        """Returns `function`, whose first argument is a nest of tensors, changed to take a turn."""
+
+        @tf_internals.unconverted
+        def in_turn(inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            if tf.executing_eagerly() or not tf_internals.could_possibly_record():
+                return function(inputs, *args, **kwargs)
+            baton = self._baton
+            if not is_first and baton is not None and baton.graph is tf_internals.current_graph():
+                inputs, _ = transform_together(_fence_gradients, (inputs, baton))
+            outputs = function(inputs, *args, **kwargs)
+            outputs, self._baton = transform_together(_fence_gradients, (outputs, tf.zeros([])))
+            return outputs
+
+        return tf.__internal__.decorator.make_decorator(function, in_turn)
+
+
+def _fence_gradients(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     # Unlike a custom gradient, this leaves the graph free to skip those whose value is not used.
     with tf_internals.stop_recording():
         copies = [tf.identity(tensor) for tensor in tensors]

@@ -12,24 +12,43 @@ import tf_keras
 
 from official_revnet.garden import garden_internals
 from official_revnet.modeling import factories
-from official_revnet.reversible import halves
+from official_revnet.reversible import fences, halves
 from official_revnet.reversible.compat import tf_internals
 from official_revnet.reversible.recompute_grad import recompute_grad
 
-_HEADS = ("head", "rpn_head", "detection_head", "mask_head")
+# In the order in which they are called.
+_RCNN_HEADS = ("rpn_head", "detection_head", "mask_head")
 
 
 def apply_to(model: tf_keras.Model) -> None:
     parts = model.checkpoint_items
-    for head in filter(None, tf.nest.flatten([parts.get(name) for name in _HEADS])):
+    if head := parts.get("head"):
         # RetinaNet's head has two towers for each level, of which one at a time is replayed.
         method = garden_internals.TOWER if hasattr(head, garden_internals.TOWER) else "call"
         setattr(head, method, recompute_grad(getattr(head, method)))
+    turns, rcnn_heads = fences.Turns(), tf.nest.flatten([parts.get(name) for name in _RCNN_HEADS])
+    for index, head in enumerate(filter(None, rcnn_heads)):
+        is_for_masks = head is parts.get("mask_head")
+        call = _recomputed_in_two_parts(head) if is_for_masks else recompute_grad(head.call)
+        head.call = turns.join(call, is_first=index == 0)
     if decoder := parts.get("decoder"):
         decoder.call = _recomputed_from_streams(decoder.call)
         for layer in decoder.submodules:
             if type(layer) is tf_keras.layers.Conv2D and max(layer.dilation_rate) > 1:
                 layer.convolution_op = functools.partial(factories.convolve, layer)
+
+
+def _recomputed_in_two_parts(mask_head: tf_keras.layers.Layer) -> Callable[..., Any]:
+    """Keeps the tower's activations apart from the upsampled ones, which set the step's peak."""
+    tower = recompute_grad(functools.partial(garden_internals.mask_tower, mask_head))
+    masks = recompute_grad(functools.partial(garden_internals.masks_from_tower, mask_head))
+
+    @tf_internals.unconverted
+    def recomputed(inputs: list[tf.Tensor], training: bool | None = None) -> tf.Tensor:
+        crops, classes = inputs
+        return masks(tower(crops), classes)
+
+    return tf.__internal__.decorator.make_decorator(mask_head.call, recomputed)
 
 
 def _recomputed_from_streams(call: Callable[..., Any]) -> Callable[..., Any]:

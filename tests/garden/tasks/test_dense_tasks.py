@@ -1,5 +1,7 @@
 """RevNet under Model Garden's detectors and segmenters."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -144,6 +146,24 @@ def test_recomputed_heads_are_not_held_together_with_the_loss(box_data):
         return memory.activation_peak(tf.function(lambda: gradients(task, model, batch)))
 
     assert peak(True) < 0.8 * peak(False)
+
+
+def test_mask_rcnns_heads_are_replayed_one_at_a_time(object_data):
+    changes = {**RCNN, **tiny.records(object_data, batch=2)}
+    changes |= {
+        "task.model.roi_generator.num_proposals": 64,
+        "task.model.roi_sampler.num_sampled_rois": 64,
+        "task.model.mask_sampler.num_sampled_masks": 16,
+        "task.model.detection_head": {"num_convs": 4, "num_filters": 64, "fc_dims": 8},
+        "task.model.mask_head": {"num_convs": 4, "num_filters": 64},
+    }
+    peaks = []
+    for recompute in (True, False):
+        config = load("maskrcnn_revnetfpn_coco", {**changes, "task.recompute_heads": recompute})
+        task = task_factory.get_task(config.task)
+        step = functools.partial(gradients, task, task.build_model(), first_batch(task))
+        peaks.append(memory.activation_peak(tf.function(step, autograph=False)))
+    assert peaks[0] < 0.6 * peaks[1]
 
 
 @pytest.mark.parametrize(
