@@ -3,6 +3,8 @@
 Memory grows with the pixels, so each compilation predicts the next size to try. A size is reported
 once it has been compiled and fits, and the prediction from it is no larger. Compilations are noted
 in the output folder, so a run that was stopped goes on where it was.
+
+With --cap, each network really trains as a classifier of 2048 px images instead, on the CPU.
 """
 
 import argparse
@@ -13,9 +15,10 @@ import multiprocessing
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from benchmarks import cases, compiling, measuring, turns
-from official_revnet.cli import terminal
+from benchmarks import cases, compiling, measuring, report, turns
+from official_revnet.cli import memory_limit, terminal
 
 NETWORKS = {
     "Ours: RevNet-56, `layout: paper`": cases.Case(cases.PAPER, revnet=56),
@@ -64,19 +67,35 @@ def _row(network: cases.Case, out: Path) -> list[int]:
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.large_images", description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("runs/large_images"))
-    out = parser.parse_args().out
-    compiling.require_compiler()
-    terminal.tune_tensorflow()
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    multiprocessing.set_forkserver_preload(["benchmarks.workloads"])
+def _print_largest_sides(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     titles = [f"{task}, {gib} GiB" for task in _TASKS.values() for gib in _CARDS_GIB]
     print(f"| Pixels a side | {' | '.join(titles)} |\n{'|---' * (len(titles) + 1)}|")
     for name, network in NETWORKS.items():
         print(f"| {name} | {' | '.join(f'{side:,}' for side in _row(network, out))} |", flush=True)
+
+
+def _train_under_a_cap(mib: int) -> None:
+    os.environ[memory_limit.ALLOCATOR_LIMIT] = str(mib)
+    shared: dict[str, Any] = {"workload": "trainer", "batch": 2, "size": _FIRST_SIDE}
+    suite = [dataclasses.replace(network, **shared) for network in NETWORKS.values()]
+    results = {case: turns.measure([case], on_gpu=False, seconds=0)[case] for case in suite}
+    print(report.table(suite, results))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.large_images", description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/large_images"))
+    parser.add_argument("--cap", type=int, metavar="MIB", help="the CPU allocator's limit")
+    options = parser.parse_args()
+    terminal.tune_tensorflow()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    multiprocessing.set_forkserver_preload(["benchmarks.workloads"])
+    if options.cap:
+        _train_under_a_cap(options.cap)
+    else:
+        compiling.require_compiler()
+        _print_largest_sides(options.out)
 
 
 if __name__ == "__main__":

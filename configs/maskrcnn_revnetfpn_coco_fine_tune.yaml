@@ -1,4 +1,4 @@
-# Fine-tunes Mask R-CNN on a rewired ResNet-50 and COCO, on one GPU.
+# Fine-tunes Mask R-CNN on ResNet-50 and COCO, on one GPU.
 # A starting point, which has not been trained to the end.
 #   python train.py --experiment=maskrcnn_revnetfpn_coco --config_file=configs/maskrcnn_revnetfpn_coco_fine_tune.yaml
 task:
@@ -11,6 +11,7 @@ task:
       revnet:
         pretrained: timm/resnet50.a1_in1k
         bn_trainable: false  # The batch is too small for the norms' statistics.
+        layout: resnet  # The frozen statistics do not fit a rewired network's features.
   train_data:
     input_path: coco/train*
     global_batch_size: 4
