@@ -74,7 +74,7 @@ def choose(
             batch = plans.batch_of(config, replicas * step.slices)
             room = _SAME_PEAK * search.leanest.peak(batch)
         else:
-            batch, room = _slice(config, step, search, share, memory * (1 - plans.RESERVE))
+            batch, room = _slice(config, step, search, share, memory)
         mix = search.fastest(batch, room)
         assert mix is not None
         profile = search.stored if mix == search.uniform["store"] else search.leanest
@@ -91,16 +91,23 @@ def _slice(
 ) -> tuple[int, float]:
     """Sets `step.slices` to the fewest that fit. Returns a slice's size, and its tensors' room."""
     stored = search.stored  # The optimizer has no state to count until a step is traced.
+    usable, peaks = memory * (1 - plans.RESERVE), {}
     for slices in _divisors(share) if trainer_fields.can_accumulate(config) else [1]:
         step.slices, batch = slices, share // slices
-        room = step.room_for_tensors(memory, batch)
+        room = step.room_for_tensors(usable, batch)
         if stored.peak(batch) <= room or search.leanest.peak(batch) <= room:
             return batch, room
-    needed = math.ceil(step.peak(search.leanest, batch) / (1 - plans.RESERVE) / _MIB)
-    fraction = search.leanest.fitting_batch(step.room_in(memory), step.input_bytes) / batch
+        peaks[slices] = step.peak(search.leanest, batch)
+    # Slices add a copy of the gradients, so the smallest are not always the leanest.
+    step.slices = min(peaks, key=peaks.__getitem__)
+    batch = share // step.slices
+    if peaks[step.slices] <= memory:  # Trying without the reserve is better than refusing.
+        return batch, search.leanest.peak(batch)
+    fraction = search.leanest.fitting_batch(step.room_in(usable), step.input_bytes) / batch
     waiting = int(batch * step.input_bytes / _MIB) if step.slices > 1 else 0
     raise InputError(
-        f"Even {batch} image{'s' * (batch > 1)} at a time would need --memory={needed}MiB. "
+        f"The leanest setting, of {batch} image{'s' * (batch > 1)} at a time, would need "
+        f"--memory={math.ceil(peaks[step.slices] / (1 - plans.RESERVE) / _MIB)}MiB. "
         + (f"Whole batches take {waiting} of those, so a smaller batch helps. " if waiting else "")
         + _smaller_images(config, step, fraction)
     )

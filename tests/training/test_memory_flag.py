@@ -60,11 +60,28 @@ def test_a_smaller_budget_first_replays_then_slices():
 
 def test_the_image_size_that_is_advised_fits():
     one = {"task.train_data.global_batch_size": 1}
-    with pytest.raises(InputError, match=r"Even 1 image .* in place of 512 by 512") as refusal:
+    with pytest.raises(InputError, match=r"of 1 image .* in place of 512 by 512") as refusal:
         budgets.choose(config_of({**one, "task.model.input_size": 512}), 60 * MIB, 1)
     side = int(re.search(r"Images of (\d+)", str(refusal.value))[1])
     choice = budgets.choose(config_of({**one, "task.model.input_size": side}), 60 * MIB, 1)
     assert 35 * MIB < choice.peak < 60 * MIB
+
+
+def test_a_network_of_mostly_weights_is_not_sliced_and_may_use_the_reserve():
+    config = config_of(
+        {
+            "task.model.input_size": 8,
+            f"{tiny.REVNET}.filters": [32, 256],
+            f"{tiny.REVNET}.block_repeats": [1, 2],
+            "task.train_data.global_batch_size": 2,
+        }
+    )
+    with pytest.raises(InputError, match="of 2 images at a time") as refusal:
+        budgets.choose(config, MIB, 1)
+    advised = int(re.search(r"--memory=(\d+)MiB", str(refusal.value))[1]) * MIB
+    choice = budgets.choose(config, 0.95 * advised, 1)
+    assert choice.slices == 1
+    assert 0.87 * advised < choice.peak <= 0.9 * advised
 
 
 def test_a_segmenters_evaluation_counts_the_size_of_its_masks():
