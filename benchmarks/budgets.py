@@ -1,8 +1,8 @@
 """Checks `revnet train --memory` on ten configurations, on the CPU.
 
-Each one trains and evaluates under an allocator that is capped at its budget. Then settings are
-tried as a person would try them, by running them, and the fastest that fits is timed in turns with
-the one that was chosen.
+Each one trains and evaluates under an allocator that is capped at its budget: with the flag, and
+then without it on the settings that it chose. Faster settings are tried as a person would try them,
+by running them. The fastest that gets through the same run is timed in turns with the chosen one.
 """
 
 import argparse
@@ -60,24 +60,29 @@ CONFIGURATIONS = [
     Configuration("trainer", 64, 128, {**_SMALL, "layout": "paper", "exact": True}, 256),
     Configuration("retinanet", 8, 224, _SMALL, 192),
     Configuration("retinanet", 2, 512, _SMALL, 256),
-    Configuration("maskrcnn", 4, 256, _SMALL, 320),
+    Configuration("maskrcnn", 4, 256, _SMALL, 512),
     Configuration("deeplab", 8, 256, _SMALL, 320),
 ]
 
 
-class Run(NamedTuple):
-    """`first_step_s` counts from the choice: building, checking the data, tracing and one step."""
-
+class Settings(NamedTuple):
     backprop: Mix
     slices: int
+    evaluation_parts: int
+
+
+class Run(NamedTuple):
+    """`first_step_s` is for any choosing, building, checking the data, tracing and one step."""
+
+    settings: Settings
     peak_mib: float
-    choosing_s: float
     first_step_s: float
 
 
-def _load(chosen: Configuration, photos: Path) -> tuple[str, Any]:
+def _load(chosen: Configuration, photos: Path, settings: Settings | None) -> tuple[str, Any]:
     from benchmarks import whole_steps
     from official_revnet.garden.config import loading
+    from official_revnet.planning import budgets
 
     task = whole_steps.task_block(chosen.workload, chosen.batch, chosen.size, photos)
     task["model"] |= {**_HEADS[chosen.workload], "backbone": {"revnet": chosen.revnet}}
@@ -89,10 +94,14 @@ def _load(chosen: Configuration, photos: Path) -> tuple[str, Any]:
     loop = dict.fromkeys(["steps_per_loop", "summary_interval", "validation_steps"], 1)
     changes = {"task": task, "trainer": {"train_steps": _STEPS, **loop}}
     experiment = whole_steps.EXPERIMENTS[chosen.workload][0]
-    return experiment, loading.load(experiment, [], json.dumps(changes))
+    config = loading.load(experiment, [], json.dumps(changes))
+    if settings:
+        config = budgets.Choice(**settings._asdict(), batch=0, peak=0).applied_to(config)
+    return experiment, config
 
 
-def _train_under_a_cap(chosen: Configuration, folder: Path) -> Run:
+def _train_under_a_cap(chosen: Configuration, folder: Path, settings: Settings | None) -> Run:
+    """Without `settings`, `--memory` chooses them."""
     os.environ[memory_limit.ALLOCATOR_LIMIT] = str(chosen.mib)
     from official_revnet.garden import devices
     from official_revnet.garden.storage import model_dirs
@@ -104,33 +113,31 @@ def _train_under_a_cap(chosen: Configuration, folder: Path) -> Run:
         def say(self, line: str) -> None:
             times.setdefault(line.split()[0], time.perf_counter())
 
-    experiment, config = _load(chosen, folder)
+    experiment, config = _load(chosen, folder, settings)
+    memory = None if settings else chosen.mib * MIB
     model_dir, start = tempfile.mkdtemp(dir=folder), time.perf_counter()
-    request = runs.Request(experiment, config, "train_and_eval", model_dir, False, chosen.mib * MIB)
+    request = runs.Request(experiment, config, "train_and_eval", model_dir, False, memory)
     with contextlib.redirect_stdout(io.StringIO()) as unread:
         runs.run(request, Stopwatch(unread), lambda: None)
     params = model_dirs.stored_params(model_dir)
     assert params
-    return Run(
+    used = Settings(
         tuple(params["task"]["model"]["backbone"]["revnet"]["backprop"]),
         params["trainer"].get("accumulation_steps", 1),
-        devices.peak_bytes(config.runtime) / MIB,
-        times["For"] - start,
-        times["step"] - times["For"],
+        chosen.batch // params["task"]["validation_data"]["global_batch_size"],
     )
+    return Run(used, devices.peak_bytes(config.runtime) / MIB, times["step"] - start)
 
 
-def _best_by_hand(chosen: Configuration, folder: Path, run: Run) -> tuple[Mix, float]:
-    """The fastest mix whose measured peak fits, and the run's time as a multiple of its."""
+def _faster_by_hand(chosen: Configuration, folder: Path, used: Settings) -> dict[Mix, float]:
+    """Mixes whose step alone fits, fastest first, and how many times as long `used` takes."""
     import tensorflow as tf
 
     from official_revnet.garden.step import TrainStep
     from official_revnet.garden.tasks import inputs
     from official_revnet.planning import plans
 
-    config = _load(chosen, folder)[1].replace(
-        trainer={"accumulation_steps": run.slices}, task={"train_data": {"prefetch_buffer_size": 1}}
-    )
+    config = _load(chosen, folder, used)[1]
     step, functions = TrainStep.of(config), {}
     batches = iter(inputs.Pipeline(step.task, "train_data").build())
 
@@ -141,18 +148,19 @@ def _best_by_hand(chosen: Configuration, folder: Path, run: Run) -> tuple[Mix, f
         functions[mix](next(batches))
         return tf.config.experimental.get_memory_info("CPU:0")["peak"] <= chosen.mib * MIB
 
-    fits(best := run.backprop)
-    leanest, stages = plans.backprop_modes(config)[0], len(best)
+    fits(used.backprop)
+    leanest, stages = plans.backprop_modes(config)[0], len(used.backprop)
+    found = [used.backprop]
     # Storing the last stages costs the least memory. Recomputing is a little faster than reversing.
-    for replayed in reversed(range(stages - best.count("store"))):
+    for replayed in reversed(range(stages - used.backprop.count("store"))):
         if not fits(mix := (leanest,) * replayed + ("store",) * (stages - replayed)):
             break
-        best = mix
-    recomputed = tuple("recompute" if mode == "reverse" else mode for mode in best)
-    best = recomputed if recomputed != best and fits(recomputed) else best
-    if best == run.backprop:
-        return best, 1.0
-    return best, _time_ratio(functions[run.backprop], functions[best], next(batches))
+        found.append(mix)
+    recomputed = tuple("recompute" if mode == "reverse" else mode for mode in found[-1])
+    if recomputed != found[-1] and fits(recomputed):
+        found.append(recomputed)
+    batch, own = next(batches), functions[used.backprop]
+    return {mix: _time_ratio(own, functions[mix], batch) for mix in reversed(found[1:])}
 
 
 def _time_ratio(first: Callable[[Any], Any], second: Callable[[Any], Any], batch: Any) -> float:
@@ -169,16 +177,31 @@ def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
+def _trains(chosen: Configuration, folder: Path, settings: Settings) -> bool:
+    from tensorflow import errors
+
+    from official_revnet.errors import InputError
+
+    try:
+        _in_new_process(_train_under_a_cap, chosen, folder, settings)
+    except (futures.BrokenExecutor, errors.OpError, InputError):
+        return False
+    return True
+
+
 def _row(chosen: Configuration, folder: Path) -> list[str]:
     cells = [f"{chosen.workload}, {chosen.batch} x {chosen.size} px", f"{chosen.mib}"]
     try:
-        run = _in_new_process(_train_under_a_cap, chosen, folder)
+        run = _in_new_process(_train_under_a_cap, chosen, folder, None)
+        plain = _in_new_process(_train_under_a_cap, chosen, folder, used := run.settings)
     except Exception as error:
         return [*cells, f"FAILED: {error}"]
-    best, ratio = _in_new_process(_best_by_hand, chosen, folder, run)
-    settings = [" ".join(run.backprop), f"{run.slices}", " ".join(best), f"{ratio:.2f}"]
-    seconds = [f"{run.choosing_s:.0f}", f"{run.first_step_s:.0f}"]
-    return [*cells, f"{run.peak_mib:.0f}", *settings, *seconds]
+    ratios = _in_new_process(_faster_by_hand, chosen, folder, used)
+    training = (mix for mix in ratios if _trains(chosen, folder, used._replace(backprop=mix)))
+    best = next(training, used.backprop)
+    settings = [" ".join(used.backprop), f"{used.slices}", " ".join(best)]
+    seconds = [f"{run.first_step_s:.0f}", f"{plain.first_step_s:.0f}"]
+    return [*cells, f"{run.peak_mib:.0f}", *settings, f"{ratios.get(best, 1):.2f}", *seconds]
 
 
 def main() -> None:
@@ -190,7 +213,7 @@ def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     multiprocessing.set_forkserver_preload(["benchmarks.whole_steps"])
     titles = "Step | Budget MiB | Peak MiB | Chosen | Slices | Best by hand | Time ratio"
-    print(f"| {titles} | Choosing s | First step s |\n{'|---' * 9}|")
+    print(f"| {titles} | First step s | Without the flag |\n{'|---' * 9}|")
     with tempfile.TemporaryDirectory() as folder:
         _in_new_process(_write_photos, Path(folder))
         for number in options.only:
