@@ -19,6 +19,8 @@ from official_revnet.garden.tasks import labels
 
 # Reading this many records first is quick. A bad one in validation would otherwise show late.
 _RECORDS_CHECKED_FIRST = {"train_data": 256, "validation_data": 2048}
+# Parsing takes as long as its result is large, so above this size fewer are read.
+_PIXELS_FOR_A_FULL_CHECK = 512 * 512
 OUT_OF_MEMORY = (
     "Out of memory while reading the data. Whatever was saved before is intact. Lower "
     "shuffle_buffer_size or global_batch_size, turn cache off, or store smaller images."
@@ -42,6 +44,7 @@ class Pipeline:
         self._params: config_definitions.DataConfig = task.task_config.get(key)
         self._files: list[str] = []
         self._steps: dict[str, Callable[..., Any]] = {}
+        self._pixels = 1
 
     def build(self, input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
         """Builds the task's data set, with our checks put between its decoder and parser."""
@@ -62,12 +65,15 @@ class Pipeline:
                 _replaced(input_reader_factory, "input_reader_generator", reader),
             ):
                 dataset = self._task.build_inputs(params, input_context)
-        self._check_channels(dataset)
+        shape = tf.nest.flatten(dataset.element_spec)[0].shape
+        self._check_channels(shape)
+        self._pixels = shape[1:3].num_elements() or 1
         return dataset
 
     def check_first_records(self) -> None:
         """Parses some records of each file, to fail early. Call it after `build`."""
-        budget = _RECORDS_CHECKED_FIRST[self.key]
+        share = min(_PIXELS_FOR_A_FULL_CHECK / self._pixels, 1)
+        budget = math.ceil(share * _RECORDS_CHECKED_FIRST[self.key])
         files = self._files[:: math.ceil(len(self._files) / budget) or 1]
         if files and not self._read(files, math.ceil(budget / len(files))):
             raise InputError(f"task.{self.key}.input_path: {files[0]} is empty. {_HOW_TO_GET_DATA}")
@@ -90,9 +96,8 @@ class Pipeline:
             self._steps = steps
         return stock(params, **steps)
 
-    def _check_channels(self, dataset: tf.data.Dataset) -> None:
+    def _check_channels(self, shape: tf.TensorShape) -> None:
         size = self._task.task_config.model.get("input_size")
-        shape = tf.nest.flatten(dataset.element_spec)[0].shape
         if size and shape.rank == 4 and shape[-1] not in (None, size[-1]):
             raise InputError(
                 f"task.model.input_size is {list(size)}, but this task reads every image with "
