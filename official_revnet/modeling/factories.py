@@ -39,15 +39,21 @@ class ReplayableConv(tf_keras.layers.Conv2D):
 
 
 def convolve(layer: tf_keras.layers.Conv2D, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """Keras's `convolution_op`, except that XLA is left to do any dilation.
+    """Keras's `convolution_op`, except that XLA or oneDNN is left to do any dilation.
 
     Keras dilates by padding and regrouping the image, which at DeepLab's rates makes it up to
     eleven times as large.
     """
-    if passes.is_compiled() and max(layer.dilation_rate) > 1:
+    if max(layer.dilation_rate) > 1 and _can_dilate(inputs.dtype):
         padding, rate = layer.padding.upper(), layer.dilation_rate
         return tf.nn.conv2d(inputs, kernel, layer.strides, padding, dilations=rate)
     return tf_keras.layers.Conv2D.convolution_op(layer, inputs, kernel)
+
+
+def _can_dilate(dtype: tf.DType) -> bool:
+    """TensorFlow's own CPU kernels, on which a SavedModel may end up, lack the gradient."""
+    on_onednn = tf_internals.uses_onednn() and dtype == tf.float32
+    return passes.is_compiled() or (on_onednn and not tf_internals.in_save_context())
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")

@@ -26,6 +26,7 @@ from tensorflow.python.ops import (
     while_v2,
 )
 from tensorflow.python.saved_model import save_context
+from tensorflow.python.util import _pywrap_util_port
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -68,6 +69,7 @@ resume_recording = pywrap_tfe.TFE_Py_TapeSetRestartOnThread
 should_record_backprop = record.should_record_backprop
 stop_recording = record.stop_recording
 tapes_are_stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped
+uses_onednn = _pywrap_util_port.IsMklEnabled
 variable_accessed = resource_variable_ops.variable_accessed
 
 
