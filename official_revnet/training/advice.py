@@ -48,8 +48,9 @@ def _slices(config: Any) -> str | None:
     if slices == 1 or seen >= _SMALLEST_BATCH_FOR_NORMS or is_frozen:
         return None
     return (
-        f"with accumulation_steps {slices}, the norms see only {seen} images at a time, too few "
-        "for good statistics. Use fewer slices, or with trained weights, `bn_trainable: false`."
+        f"with accumulation_steps {slices}, the norms see only {seen} image{'s' * (seen > 1)} at a "
+        "time, too few for good statistics. Use fewer slices, or with trained weights, "
+        "`bn_trainable: false`."
     )
 
 

@@ -58,6 +58,7 @@ class Progress:
         fields = [f"step {self._step}/{self._steps}", f"loss {loss:.4f}"]
         if self._timed_steps > 0:
             speed = self._timed_steps / self._timed_seconds
-            fields.append(f"{speed * self._batch:.1f} images/s")
+            images = speed * self._batch
+            fields.append(f"{images:.{1 if images >= 1 else 3}f} images/s")
             fields.append(f"{tqdm.format_interval((self._steps - self._step) / speed)} left")
         return " | ".join(fields)
