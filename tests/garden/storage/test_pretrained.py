@@ -193,5 +193,6 @@ def test_a_frozen_rewired_backbone_gets_a_warning(layout, count, weights):
 def test_the_fine_tuning_files_load(path):
     config = loading.load(path.stem.removesuffix("_fine_tune"), [str(path)], on_this_machine=False)
     revnet, trainer = config.task.model.backbone.revnet, config.trainer
-    assert (revnet.pretrained, revnet.layout) == ("timm/resnet50.a1_in1k", "rewired")
+    layout = "rewired" if revnet.bn_trainable else "resnet"
+    assert (revnet.pretrained, revnet.layout) == ("timm/resnet50.a1_in1k", layout)
     assert trainer.optimizer_config.learning_rate.cosine.decay_steps == trainer.train_steps
