@@ -15,6 +15,7 @@ from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import checkpoints, model_dirs, pretrained
 from official_revnet.garden.tasks import inputs
 from official_revnet.modeling.resnet import building
+from official_revnet.training import seeding
 
 # Dynamic loss scaling starts so high that the first steps overflow.
 _LOSS_SCALE = 128
@@ -60,6 +61,7 @@ def compare(
         )
     else:
         config, published = pretrained.fetch(config)
+    seeding.seed(config)
     start = _train_step(config)
     task, model = start.task, start.model
     replicas = tf.distribute.InputContext(num_replicas_in_sync=max(config.runtime.num_gpus, 1))

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tf_keras
 from official.core import config_definitions, train_utils
 from official.vision.utils import summary_manager
 
@@ -29,6 +28,7 @@ from official_revnet.training import (
     progress,
     reruns,
     resuming,
+    seeding,
     trainer,
 )
 
@@ -122,7 +122,7 @@ class _Run:
     ) -> None:
         request, config, display = self._request, self._request.config, self._display
         own_dir = request.model_dir if self._is_chief else scratch_dir
-        _seed(config, step or 0)
+        seeding.seed(config, step or 0)
         self._best = _keeper_of_best(self._request, own_dir)
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
         train_step = TrainStep.of(config, scratch_dir)
@@ -264,15 +264,6 @@ class _Run:
         self._display.say(" | ".join([title, *_headline(self._metrics)]))
         if self._is_chief:
             model_dirs.write_json(self._request.model_dir, "metrics.json", self._metrics)
-
-
-def _seed(config: config_definitions.ExperimentConfig, step: int) -> None:
-    """The step is added, so that a resumed run does not see its first batches again."""
-    if (seed := config.trainer.get("seed")) is not None:
-        tf_keras.utils.set_random_seed((seed + step) % 2**31)
-        # A GPU would refuse several ops that have no deterministic form.
-        if devices.is_cpu(config.runtime):
-            tf.config.experimental.enable_op_determinism()
 
 
 def _keeper_of_best(request: Request, own_dir: str) -> best.Keeper | None:

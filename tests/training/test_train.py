@@ -90,6 +90,7 @@ def in_bfloat16(units, exact=False):
         "runtime.mixed_precision_dtype": "bfloat16",
         f"{tiny.REVNET}.block_repeats": [units],
         f"{tiny.REVNET}.exact": exact,
+        "trainer.seed": 0,  # Rounding errors depend on the batch.
     }
 
 
@@ -163,9 +164,19 @@ def test_check_advises_exact_only_where_rebuilding_adds_much_to_half_precisions_
     assert reverse == pytest.approx(store, rel=0.3)
     assert not advises
 
-    (_, _, _, reverse, store), advises = check(in_bfloat16(30), setup=EAGER)
+    # Thirty units are on the threshold, where another processor's rounding may tip the advice.
+    (_, _, _, reverse, store), advises = check(in_bfloat16(50), setup=EAGER)
     assert reverse > 1.5 * store
     assert advises
+
+
+def test_a_seed_repeats_a_check():
+    def angles(seed, state):
+        setup = f"{EAGER}; import tf_keras; tf_keras.utils.set_random_seed({state})"
+        (angle, _, _, *to_float32), _ = check(in_bfloat16(2) | {"trainer.seed": seed}, setup=setup)
+        return [angle, *to_float32]
+
+    assert angles(5, state=0) == angles(5, state=1) != angles(6, state=1)
 
 
 def test_the_description_names_the_experiment_and_classes(photo_run, photo_data):
