@@ -8,7 +8,7 @@ import tf_keras
 
 from official_revnet.modeling import factories
 from official_revnet.reversible import couplings
-from official_revnet.reversible.compat import callables, tf_internals
+from official_revnet.reversible.compat import callables, keras_internals, tf_internals
 from official_revnet.reversible.couplings import Coupling
 
 
@@ -72,6 +72,9 @@ class Stage(tf_keras.layers.Layer):
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        # Keras traces a stage again for each model around it, and one unit tells the shape.
+        if keras_internals.is_inferring_shapes() and not any(u.has_user_code for u in self.units):
+            return run(self.units[:1], inputs, training, self.name, backprop="store")
         options = {"backprop": self.backprop, "exact": self.exact, "on_drift": self.on_drift}
         return run(self.units, inputs, training, self.name, **options)
 

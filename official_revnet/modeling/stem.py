@@ -9,7 +9,7 @@ import tf_keras
 from official_revnet.modeling import data_format, factories, pooling
 from official_revnet.modeling.options import STEM_LEVELS, check_choice
 from official_revnet.reversible import recompute
-from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.compat import keras_internals, tf_internals
 from official_revnet.reversible.replay import passes
 
 
@@ -61,7 +61,7 @@ class Stem(data_format.ImageLayer):
             outputs = data_format.in_channels_last(convolve, images, self.channel_axis)
             return [tf.concat([*earlier, outputs], self.channel_axis)]
 
-        if not self.recomputed:
+        if not self.recomputed or keras_internals.is_inferring_shapes():
             return run(None, inputs)[0]
         filters = self._conv2d.filters
         half = filters // 2

@@ -226,3 +226,19 @@ def test_an_activation_given_as_a_function_reloads_as_that_function():
     again.set_weights(model.get_weights())
     images = tf.random.normal([2, 8, 8, 3])
     np.testing.assert_array_equal(again(images)["2"], model(images)["2"])
+
+
+@pytest.mark.parametrize("layout", ["paper", "rewired"])
+def test_keras_learns_shapes_from_one_unit_and_any_other_call_runs_them_all(layout):
+    model = RevNet(layout=layout, filters=[4], block_repeats=[4])
+    last, calls = sublayers(model.stem_and_stages()[1][0].units[-1], tf_keras.layers.Conv2D)[-1], []
+    last.activation = lambda x: calls.append(x) or x
+    symbolic = model(tf_keras.Input([17, 22, 3]))["2"]
+    assert not calls
+
+    def named_like_a_scratch_graph(images):
+        return model(images)["2"]
+
+    traced = tf.function(named_like_a_scratch_graph)(tf.ones([1, 17, 22, 3]))
+    assert calls
+    assert (traced.shape[1:], traced.dtype) == (symbolic.shape[1:], symbolic.dtype)

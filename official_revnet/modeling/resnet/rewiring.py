@@ -25,7 +25,7 @@ import tf_keras
 
 from official_revnet.modeling import options, stages
 from official_revnet.reversible import couplings, recompute
-from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.compat import keras_internals, tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -44,6 +44,8 @@ class ResNetStage(stages.Stage):
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         units: list[Any] = [functools.partial(unit, training=training) for unit in self.units]
+        if keras_internals.is_inferring_shapes():
+            return units[0](inputs)
         if self._rewired and not self._is_short:
             return self._on_two_streams(units, inputs)
         if self.backprop == "reverse" and len(units) == 3 and self.units[0].strides == 1:

@@ -50,6 +50,18 @@ def calling_layers() -> list[Any]:
     return [layer for layer in layers if layer is not None]
 
 
+def is_inferring_shapes() -> bool:
+    """Whether `tf_keras` is calling a layer only to learn its outputs' shapes and types.
+
+    It does so in a graph that it then discards. A `tf.function` of such a name has a signature.
+    """
+    if tf.executing_eagerly():
+        return False
+    graph = tf.compat.v1.get_default_graph()
+    is_scratch = getattr(graph, "name", "").endswith("_scratch_graph")
+    return is_scratch and graph.structured_input_signature is None
+
+
 def tf_variable(variable: Any) -> Any:
     """The `tf.Variable` inside a Keras variable. While Keras 3 infers shapes there may be none."""
     if isinstance(variable, autocast_variable.AutoCastVariable):
