@@ -9,6 +9,10 @@ import tensorflow as tf
 
 from official_revnet.planning import liveness, op_kinds
 
+# Model Garden samples an R-CNN's boxes image by image. Those tensors have no batch axis, but there
+# is one of each for every image.
+_SCOPE_OF_A_LOOP_OVER_IMAGES = "/box_sampler"
+
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
@@ -55,7 +59,7 @@ def of(graph: tf.Graph, traced_batch: int, stage_names: Sequence[str], compiled:
     for buffer in liveness.buffers(ops, compiled):
         size, op = op_kinds.size_of(buffer.tensor), buffer.tensor.op
         row = fixed
-        if size % traced_batch == 0:
+        if size % traced_batch == 0 or _SCOPE_OF_A_LOOP_OVER_IMAGES in op.name:
             section = working[buffer.start] = _section(op, stage_names)
             row, size = per_example[section], size // traced_batch
             turn = buffer.start if op in forward else turn

@@ -18,7 +18,8 @@ from official_revnet.reversible.replay import passes
 _ALLOCATOR_SLACK = 1.11
 # A segmenter that is scored at its masks' own size holds this many. 6.5 to 7.5 were measured.
 _COPIES_OF_RESCALED_LOGITS = 7
-_PRIMES = (251, 257, 263, 269, 271, 277, 281, 283)
+# The traced batch is one of these. Tracing takes longer with it where a model loops over images.
+_PRIMES = [n for n in range(11, 1000) if all(n % k for k in range(2, n))]
 
 
 class Step:

@@ -7,6 +7,7 @@ from support import commands, memory, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.garden.config import loading
+from official_revnet.garden.tasks import inputs
 from official_revnet.planning import profiles, steps
 
 CHANGES = {
@@ -32,6 +33,29 @@ def test_the_estimate_is_near_the_measured_peak(mode, step):
     )
     measured = memory.activation_peak(lambda: [function(batch)])
     assert estimate == pytest.approx(measured, rel=0.15)
+
+
+def test_an_r_cnns_loop_over_images_is_counted_for_the_batch_that_is_planned(object_data):
+    model = {
+        "input_size": [128, 128, 3],
+        "max_level": 3,
+        "num_classes": 3,
+        "decoder": {"fpn": {"num_filters": 8}},
+        "rpn_head": {"num_filters": 8},
+        "roi_generator": {"num_proposals": 900},
+        "detection_head": {"num_convs": 0, "fc_dims": 8},
+        "mask_sampler": {"num_sampled_masks": 2},
+        "mask_head": {"num_convs": 1, "num_filters": 8},
+    }
+    changes = {"task.model": model, **tiny.four_stages(), **tiny.records(object_data, batch=1)}
+    step = steps.Step(loading.load("maskrcnn_revnetfpn_coco", [], commands.nested(changes)))
+    estimate = step.profile(["store"] * 4).peak(1)
+    batch = next(iter(inputs.Pipeline(step.train_step.task, "train_data").build()))
+    function = step.train_step.function()
+    measured = memory.activation_peak(lambda: [function(batch)])
+    # The estimate has all of the sampler's tensors alive together, and threads decide how many are.
+    # Counting them for every image of the traced batch would give over ten times the peak.
+    assert 0.8 * measured < estimate < 2.5 * measured
 
 
 def test_a_mix_is_estimated_from_the_uniform_traces(step):
