@@ -15,13 +15,19 @@ import keras
 import pytest
 import tensorflow as tf
 import tf_keras
-from support import autograph_cache
+from support import autograph_cache, commands, op_stacks
 
 pytest_plugins = ["support.runs"]
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+op_stacks.install()
+
+
+@pytest.fixture
+def with_op_stacks(monkeypatch):
+    monkeypatch.setenv(commands.KEEP_OP_STACKS, "1")
 
 
 @pytest.fixture(scope="session", autouse=True)

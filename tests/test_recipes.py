@@ -40,7 +40,7 @@ def test_from_images_to_predictions(name, generate, product, tmp_path):
     datasets.scene(9)[0].save(image := tmp_path / "new.png")
     changes = {**tiny.four_stages(), **tiny.steps(1)}
     if name == "instance_segmentation":
-        changes["task.model.detection_generator.max_num_detections"] = 4
+        changes |= {"task.model.detection_generator.max_num_detections": 4, **tiny.ONE_OP_NMS}
     shorter = f"--params_override={commands.nested(changes)}"
     arguments = [generate(tmp_path / "my images"), image, tmp_path / "my work", shorter]
     calls = revnet_calls(commands.ROOT / f"tasks/{name}.sh", arguments, tmp_path)

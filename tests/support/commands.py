@@ -18,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 TIMEOUT = 600
+KEEP_OP_STACKS = "REVNET_TESTS_KEEP_OP_STACKS"
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["official.vision.registry_imports", "sklearn.datasets"])
@@ -54,6 +55,8 @@ class Command:
         self._files = [Path(self._folder.name, name) for name in ("out", "err")]
         for file in self._files:
             file.touch()
+        # The server has the environment of the test that started it.
+        env = {KEEP_OP_STACKS: os.environ.get(KEEP_OP_STACKS, ""), **(env or {})}
         task = ([str(each) for each in arguments], program, cwd or self._folder.name, env, setup)
         processes = multiprocessing.get_context("spawn") if fresh else _processes
         self.process = processes.Process(target=_main, args=(self._files, *task), daemon=True)
@@ -87,12 +90,13 @@ def _main(files, arguments, program, cwd, env, setup):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Ignored if started with `&`.
     os.chdir(cwd)
     # Tiny ops gain nothing from threads, which spin while another test needs the core.
-    os.environ.update({"TF_NUM_INTRAOP_THREADS": "1", **(env or {})})
+    os.environ.update({"TF_NUM_INTRAOP_THREADS": "1", **env})
     gc.freeze()  # Collecting would copy every page that is shared with the server.
     if "tf_keras" in sys.modules:
-        from support import autograph_cache
+        from support import autograph_cache, op_stacks
 
         autograph_cache.install()
+        op_stacks.install()
         sys.modules["tf_keras"].utils.set_random_seed(0)
     exec(setup, {})
     sys.argv = ["revnet", *arguments]

@@ -2,6 +2,8 @@
 
 REVNET = "task.model.backbone.revnet"
 SCHEDULE = "trainer.optimizer_config.learning_rate"
+# For an R-CNN whose proposals are not under test. The default's nested loops are slow to trace.
+ONE_OP_NMS = {"task.model.roi_generator.use_batched_nms": True}
 
 
 def steps(count, loop=None, rate=None):

@@ -87,6 +87,7 @@ def test_a_signal_to_one_worker_saves_and_stops_both(tmp_path):
     assert f"Saved step {step}" in results[0].out
 
 
+@pytest.mark.usefixtures("with_op_stacks")
 def test_losing_a_worker_ends_the_other_and_a_rerun_goes_on(digits_copy):
     chief, other = start_workers(digits_copy, tiny.digits(10**6, loop=10**6))
     other.wait_for("| loss").finish(timeout=0)

@@ -11,6 +11,8 @@ from support import commands, datasets, tiny
 
 from official_revnet.garden.storage import checkpoints
 
+pytestmark = pytest.mark.usefixtures("with_op_stacks")
+
 ENDLESS = tiny.digits(10**6, loop=10**6)
 
 

@@ -128,7 +128,7 @@ def test_model_gardens_own_trainer_fine_tunes_and_its_run_imports(weights, photo
         (
             datasets.coco,
             "instance_segmentation",
-            {"task.model.detection_generator.max_num_detections": 4},
+            {"task.model.detection_generator.max_num_detections": 4, **tiny.ONE_OP_NMS},
         ),
         (datasets.voc, "semantic_segmentation", {}),
     ],

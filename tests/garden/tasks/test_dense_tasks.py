@@ -149,7 +149,7 @@ def test_recomputed_heads_are_not_held_together_with_the_loss(box_data):
 
 
 def test_mask_rcnns_heads_are_replayed_one_at_a_time(object_data):
-    changes = {**RCNN, **tiny.records(object_data, batch=2)}
+    changes = {**RCNN, **tiny.ONE_OP_NMS, **tiny.records(object_data, batch=2)}
     changes |= {
         "task.model.roi_generator.num_proposals": 64,
         "task.model.roi_sampler.num_sampled_rois": 64,
@@ -186,6 +186,7 @@ def test_a_missing_level_names_the_present_ones(experiment, changes):
         ("seg_revnet_pascal", DEEPLAB, "mask_data", "label 2, outside 0 to 1"),
     ],
 )
+@pytest.mark.usefixtures("with_op_stacks")
 def test_labels_out_of_range(experiment, changes, data, message, request):
     records = tiny.records(request.getfixturevalue(data))
     changes = {
