@@ -19,16 +19,11 @@ _TRUNCATED_DEVIATION = 0.8796
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
 class ReplayableConv(tf_keras.layers.Conv2D):
-    """Conv2D whose two gradients finish together, so that its input is freed early.
-
-    XLA orders the two well by itself.
-    """
+    """Conv2D whose two gradients finish together, so that its input is freed early."""
 
     @tf_internals.unconverted
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if not passes.is_compiled():
-            inputs, kernel = fences.gradients_together([inputs, tf.convert_to_tensor(kernel)])
-        return self._convolve(inputs, kernel)
+        return self._convolve(*with_gradients_together(inputs, kernel))
 
     def _convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         if self.kernel_size == (1, 1) and self.strides[0] > 1 and kernel.shape[2] % 16:
@@ -36,6 +31,16 @@ class ReplayableConv(tf_keras.layers.Conv2D):
             step = self.strides[0]
             return tf.nn.conv2d(inputs[:, ::step, ::step], kernel, 1, "VALID")
         return convolve(self, inputs, kernel)
+
+
+def with_gradients_together(inputs: tf.Tensor, kernel: tf.Tensor) -> list[tf.Tensor]:
+    """Returns a convolution's operands, whose gradients in a replay then wait for each other.
+
+    XLA orders the two well by itself.
+    """
+    if passes.is_compiled():
+        return [inputs, kernel]
+    return fences.gradients_together([inputs, tf.convert_to_tensor(kernel)])
 
 
 def convolve(layer: tf_keras.layers.Conv2D, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

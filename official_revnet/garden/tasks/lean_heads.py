@@ -31,11 +31,27 @@ def apply_to(model: tf_keras.Model) -> None:
         is_for_masks = head is parts.get("mask_head")
         call = _recomputed_in_two_parts(head) if is_for_masks else recompute_grad(head.call)
         head.call = turns.join(call, is_first=index == 0)
+    if mask_head := parts.get("mask_head"):
+        # A late kernel gradient would keep one more upsampled activation, at the step's peak.
+        for layer in _convolutions(mask_head):
+            layer.convolution_op = _with_gradients_together(layer.convolution_op)
     if decoder := parts.get("decoder"):
         decoder.call = _recomputed_from_streams(decoder.call)
-        for layer in decoder.submodules:
-            if type(layer) is tf_keras.layers.Conv2D and max(layer.dilation_rate) > 1:
+        for layer in _convolutions(decoder):
+            if max(layer.dilation_rate) > 1:
                 layer.convolution_op = functools.partial(factories.convolve, layer)
+
+
+def _convolutions(part: tf_keras.layers.Layer) -> list[tf_keras.layers.Conv2D]:
+    return [layer for layer in part.submodules if type(layer) is tf_keras.layers.Conv2D]
+
+
+def _with_gradients_together(convolution_op: Callable[..., Any]) -> Callable[..., Any]:
+    @tf_internals.unconverted
+    def convolve(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return convolution_op(*factories.with_gradients_together(inputs, kernel))
+
+    return convolve
 
 
 def _recomputed_in_two_parts(mask_head: tf_keras.layers.Layer) -> Callable[..., Any]:
