@@ -67,7 +67,7 @@ def choose(
     """The fastest settings for `memory` bytes on each device, or with None, for the least."""
     modes, share = plans.backprop_modes(config), plans.batch_of(config, replicas)
     on_cpu = devices.is_cpu(config.runtime)
-    step = steps.Step(config, _PREFETCHED_ON_A_CPU if on_cpu else _PREFETCHED_ELSEWHERE)
+    step = steps.Step(config, replicas, _PREFETCHED_ON_A_CPU if on_cpu else _PREFETCHED_ELSEWHERE)
     search = mixes.Mixes(step, modes)
     try:
         if memory is None:

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from official_revnet.planning import fusion, op_kinds
 from official_revnet.planning.op_kinds import size_of, values_read
+from official_revnet.reversible.compat import tf_internals
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,14 @@ class Buffer:
     tensor: tf.Tensor
     start: int
     end: int
+
+
+def bypass_joins(graph: tf.Graph) -> None:
+    """Lets each tensor pass an `IdentityN` without waiting for the others, as Grappler does."""
+    for op in graph.get_operations():
+        if op.type == "IdentityN" and not op.control_inputs:
+            for before, after in zip(op.inputs, op.outputs, strict=True):
+                tf_internals.replace_uses(after, before)
 
 
 def schedule(graph: tf.Graph) -> list[tf.Operation]:

@@ -45,7 +45,7 @@ def make(
             "that the config does not count. Add --devices=N: all TPU cores, or all workers' GPUs."
         )
     batch = batch_of(config, sharing * trainer_fields.slices_of(config))
-    step, usable = steps.Step(config), memory * (1 - RESERVE)
+    step, usable = steps.Step(config, sharing), memory * (1 - RESERVE)
     search = mixes.Mixes(step, modes)
 
     def option(backprop: mixes.Mix) -> Option:

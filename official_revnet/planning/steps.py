@@ -10,7 +10,7 @@ from official.core import config_definitions
 
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import small_images
-from official_revnet.planning import op_kinds, profiles
+from official_revnet.planning import liveness, op_kinds, profiles
 from official_revnet.reversible.replay import passes
 
 # The allocator hands out more than it is asked for. This is the median of ten measured steps,
@@ -32,8 +32,10 @@ class Step:
       prefetched: The whole batches that the input pipeline holds ready on the device.
     """
 
-    def __init__(self, config: config_definitions.ExperimentConfig, prefetched: int = 0) -> None:
-        self.prefetched = prefetched
+    def __init__(
+        self, config: config_definitions.ExperimentConfig, replicas: int = 1, prefetched: int = 0
+    ) -> None:
+        self._replicas, self.prefetched = replicas, prefetched
         self.compiled = config.runtime.enable_xla or config.runtime.distribution_strategy == "tpu"
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
         whole = TrainStep.of(config)
@@ -72,6 +74,9 @@ class Step:
         self._model.backbone.set_backprop(backprop)
         with passes.assume_compiled(self.compiled):
             graph = self.train_step.function().get_concrete_function(self.input_spec).graph
+        # The optimizer joins all gradients for an all-reduce, which one replica does without.
+        if self._replicas == 1 and not self.compiled:
+            liveness.bypass_joins(graph)
         return profiles.of(graph, self._batch, self.stage_names, self.compiled)
 
     def peak(self, profile: profiles.Profile, batch: int) -> int:

@@ -35,6 +35,27 @@ def test_the_estimate_is_near_the_measured_peak(mode, step):
     assert estimate == pytest.approx(measured, rel=0.15)
 
 
+def mostly_weights(replicas=1, **optimizer):
+    changes = {f"{tiny.REVNET}.filters": [256], f"{tiny.REVNET}.block_repeats": [4]}
+    changes |= {"task.model.input_size": 8, "trainer.optimizer_config.optimizer.sgd": optimizer}
+    return steps.Step(loading.load("revnet_cifar10", [], commands.nested(changes)), replicas)
+
+
+@pytest.mark.parametrize("clipnorm", [None, 1.0])
+def test_weight_gradients_are_counted_together_only_where_they_wait_together(clipnorm):
+    step = mostly_weights(global_clipnorm=clipnorm)
+    estimate = step.profile(["reverse"]).peak(2)
+    function, batch = step.train_step.function(), (tf.random.normal([2, 8, 8, 3]), tf.range(2))
+    measured = memory.activation_peak(lambda: [function(batch)])
+    for peak in (estimate, measured):
+        assert peak > step.gradient_bytes if clipnorm else peak < 0.6 * step.gradient_bytes
+
+
+def test_several_replicas_hold_every_gradient_for_the_all_reduce():
+    step = mostly_weights(replicas=2)
+    assert step.profile(["reverse"]).peak(2) >= step.gradient_bytes
+
+
 def test_an_r_cnns_loop_over_images_is_counted_for_the_batch_that_is_planned(object_data):
     model = {
         "input_size": [128, 128, 3],

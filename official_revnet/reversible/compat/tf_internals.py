@@ -98,6 +98,14 @@ def run_after(op: tf.Operation, others: Sequence[tf.Operation]) -> None:
     op._add_control_inputs(others)
 
 
+def replace_uses(old: tf.Tensor, new: tf.Tensor) -> None:
+    """Makes the ops that read `old` read `new`."""
+    for op in old.consumers():
+        for index, tensor in enumerate(list(op.inputs)):
+            if tensor is old:
+                op._update_input(index, new)
+
+
 def in_xla_context() -> bool:
     graph = current_graph()
     return graph is not None and control_flow_util.GraphOrParentsInXlaContext(graph)
