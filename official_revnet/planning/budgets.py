@@ -97,12 +97,12 @@ def _slice(
         room = step.room_for_tensors(usable, batch)
         if stored.peak(batch) <= room or search.leanest.peak(batch) <= room:
             return batch, room
-        peaks[slices] = step.peak(search.leanest, batch)
+        peaks[slices] = step.peak(search.smallest(batch), batch)
     # Slices add a copy of the gradients, so the smallest are not always the leanest.
     step.slices = min(peaks, key=peaks.__getitem__)
     batch = share // step.slices
     if peaks[step.slices] <= memory:  # Trying without the reserve is better than refusing.
-        return batch, search.leanest.peak(batch)
+        return batch, search.smallest(batch).peak(batch)
     fraction = search.leanest.fitting_batch(step.room_in(usable), step.input_bytes) / batch
     waiting = int(batch * step.input_bytes / _MIB) if step.slices > 1 else 0
     raise InputError(

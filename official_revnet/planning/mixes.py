@@ -34,6 +34,10 @@ class Mixes:
     def leanest(self) -> profiles.Profile:
         return self.profile(next(iter(self.uniform.values())))
 
+    def smallest(self, batch: int) -> profiles.Profile:
+        """`leanest`, or `stored` where that needs less, as it can if a step is mostly weights."""
+        return min(self.leanest, self.stored, key=lambda profile: profile.peak(batch))
+
     def fastest(self, batch: int, room: float) -> Mix | None:
         """The fastest mix whose tensors need at most `room` bytes, or None."""
         if self.stored.peak(batch) <= room:
