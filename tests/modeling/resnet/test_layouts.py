@@ -22,6 +22,12 @@ def weights(tmp_path):
     return reference_resnet.save(tmp_path / "weights", BOTTLENECK)
 
 
+def gradients_of(model, backprop):
+    model.set_backprop(backprop)
+    forward = lambda x: model(x, training=True)  # noqa: E731
+    return compare.gradients(forward, [tf.constant(IMAGES)], lambda: model.trainable_variables)
+
+
 def assert_close(actual, expected, tolerance=1e-4):
     assert actual.keys() == expected.keys()
     for level, features in expected.items():
@@ -70,22 +76,21 @@ def test_gradients_match_the_reference(tensors, mode, dtype, options, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [
-        {"dtype": "mixed_bfloat16", "exact": True},
-        {"dtype": "mixed_float16", "exact": True},
-        {"output_stride": 8},
-    ],
+    [{"dtype": "mixed_float16", "exact": True}, {"output_stride": 8}],
     ids=str,
 )
 def test_reverse_gives_stores_gradients(weights, options):
     model = RevNet(pretrained=weights, **options)
+    assert compare.degrees(gradients_of(model, "reverse"), gradients_of(model, "store")) < 1
 
-    def gradients(backprop):
-        model.set_backprop(backprop)
-        forward = lambda x: model(x, training=True)  # noqa: E731
-        return compare.gradients(forward, [tf.constant(IMAGES)], lambda: model.trainable_variables)
 
-    assert compare.degrees(gradients("reverse"), gradients("store")) < 1
+def test_exact_rebuilding_adds_no_error_in_bfloat16(weights):
+    model = RevNet(pretrained=weights, dtype="mixed_bfloat16", exact=True)
+    rebuilt, stored = gradients_of(model, "reverse"), gradients_of(model, "store")
+    assert compare.degrees(rebuilt, gradients_of(model, "recompute")) < 0.1
+    # Even `recompute`, which rebuilds nothing, rounds unlike `store`: by 1.7 degrees on some CPUs.
+    precise = gradients_of(RevNet(pretrained=weights, exact=True), "store")
+    assert compare.degrees(rebuilt, stored) < 0.1 * compare.degrees(stored, precise)
 
 
 def test_with_stochastic_depth_the_gradient_is_the_slope_of_the_same_random_network(weights):
