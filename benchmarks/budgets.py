@@ -138,7 +138,7 @@ def _faster_by_hand(chosen: Configuration, folder: Path, used: Settings) -> dict
     from official_revnet.planning import plans
 
     config = _load(chosen, folder, used)[1]
-    step, functions = TrainStep.of(config), {}
+    step, functions = TrainStep.build(config), {}
     batches = iter(inputs.Pipeline(step.task, "train_data").build())
 
     def fits(mix: Mix) -> bool:

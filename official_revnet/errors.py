@@ -7,6 +7,18 @@ class InputError(ValueError):
     """Something that the user gave, and can fix. The message names the cause and the fix."""
 
 
+class UsageError(InputError):
+    """A flag or an argument has a wrong value, or does not go with another."""
+
+
+class ConflictError(InputError):
+    """Settings contradict one another. `place` is where one of them was set."""
+
+    def __init__(self, place: str, problem: str) -> None:
+        super().__init__(f"{place}: {problem}")
+        self.problem = problem
+
+
 class Stopped(Exception):
     """A run has ended early, in good order, on a signal."""
 

@@ -19,6 +19,7 @@ MAY_IMPORT = {
     "training": {"planning", *BELOW_PLANNING},
     "serving": {"planning", "data", *BELOW_PLANNING},
     "data": {"files"},
+    "jobs": {"training", "serving", "planning", "data", *BELOW_PLANNING},
 }
 PRIVATE_MODULE = re.compile(r"tensorflow\.(python|compiler|core)|(tf_)?keras\.src")
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from official_revnet.cli import experiment_flags, terminal
+from official_revnet.jobs.arguments import to_path_or_url
 
 _USAGE = """\
 usage: revnet check DIR [flags]
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str]) -> None:
         from official_revnet.garden import devices
         from official_revnet.training import gradient_check
 
-        model_dir = options.model_dir and terminal.path_or_url(options.model_dir)
+        model_dir = options.model_dir and to_path_or_url(options.model_dir)
         result = gradient_check.compare(config, model_dir, console.say)
         revnet = config.task.model.backbone.revnet
         lines = [

@@ -10,6 +10,7 @@ from tabulate import tabulate
 from official_revnet.cli import parsers, terminal
 from official_revnet.data import examples, sources
 from official_revnet.errors import InputError
+from official_revnet.jobs.arguments import to_path, to_path_or_url
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -40,14 +41,14 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         "evaluate", "Scores a model on labelled images, and draws its mistakes.", "runs/data data/"
     )
     add = parser.add_argument
-    add("model", type=terminal.path_or_url, help="a model directory or an export")
-    add("source", type=terminal.path, help="anything that `revnet prepare` reads or wrote")
+    add("model", type=to_path_or_url, help="a model directory or an export")
+    add("source", type=to_path, help="anything that `revnet prepare` reads or wrote")
     add("--split", choices=examples.SPLITS, help="(default: val, or else test, or else all images)")
     parsers.add_source_flags(parser, sources.FORMATS)
     parsers.add_checkpoint_flag(parser)
     parsers.add_threshold_flag(parser)
     add("--json", action="store_true", help="print JSON in place of a table")
-    add("--output_dir", type=terminal.path, default="evaluation", help="(default: evaluation)")
+    add("--output_dir", type=to_path, default="evaluation", help="(default: evaluation)")
     return parser.parse_args(arguments)
 
 

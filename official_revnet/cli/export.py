@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from official_revnet.cli import parsers, terminal
 from official_revnet.files import staging
+from official_revnet.jobs.arguments import to_path, to_path_or_url
 
 # A SavedModel folder of such a name would pass for a format that it is not.
 _OTHER_FORMATS = (
@@ -28,13 +29,13 @@ def main(arguments: Sequence[str]) -> None:
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = parsers.new("export", "Exports a run's checkpoint.", "runs/data model.onnx")
     add = parser.add_argument
-    add("model_dir", type=terminal.path_or_url)
-    add("out", type=terminal.path, help="NAME.tflite, NAME.onnx, or a new folder for a SavedModel")
+    add("model_dir", type=to_path_or_url)
+    add("out", type=to_path, help="NAME.tflite, NAME.onnx, or a new folder for a SavedModel")
     parsers.add_checkpoint_flag(parser)
     add("--int8", action="store_true", help="quantize a TFLite file")
     add(
         "--calibration",
-        type=terminal.path,
+        type=to_path,
         metavar="FOLDER",
         help="sample images for --int8 (default: the run's validation data)",
     )

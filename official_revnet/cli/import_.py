@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from official_revnet.cli import parsers, terminal
 from official_revnet.files import staging
+from official_revnet.jobs.arguments import to_path, to_path_or_url
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -13,8 +14,8 @@ def main(arguments: Sequence[str]) -> None:
         "Turns a run of Model Garden's own RevNet into a model directory.",
         "old_run runs/imported",
     )
-    parser.add_argument("garden_model_dir", type=terminal.path_or_url, help="left unchanged")
-    parser.add_argument("out", type=terminal.path, help="a new folder")
+    parser.add_argument("garden_model_dir", type=to_path_or_url, help="left unchanged")
+    parser.add_argument("out", type=to_path, help="a new folder")
     options = parser.parse_args(arguments)
     with terminal.session() as console:
         staging.refuse_taken(options.out)

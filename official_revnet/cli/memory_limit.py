@@ -18,7 +18,7 @@ _UNITS = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g":
 _HEADROOM = 2**30
 
 
-def of_flag(text: str | None, alternatives: str = "") -> int:
+def parse_size(text: str | None, alternatives: str = "") -> int:
     """The bytes that `--memory` stands for."""
     match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([a-z]+)\s*", (text or "").lower())
     if not match or match[2] not in _UNITS or not float(match[1]):

@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from official_revnet.cli import experiment_flags, memory_limit, terminal
 from official_revnet.errors import InputError
+from official_revnet.jobs.arguments import to_path_or_url
 
 if TYPE_CHECKING:
     from official_revnet.planning import plans
@@ -37,13 +38,13 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_integer("devices", None, "How many devices share the batch.", lower_bound=1)
     options, _ = experiment_flags.parse(arguments, _USAGE, "plan data/ --memory=8GiB")
     with terminal.session(options.verbose) as console:
-        memory = memory_limit.of_flag(options.memory)
+        memory = memory_limit.parse_size(options.memory)
         config = experiment_flags.load_config(options, on_this_machine=False)
         from official_revnet.garden.storage import model_dirs, pretrained
         from official_revnet.planning import plans
 
         if options.model_dir:
-            run = model_dirs.stored_params(terminal.path_or_url(options.model_dir))
+            run = model_dirs.stored_params(to_path_or_url(options.model_dir))
             config = pretrained.as_recorded(config, run)
         plan = plans.make(config, memory, options.devices)
         what = "a batch" if plan.step.slices == 1 else f"{plan.step.slices} slices"

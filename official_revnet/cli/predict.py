@@ -13,6 +13,7 @@ from official_revnet.cli import parsers, terminal
 from official_revnet.data import drawing
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
+from official_revnet.jobs.arguments import to_path, to_path_or_url
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -37,13 +38,13 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         "runs/data new_photos/ --json",
     )
     add = parser.add_argument
-    add("model", type=terminal.path_or_url, help="a model directory or an export")
-    add("images", type=terminal.path, nargs="+", metavar="image", help="a file or a folder")
+    add("model", type=to_path_or_url, help="a model directory or an export")
+    add("images", type=to_path, nargs="+", metavar="image", help="a file or a folder")
     add("--json", action="store_true", help="print JSON in place of a table")
     add("--top_k", type=int, default=3, help="classes to show (default: 3)")
     parsers.add_threshold_flag(parser)
     parsers.add_checkpoint_flag(parser)
-    add("--output_dir", type=terminal.path, default="predictions", help="(default: predictions)")
+    add("--output_dir", type=to_path, default="predictions", help="(default: predictions)")
     options = parser.parse_args(arguments)
     if options.top_k < 1:
         parser.error("--top_k must be at least 1")

@@ -10,6 +10,7 @@ from pathlib import Path
 from official_revnet.cli import parsers, terminal
 from official_revnet.data import examples, preparation, sources
 from official_revnet.data.recipes.wishes import Origin
+from official_revnet.jobs.arguments import to_path
 
 _CLASSES_SHOWN = 20
 _SMALLEST_IMAGE_SIZE = 8
@@ -29,7 +30,9 @@ def main(arguments: Sequence[str]) -> None:
             from official_revnet import registry_imports  # noqa: F401
             from official_revnet.garden.storage import adopting
 
-            request = preparation.Request(**options, init=Origin(**adopting.of(run, console.warn)))
+            request = preparation.Request(
+                **options, init=Origin(**adopting.read_network_settings(run, console.warn))
+            )
             report = preparation.prepare(source, out, request, console.out, adopting.check_fit)
         console.say("\n".join(_summary(report, out)))
         if run is None and options["pretrained"] is None:
@@ -44,8 +47,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         "photos/ data/ --pretrained",
     )
     add = parser.add_argument
-    add("source", type=terminal.path, help="class folders, VOC, COCO, YOLO, CSV, masks or IDX")
-    add("out", type=terminal.path, help="a new folder")
+    add("source", type=to_path, help="class folders, VOC, COCO, YOLO, CSV, masks or IDX")
+    add("out", type=to_path, help="a new folder")
     add("--task", choices=examples.TASKS, help="if the data has labels for several")
     parsers.add_source_flags(parser, sources.FORMATS)
     add("--seed", type=int, default=0, help="for the shuffle and the split")
@@ -59,7 +62,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         "--pretrained=NAME, a ResNet on huggingface.co or in a folder or .safetensors file",
     )
     start.add_argument(
-        "--init", type=terminal.path, metavar="MODEL_DIR", help="fine-tune that run's backbone"
+        "--init", type=to_path, metavar="MODEL_DIR", help="fine-tune that run's backbone"
     )
     # Alone, the flag must not take the path after it for its value.
     options = parser.parse_args(["--pretrained=" if x == "--pretrained" else x for x in arguments])

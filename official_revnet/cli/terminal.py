@@ -15,9 +15,11 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from official_revnet.cli import crash_reporter, memory_limit
-from official_revnet.errors import InputError, Stopped
+from official_revnet.errors import InputError, Stopped, UsageError
+from official_revnet.jobs import consoles
 
 _STDOUT, _STDERR = 1, 2
 # Tracing makes millions of lasting objects. At Python's 700 they are searched again and again.
@@ -30,16 +32,12 @@ _KILLED = (
 )
 
 
-class Terminal:
-    """Our own output. All other output goes to a log file.
-
-    Attributes:
-      out: The real standard output.
-    """
+class Terminal(consoles.Console):
+    """Shows our own output, and sends all other output to a log file."""
 
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
-        self.out = os.fdopen(os.dup(_STDOUT), "w", errors="replace")
+        self._out = os.fdopen(os.dup(_STDOUT), "w", errors="replace")
         self._err = os.fdopen(os.dup(_STDERR), "w", errors="replace")
         descriptor, name = tempfile.mkstemp(prefix="revnet-", suffix=".log")
         os.close(descriptor)
@@ -47,8 +45,10 @@ class Terminal:
         self.crash_reporter = crash_reporter.CrashReporter(self._err)
         self._redirect()
 
-    def say(self, line: str) -> None:
-        print(line, file=self.out, flush=True)
+    @property
+    def out(self) -> TextIO:
+        """The real standard output."""
+        return self._out
 
     def keep_log(self, path: Path) -> None:
         """Goes on logging at the end of `path`."""
@@ -71,15 +71,6 @@ class Terminal:
         print(message, file=self._err, flush=True)
 
 
-def path(argument: str) -> Path:
-    """Makes a path and expands `~`, which a shell leaves alone in quotes and after `=`."""
-    return Path(argument).expanduser()
-
-
-def path_or_url(argument: str) -> str:
-    return argument if "://" in argument else str(path(argument))
-
-
 @contextlib.contextmanager
 def session(verbose: bool = False) -> Iterator[Terminal]:
     """Wraps a command, from before it imports TensorFlow. An error becomes an exit status."""
@@ -90,10 +81,11 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     status = 0
     try:
-        yield terminal
+        with consoles.using(terminal):
+            yield terminal
     except InputError as error:
         terminal.warn(f"error: {str(error).partition(_GIN_TRAILER)[0]}")
-        status = 1
+        status = 2 if isinstance(error, UsageError) else 1
     except (Stopped, KeyboardInterrupt) as error:
         stopped = error if isinstance(error, Stopped) else Stopped(signal.SIGINT)
         terminal.warn(str(stopped))

@@ -6,6 +6,7 @@ from pathlib import Path
 from absl import flags
 
 from official_revnet.cli import experiment_flags, memory_limit, terminal
+from official_revnet.jobs.arguments import to_path_or_url
 
 _USAGE = """\
 usage: revnet train DIR [flags]
@@ -36,12 +37,12 @@ def main(arguments: Sequence[str]) -> None:
     options, prepared = experiment_flags.parse(arguments, _USAGE, "train data/ --epochs=20")
     mode = options.mode or "train_and_eval"
     name = prepared.resolve().name if prepared else options.experiment
-    model_dir = terminal.path_or_url(options.model_dir or f"runs/{name}")
+    model_dir = to_path_or_url(options.model_dir or f"runs/{name}")
 
     with terminal.session(options.verbose) as console:
         memory = options.memory and options.memory.lower()
         if memory not in (None, "auto", "least"):
-            memory = memory_limit.of_flag(options.memory, ", or auto, or least")
+            memory = memory_limit.parse_size(options.memory, ", or auto, or least")
         config = experiment_flags.load_config(options)
         from official_revnet.garden import devices
         from official_revnet.training import progress, reruns, runs

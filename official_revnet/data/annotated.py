@@ -40,7 +40,7 @@ class Annotated:
         return [Mark(label, class_names[label], mask=self.regions == label) for label in labels]
 
 
-def of(values: features.Values) -> Annotated:
+def decode_record(values: features.Values) -> Annotated:
     import tensorflow as tf  # Its pixels are those that training sees. Pillow's differ a little.
 
     image = Image.fromarray(tf.io.decode_jpeg(values["image/encoded"][0], channels=3).numpy())

@@ -81,7 +81,7 @@ def prepare(
                 spool.hold_out()
                 source.notes.extend(spool.notes)
                 _check_counts(counts := spool.counts(), skips)
-                found = survey.of(map(spool.shuffled, counts), counts["train"])
+                found = survey.measure_sizes(map(spool.shuffled, counts), counts["train"])
                 recipe = Recipe(source.task, found, request)
                 limit = None if request.keep_size else recipe.size_limit()
                 census = _write_records(folder, source, spool, limit, skips, bar)
@@ -166,7 +166,7 @@ def _write_names_and_preview(folder: Path, names: list[str]) -> None:
     (folder / manifest.CLASSES_FILE).write_text("".join(f"{n}\n" for n in names), encoding="utf-8")
     tiles = []
     for values in itertools.islice(records.read(folder, "train"), _IMAGES_PREVIEWED):
-        one = annotated.of(values)
+        one = annotated.decode_record(values)
         caption = one.name if one.label is None else f"{names[one.label]}\n{one.name}"
         tiles.append((drawing.draw(one.image, one.marks(names), drawing.TILE), caption))
     drawing.sheet(tiles).save(folder / PREVIEW_FILE, quality=90, subsampling=0)

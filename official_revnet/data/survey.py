@@ -31,7 +31,7 @@ class Survey:
     large_box: float
 
 
-def of(splits: Iterable[Iterable[examples.Example]], training_images: int) -> Survey:
+def measure_sizes(splits: Iterable[Iterable[examples.Example]], training_images: int) -> Survey:
     """Takes each split in shuffled order. Reads only the headers of images."""
     sizes, sides = [], list[float]()
     for split in splits:

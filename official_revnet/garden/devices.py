@@ -32,7 +32,7 @@ def fill_in_defaults(runtime: config_definitions.RuntimeConfig) -> None:
         runtime.enable_xla = _uses_xla_by_default(runtime)
 
 
-def forget_recorded(runtime: config_definitions.RuntimeConfig) -> None:
+def reset_device_defaults(runtime: config_definitions.RuntimeConfig) -> None:
     """Unsettles what `fill_in_defaults` chose for an earlier run, perhaps on another machine."""
     # XLA cannot start with ring collectives, so a record of both was nobody's choice.
     if runtime.enable_xla == bool(runtime.num_gpus) or _uses_ring(runtime):

@@ -28,7 +28,7 @@ class TrainStep:
     syncs_norms: bool = False
 
     @classmethod
-    def of(cls, config: config_definitions.ExperimentConfig, log_dir: str = "") -> "TrainStep":
+    def build(cls, config: config_definitions.ExperimentConfig, log_dir: str = "") -> "TrainStep":
         """Sets the config's precision, and builds its parts in the current strategy's scope.
 
         The model does not get its `pretrained` weights here.

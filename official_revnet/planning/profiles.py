@@ -48,7 +48,9 @@ class Profile:
         return self.per_example[:, self.turn]
 
 
-def of(graph: tf.Graph, traced_batch: int, stage_names: Sequence[str], compiled: bool) -> Profile:
+def profile_graph(
+    graph: tf.Graph, traced_batch: int, stage_names: Sequence[str], compiled: bool
+) -> Profile:
     """Profiles a step. `traced_batch` must divide only the sizes that grow with the batch."""
     ops = liveness.schedule(graph)
     count = len(stage_names) + 1

@@ -38,7 +38,7 @@ class Step:
         self._replicas, self.prefetched = replicas, prefetched
         self.compiled = config.runtime.enable_xla or config.runtime.distribution_strategy == "tpu"
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
-        whole = TrainStep.of(config)
+        whole = TrainStep.build(config)
         self.slices = whole.slices
         self.train_step = step = dataclasses.replace(whole, slices=1)
         self._task, self._model, self._optimizer = step.task, step.model, step.optimizer
@@ -77,7 +77,7 @@ class Step:
         # The optimizer joins all gradients for an all-reduce, which one replica does without.
         if self._replicas == 1 and not self.compiled:
             liveness.bypass_joins(graph)
-        return profiles.of(graph, self._batch, self.stage_names, self.compiled)
+        return profiles.profile_graph(graph, self._batch, self.stage_names, self.compiled)
 
     def peak(self, profile: profiles.Profile, batch: int) -> int:
         needed = self._resident_bytes + batch * self.input_bytes + profile.peak(batch)

@@ -84,9 +84,9 @@ def from_json(text: bytes, place: object) -> Interface:
     raise InputError(f"{place} has format {version}, not {FORMAT}. Upgrade official_revnet.")
 
 
-def of(description: model_dirs.Description, step: int) -> Interface:
+def describe_run(description: model_dirs.Description, step: int) -> Interface:
     task, names = description.config.task, description.class_names or []
-    if not (kind := kinds.of(task)):
+    if not (kind := kinds.find(task)):
         raise InputError(
             f"{description.experiment} is not image classification, detection or segmentation. "
             "Export it with Model Garden's own tools."

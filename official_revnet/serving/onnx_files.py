@@ -18,7 +18,7 @@ _OPSET = 15
 
 def check_task(task_config: object) -> None:
     _extra("tf2onnx")
-    if not ((kind := kinds.of(task_config)) and kind.has_onnx):
+    if not ((kind := kinds.find(task_config)) and kind.has_onnx):
         raise InputError(
             "ONNX export is for classifiers, segmenters and RetinaNet. For this model, give a "
             "folder as OUT to get a SavedModel."

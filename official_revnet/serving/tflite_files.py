@@ -17,7 +17,7 @@ _CALIBRATION_IMAGES = 200
 
 
 def check_task(task_config: object) -> None:
-    if not ((kind := kinds.of(task_config)) and kind.has_tflite):
+    if not ((kind := kinds.find(task_config)) and kind.has_tflite):
         raise InputError(
             "TFLite export is for classifiers and RetinaNet. For this model, give a folder as OUT "
             "to get a SavedModel."

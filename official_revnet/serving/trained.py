@@ -41,7 +41,7 @@ def load(
     """
     description = model_dirs.read(model_dir)
     checkpoint, step, is_best = choosing.choose(model_dir, description, which, warn)
-    facts = interface.of(description, step)
+    facts = interface.describe_run(description, step)
     config = rules.with_plain_backprop(pretrained.without_weights(description.config))
     config = config.replace(task=_serving_changes(config, target))
     task = task_factory.get_task(config.task)

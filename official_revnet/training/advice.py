@@ -8,17 +8,18 @@ import tensorflow as tf
 from official.vision.ops import anchor
 from pycocotools import mask as coco_masks
 
+from official_revnet import batches
 from official_revnet.files import manifest
 from official_revnet.garden import step
 from official_revnet.garden.config import plain_flags, rules, trainer_fields
 from official_revnet.garden.tasks import inputs, kinds
 
 _IMAGES_SAMPLED = 32
-_SMALLEST_BATCH_FOR_NORMS = 8
+
 _MATCHING_OVERLAP, _LEAST_SHARE_MATCHED = 0.5, 2 / 3
 
 
-def of(config: Any, pipeline: inputs.Pipeline) -> Iterator[str]:
+def warnings_for_run(config: Any, pipeline: inputs.Pipeline) -> Iterator[str]:
     """Yields the warnings for a run that trains from `pipeline`."""
     task = config.task
     problems = (_schedule(config.trainer), _slices(config), _size(task), _anchors(task, pipeline))
@@ -45,7 +46,7 @@ def _slices(config: Any) -> str | None:
     replicas = 1 if step.syncs_norms(config) else tf.distribute.get_strategy().num_replicas_in_sync
     seen = config.task.train_data.global_batch_size // (slices * replicas)
     is_frozen = config.task.get("freeze_backbone") or (revnet and not revnet.bn_trainable)
-    if slices == 1 or seen >= _SMALLEST_BATCH_FOR_NORMS or is_frozen:
+    if slices == 1 or seen >= batches.SMALLEST_FOR_NORMS or is_frozen:
         return None
     return (
         f"with accumulation_steps {slices}, the norms see only {seen} image{'s' * (seen > 1)} at a "
@@ -55,7 +56,7 @@ def _slices(config: Any) -> str | None:
 
 
 def _size(task: Any) -> str | None:
-    prepared, kind = manifest.beside(task.train_data.input_path), kinds.of(task)
+    prepared, kind = manifest.beside(task.train_data.input_path), kinds.find(task)
     if not (kind and prepared and (limit := prepared.limit)):
         return None
     height, width = kind.serving(task).get("input_size", task.model.input_size)[:2]
@@ -69,7 +70,7 @@ def _size(task: Any) -> str | None:
 
 
 def _anchors(task: Any, pipeline: inputs.Pipeline) -> str | None:
-    if not ((kind := kinds.of(task)) and kind.output == kinds.DETECTOR):
+    if not ((kind := kinds.find(task)) and kind.output == kinds.DETECTOR):
         return None
     model, size = task.model, task.model.input_size[:2]
     shapes = (model.anchor.num_scales, model.anchor.aspect_ratios, model.anchor.anchor_size)

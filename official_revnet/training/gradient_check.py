@@ -123,7 +123,7 @@ def _train_step(config: config_definitions.ExperimentConfig) -> TrainStep:
     task = {"model": model, "losses": {"l2_weight_decay": 0.0}}
     trainer = {"optimizer_config": {"ema": None}}
     runtime = {"loss_scale": _LOSS_SCALE}
-    return TrainStep.of(config.replace(task=task, trainer=trainer, runtime=runtime))
+    return TrainStep.build(config.replace(task=task, trainer=trainer, runtime=runtime))
 
 
 def _step(

@@ -110,7 +110,9 @@ class _Run:
             reruns.refuse_other_network(request.model_dir, config, request.trains)
         for warning in pretrained.warnings(config):
             display.say(warning)
-        self._names = class_names.of_run(config, request.model_dir, step is not None, request.mode)
+        self._names = class_names.find_agreed_names(
+            config, request.model_dir, step is not None, request.mode
+        )
         config = within.fit(config, "eval" in request.mode, display.say) if within else config
         self._request = dataclasses.replace(request, config=config)
         with strategy.scope():
@@ -125,7 +127,7 @@ class _Run:
         seeding.seed(config, step or 0)
         self._best = _keeper_of_best(self._request, own_dir)
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
-        train_step = TrainStep.of(config, scratch_dir)
+        train_step = TrainStep.build(config, scratch_dir)
         self.release = train_step.release
         if published:
             building.assign(published, train_step.model.backbone)
@@ -140,7 +142,7 @@ class _Run:
         )
         self._trainer.on_progress = display.update
         if request.trains:
-            for warning in advice.of(config, self._trainer.pipelines["train_data"]):
+            for warning in advice.warnings_for_run(config, self._trainer.pipelines["train_data"]):
                 display.say(warning)
         saves_to = own_dir if request.trains else scratch_dir
         self._runner = garden_internals.Runner(

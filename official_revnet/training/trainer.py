@@ -12,6 +12,7 @@ import tf_keras
 from official.core import base_trainer
 from official.modeling import optimization
 
+from official_revnet import batches
 from official_revnet.errors import InputError, Stopped
 from official_revnet.garden import devices, garden_internals
 from official_revnet.garden.step import TrainStep
@@ -34,16 +35,20 @@ class Trainer(base_trainer.Trainer):
         self.pipelines: dict[str, inputs.Pipeline] = {}
         super().__init__(config, step.task, step.model, step.optimizer, **kwargs)
         self._step = step
-        parts = step.slices * (replicas := self.strategy.num_replicas_in_sync)
-        if kwargs.get("train") and (batch := config.task.train_data.global_batch_size) % parts:
-            raise InputError(
-                f"task.train_data.global_batch_size is {batch}. Give a multiple of {parts}: there "
-                f"are {replicas} devices, and trainer.accumulation_steps is {step.slices}."
-            )
+        batch, replicas = (
+            config.task.train_data.global_batch_size,
+            self.strategy.num_replicas_in_sync,
+        )
+        if kwargs.get("train") and (
+            problem := batches.find_uneven_split("train_data", batch, replicas, step.slices)
+        ):
+            raise InputError(problem)
         for pipeline in self.pipelines.values():
             pipeline.check_first_records()
         if evaluator := getattr(self.task, "coco_metric", None):
-            garden_internals.supply_category_stats(evaluator, category_metrics.of)
+            garden_internals.supply_category_stats(
+                evaluator, category_metrics.summarize_by_category
+            )
         self._drift = drift.Monitor(self.model)
         self.stop_request = faults.StopRequest()
         self.stopping = 0
@@ -138,15 +143,15 @@ class Trainer(base_trainer.Trainer):
             self.validation_loss.update_state(logs.get(self.task.loss, 0), sample_weight=size)
             return logs, size
 
-        batches = self.next_eval_inputs(iterator)[0]
-        arguments = (batches, empty_batches.stand_in(self.strategy, batches))
+        shares = self.next_eval_inputs(iterator)[0]
+        arguments = (shares, empty_batches.stand_in(self.strategy, shares))
         return self.strategy.experimental_local_results(self.strategy.run(replica_step, arguments))
 
     def eval_reduce(self, state: Any = None, step_outputs: Any = None) -> Any:
         self._agree([])
         if self.stopping:
             raise Stopped(self.stopping)
-        kind = kinds.of(self.config.task)
+        kind = kinds.find(self.config.task)
         if state is None and kind and kind.forgets_first_batch:
             state = {"begun": True}
         return super().eval_reduce(state, empty_batches.without_stand_ins(step_outputs))

@@ -61,7 +61,7 @@ def main(experiment, config_file, override):
     strategy = tracing_strategy()
     config = loading.load(experiment, [config_file], override)
     with tempfile.TemporaryDirectory() as folder, strategy.scope():
-        own = trainer.Trainer(config, TrainStep.of(config, folder))
+        own = trainer.Trainer(config, TrainStep.build(config, folder))
         without_gradient, apply = [], own.optimizer.apply_gradients
 
         def checked_apply(pairs):

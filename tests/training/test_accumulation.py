@@ -53,7 +53,7 @@ def test_four_slices_give_the_whole_batchs_update(changes, how, tolerance, photo
         config = config_of(photo_data, {**FROZEN, **changes, SLICES: slices})
         on_replicas = how == "replicas" and slices > 1
         with (strategy if on_replicas else tf.distribute.get_strategy()).scope():
-            step = TrainStep.of(config)
+            step = TrainStep.build(config)
         step.model.set_weights(start := start or step.model.get_weights())
         if on_replicas:
             shares = strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensors(batch))
@@ -71,7 +71,7 @@ def test_four_slices_give_the_whole_batchs_update(changes, how, tolerance, photo
 
 def test_eight_slices_need_one_slices_memory_with_the_gradients_and_the_batch(photo_data):
     changes = {"task.model.input_size": 96, f"{tiny.REVNET}.filters": [128]}
-    step = TrainStep.of(config_of(photo_data, changes))
+    step = TrainStep.build(config_of(photo_data, changes))
 
     def peak(slices):
         run, batch = (
@@ -86,7 +86,7 @@ def test_eight_slices_need_one_slices_memory_with_the_gradients_and_the_batch(ph
 
 def test_the_weight_decays_gradients_do_not_wait_together(photo_data):
     changes = {f"{tiny.REVNET}.filters": [256], f"{tiny.REVNET}.block_repeats": [4]}
-    step, batch = TrainStep.of(config_of(photo_data, changes)), random_batch(2)
+    step, batch = TrainStep.build(config_of(photo_data, changes)), random_batch(2)
     run = step.function()
     weights = sum(4 * each.shape.num_elements() for each in step.model.trainable_variables)
     assert memory.activation_peak(lambda: [run(batch)]) < 0.6 * weights
@@ -103,7 +103,7 @@ def test_the_weight_decays_gradients_do_not_wait_together(photo_data):
 def test_dense_tasks_train_in_slices(experiment, data, request):
     changes = {**tiny.four_stages(), **tiny.constant_rate(0.01), SLICES: 2, BATCH: 2}
     file = f"{request.getfixturevalue(data)}/experiment.yaml"
-    step = TrainStep.of(loading.load(experiment, [file], commands.nested(changes)))
+    step = TrainStep.build(loading.load(experiment, [file], commands.nested(changes)))
     before = [each.numpy() for each in step.model.backbone.trainable_variables]
     loss = step.function()(next(iter(inputs.Pipeline(step.task, "train_data").build())))
     assert np.isfinite(loss)

@@ -31,7 +31,7 @@ class Labels:
     notes: list[str]
 
     def read(self, path: Path) -> np.ndarray:
-        values = mask_values.of(mask_values.load(path), self.by_colour)
+        values = mask_values.read_pixel_values(mask_values.load(path), self.by_colour)
         known = sorted(self.by_value)
         labels = np.array([self.by_value[value] for value in known], np.uint8)
         return labels[np.searchsorted(known, values)]

@@ -66,7 +66,7 @@ def survey(paths: Sequence[Path], by_colour: bool) -> Survey:
             image = load(path)
         except UnusableError:
             continue
-        values = of(image, by_colour)
+        values = read_pixel_values(image, by_colour)
         centre = values[1:-1, 1:-1]
         sides = (values[:-2, 1:-1], values[2:, 1:-1], values[1:-1, :-2], values[1:-1, 2:])
         inside = centre[np.logical_and.reduce([centre == side for side in sides])]
@@ -97,7 +97,7 @@ def load(path: Path) -> Image.Image:
     return image
 
 
-def of(image: Image.Image, by_colour: bool) -> np.ndarray:
+def read_pixel_values(image: Image.Image, by_colour: bool) -> np.ndarray:
     """Each pixel's value. With `by_colour`, a palette's colours count and not its indices."""
     if len(image.getbands()) == 1 and not (by_colour and image.mode == "P"):
         return np.asarray(image).astype(np.int32)

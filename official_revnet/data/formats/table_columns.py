@@ -132,7 +132,7 @@ def header_among(rows: list[list[str]], width: int) -> int | None:
     return next((i for i in wide if _find(rows[i], known) is not None), wide[-1] if wide else None)
 
 
-def of(
+def identify_columns(
     path: Path, header: list[str], body: list[list[str]], hits: list[int], label_column: str | None
 ) -> Columns | None:
     """`hits` counts the names of images in each column of `body`. None if there are no labels."""

@@ -73,7 +73,7 @@ def _table(tree: Tree, path: Path, label_column: str | None) -> _Table | None:
     header, start = ([], 0) if above is None else (rows[above], above + 1)
     body = [row for row, named in zip(rows, names_images, strict=True) if named and row[1:]]
     hits = [sum(index in named for named in names_images) for index in range(len(rows[first]))]
-    columns = table_columns.of(path, header, body, hits, label_column)
+    columns = table_columns.identify_columns(path, header, body, hits, label_column)
     return _Table(path, delimiter, start, columns) if columns else None
 
 

@@ -1,5 +1,6 @@
 """Turns an experiment that trains from scratch into one that fine-tunes a ResNet or a run."""
 
+from official_revnet import batches
 from official_revnet.data import examples
 from official_revnet.data.recipes.schedules import Schedule
 from official_revnet.data.recipes.wishes import Config, Wishes
@@ -9,13 +10,14 @@ _MANY_LABELLED_IMAGES, _MANY_ANNOTATED_IMAGES = 10_000, 5_000
 # The weights were trained at 224 px, and do poorly on images that are far smaller.
 _SMALLEST_SIDE, _LARGEST_SIDE = 128, 224
 _LARGEST_STORED = 256
-# Norms cannot estimate their statistics from a smaller batch.
-_SMALLEST_BATCH_FOR_NORMS = 8
+
 # The published statistics do not fit a rewired network's features.
 _FROZEN_AND_PUBLISHED = {"bn_trainable": False, "layout": "resnet"}
 
 
-def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) -> Schedule:
+def fit_for_fine_tuning(
+    task_name: str, task: Config, count: int, batch: int, wishes: Wishes
+) -> Schedule:
     """Changes the `task:` block for `count` training images. `batch` is that from scratch."""
     classifies = task_name == examples.CLASSIFICATION
     is_large = count >= (_MANY_LABELLED_IMAGES if classifies else _MANY_ANNOTATED_IMAGES)
@@ -48,7 +50,7 @@ def adapt(task_name: str, task: Config, count: int, batch: int, wishes: Wishes) 
             return Schedule(batch, 10, adam, 0.0003)
         return Schedule(min(batch, 64), 10, adam, 0.0005 if is_large else 0.001)
     rate = 0.0003 if is_large else 0.002
-    if batch < _SMALLEST_BATCH_FOR_NORMS:
+    if batch < batches.SMALLEST_FOR_NORMS:
         # Frozen norms no longer undo a change in a kernel's scale, so the steps must be shorter.
         revnet |= {"bn_trainable": False} if wishes.init else _FROZEN_AND_PUBLISHED
         rate = 0.0001

@@ -44,7 +44,9 @@ class Recipe:
         task["model"]["norm_activation"] = {"activation": "relu", "norm_momentum": 0.9}
         self._task, self._schedule = task, schedules.from_scratch(classifies, is_large, count)
         if wishes.fine_tunes:
-            self._schedule = fine_tuning.adapt(task_name, task, count, self._schedule.batch, wishes)
+            self._schedule = fine_tuning.fit_for_fine_tuning(
+                task_name, task, count, self._schedule.batch, wishes
+            )
 
     @property
     def input_size(self) -> list[int]:

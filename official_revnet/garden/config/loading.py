@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions, exp_factory
 
-from official_revnet.errors import InputError
+from official_revnet.errors import ConflictError, InputError
 from official_revnet.garden import devices, garden_internals
 from official_revnet.garden.config import (
     plain_flags,
@@ -43,7 +43,7 @@ def load(
         reader.apply(yaml_sources.from_file(path))
         relocation.follow(config.task, path)
         if on_this_machine and _is_record_of_a_run(path):
-            devices.forget_recorded(config.runtime)
+            devices.reset_device_defaults(config.runtime)
     config.override(dict(from_flags or {}))
     overridden = (
         reader.apply(yaml_sources.from_override(params_override)) if params_override else ()
@@ -59,7 +59,7 @@ def load(
         _keep_best(config)
     for keys, problem in rules.conflicts(config):
         place = next((reader.places[key] for key in keys if key in reader.places), experiment)
-        raise InputError(f"{place}: {problem}")
+        raise ConflictError(place, problem)
     devices.fill_in_defaults(config.runtime)
     if on_this_machine:
         devices.check_present(config.runtime)
@@ -92,13 +92,13 @@ def _settle_untouched(config: config_definitions.ExperimentConfig, given: Contai
     if revnet := rules.revnet_of(config):
         named = {name for name in options.FIELDS if f"{rules.REVNET}.{name}" in given}
         options.settle(revnet, named)
-    if kind := kinds.of(config.task):
+    if kind := kinds.find(config.task):
         kind.settle(config.task, given)
 
 
 def _keep_best(config: config_definitions.ExperimentConfig) -> None:
     """Patience counts from the best checkpoint, so one must be kept."""
-    trainer, kind = config.trainer, kinds.of(config.task)
+    trainer, kind = config.trainer, kinds.find(config.task)
     trainer.best_checkpoint_export_subdir = trainer.best_checkpoint_export_subdir or "best"
     if not trainer.best_checkpoint_eval_metric:
         name, better = (

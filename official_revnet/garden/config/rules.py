@@ -7,6 +7,7 @@ from typing import Any
 from official.core import config_definitions
 from official.modeling import hyperparams, tf_utils
 
+from official_revnet import batches
 from official_revnet.garden.config import trainer_fields
 from official_revnet.garden.config.scalars import WrongValueError
 from official_revnet.garden.tasks import kinds
@@ -106,15 +107,15 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
             ),
         )
 
-    if (batch := task.train_data.global_batch_size) % (slices := trainer_fields.slices_of(config)):
-        keys = ["trainer.accumulation_steps", "task.train_data.global_batch_size"]
-        yield keys, f"{keys[1]} is {batch}. It must be a multiple of {keys[0]}, which is {slices}."
+    batch, slices = task.train_data.global_batch_size, trainer_fields.slices_of(config)
+    if slices > 1 and (problem := batches.find_uneven_split("train_data", batch, slices=slices)):
+        yield ["trainer.accumulation_steps", "task.train_data.global_batch_size"], problem
 
     if trainer.eval_tf_while_loop and trainer.validation_steps == -1:
         keys = ["trainer.eval_tf_while_loop", "trainer.validation_steps"]
         yield keys, f"{keys[0]} needs a number of steps. Set {keys[1]}, or turn it off."
 
-    if kind := kinds.of(task):
+    if kind := kinds.find(task):
         yield from kind.conflicts(task)
 
     optimizer = trainer.optimizer_config.optimizer.type or ""

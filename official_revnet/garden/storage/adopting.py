@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from official_revnet.errors import InputError
+from official_revnet.errors import ConflictError, InputError
 from official_revnet.garden.config import loading, rules
 from official_revnet.garden.storage import choosing, model_dirs, pretrained
 from official_revnet.garden.tasks import kinds
@@ -15,11 +15,11 @@ from official_revnet.modeling import options
 _NOT_ADOPTED = ("output_stride", "bn_trainable", "backprop", "pretrained", "revision")
 
 
-def of(model_dir: Path, warn: Callable[[str], None]) -> dict[str, Any]:
+def read_network_settings(model_dir: Path, warn: Callable[[str], None]) -> dict[str, Any]:
     """The fields of a recipe's `Origin`."""
     description = model_dirs.read(str(model_dir))
     config = pretrained.without_weights(description.config)
-    model, revnet, kind = config.task.model, rules.revnet_of(config), kinds.of(config.task)
+    model, revnet, kind = config.task.model, rules.revnet_of(config), kinds.find(config.task)
     if not revnet or not kind or model.input_size[-1] != 3:
         raise InputError(
             f"--init needs a run with `backbone: revnet` on images of three channels, as prepared "
@@ -40,6 +40,7 @@ def of(model_dir: Path, warn: Callable[[str], None]) -> dict[str, Any]:
 def check_fit(experiment: str, config_file: Path) -> None:
     try:
         loading.load(experiment, [str(config_file)], on_this_machine=False)
-    except InputError as error:
-        problem = str(error).partition(": ")[2]
-        raise InputError(f"The backbone of --init does not suit this task: {problem}") from error
+    except ConflictError as error:
+        raise InputError(
+            f"The backbone of --init does not suit this task: {error.problem}"
+        ) from error

@@ -11,7 +11,7 @@ from official_revnet.garden.storage import model_dirs
 _FILE = "classes.txt"
 
 
-def of_run(
+def find_agreed_names(
     config: config_definitions.ExperimentConfig, model_dir: str, resumes: bool, mode: str
 ) -> list[str] | None:
     """The names on which the trained weights and all the data that `mode` reads agree."""

@@ -42,7 +42,7 @@ def import_run(source: str, out: Path, warn: Callable[[str], None]) -> tuple[str
     with staging.staged(out) as folder:
         folder.mkdir()
         model_dirs.write(str(folder), experiment, params, class_names=None)
-        built = TrainStep.of(model_dirs.read(str(folder)).config)
+        built = TrainStep.build(model_dirs.read(str(folder)).config)
         mean = getattr(built.task, "mean_image", None)
         model_dirs.write(str(folder), experiment, params, None, mean)
         return experiment, _convert(built, path, str(folder), is_stock)

@@ -7,7 +7,7 @@ import numpy as np
 _ALL_SIZES = 0
 
 
-def of(evaluation: Any) -> np.ndarray:
+def summarize_by_category(evaluation: Any) -> np.ndarray:
     """COCO's twelve summary figures, in its order, for each category. -1 where it has no object."""
     # By overlap threshold, (recall,) category, object size and most detections.
     precision, recall = evaluation.eval["precision"], evaluation.eval["recall"]

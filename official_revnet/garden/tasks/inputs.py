@@ -13,6 +13,7 @@ from official.core import base_task, config_definitions, input_reader
 from official.modeling import hyperparams
 from official.vision.dataloaders import classification_input, input_reader_factory
 
+from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.garden import devices
 from official_revnet.garden.tasks import labels
@@ -50,11 +51,8 @@ class Pipeline:
         """Builds the task's data set, with our checks put between its decoder and parser."""
         params = self._params
         replicas = input_context.num_replicas_in_sync if input_context else 1
-        if not params.global_batch_size or params.global_batch_size % replicas:
-            raise InputError(
-                f"task.{self.key}.global_batch_size is {params.global_batch_size}. Give a positive "
-                f"multiple of the number of devices, which is {replicas}."
-            )
+        if problem := batches.find_uneven_split(self.key, params.global_batch_size or 0, replicas):
+            raise InputError(problem)
         area = params.get("crop_area_range")  # The stock task does not pass this on.
         extra = {"crop_area_range": tuple(area)} if area else {}
         with _patching:

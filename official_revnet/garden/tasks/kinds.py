@@ -90,6 +90,6 @@ KINDS = (
 # fmt: on
 
 
-def of(task_config: Any) -> Kind | None:
+def find(task_config: Any) -> Kind | None:
     """Finds a task's kind. Model Garden's others, such as video, have none and only train."""
     return next((kind for kind in KINDS if isinstance(task_config, kind.config)), None)

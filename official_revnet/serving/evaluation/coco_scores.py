@@ -61,7 +61,7 @@ class CocoScores:
                 vars(evaluation)["_paramsEval"] = evaluation.params  # As `evaluate` would leave it.
                 with contextlib.redirect_stdout(io.StringIO()):
                     evaluation.accumulate()
-                scores[:, label] = category_metrics.of(evaluation)[:, 0]
+                scores[:, label] = category_metrics.summarize_by_category(evaluation)[:, 0]
         self._table.close()
         return scores
 

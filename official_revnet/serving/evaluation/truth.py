@@ -54,7 +54,7 @@ def read(
             chosen = (dataclasses.replace(each, split="val") for each in spool.shuffled(split))
             limit = SizeLimit(**facts.size_limit) if facts.size_limit else None
             stream = (each.values for each in features.of_each(source, chosen, limit, skip))
-        yield from _relabelled(map(annotated.of, stream), path, names, facts)
+        yield from _relabelled(map(annotated.decode_record, stream), path, names, facts)
 
 
 def _source(
