@@ -8,7 +8,7 @@ def find_uneven_split(key: str, batch: int, devices: int = 1, slices: int = 1) -
     """Says what to do if the batch of the data block `key` cannot be shared out equally."""
     if batch > 0 and batch % (devices * slices) == 0:
         return None
-    among = [f"{devices} devices"] * (devices > 1)
-    among += [f"the {slices} slices of trainer.accumulation_steps"] * (slices > 1)
-    fix = f"a positive multiple of {devices * slices}, for {' and '.join(among)}"
-    return f"task.{key}.global_batch_size is {batch}. Give {fix if among else 'at least 1'}."
+    parts = [f"{devices} devices"] * (devices > 1)
+    parts += [f"the {slices} slices of trainer.accumulation_steps"] * (slices > 1)
+    wanted = f"a multiple of {devices * slices}, for {' and '.join(parts)}"
+    return f"task.{key}.global_batch_size is {batch}. It must be {wanted if batch else 'above 0'}."
