@@ -15,6 +15,7 @@ from PIL import Image
 from official_revnet.data import examples, outlines
 from official_revnet.data.examples import UnusableError
 from official_revnet.files import image_files, size_limit
+from official_revnet.files.pixel_scale import Pixels, Warn
 from official_revnet.files.size_limit import SizeLimit
 
 _SMALL_IMAGE_PIXELS = 64 * 64
@@ -30,12 +31,14 @@ class Features:
 
     Attributes:
       dropped: Why each box that was left out was.
+      doubts: Why the image may have been misread.
     """
 
     values: Values
     is_shrunk: bool
     labels: list[int] = dataclasses.field(default_factory=list)
     dropped: list[str] = dataclasses.field(default_factory=list)
+    doubts: list[str] = dataclasses.field(default_factory=list)
 
 
 def of_each(
@@ -43,6 +46,7 @@ def of_each(
     chosen: Iterable[examples.Example],
     limit: SizeLimit | None,
     skip: examples.Skip,
+    pixels: Pixels | None = None,
 ) -> Iterator[Features]:
     """Converts examples on threads, in order and only a few ahead. Reports the unusable ones."""
     workers = min(os.cpu_count() or 1, _MOST_THREADS)
@@ -62,18 +66,25 @@ def of_each(
 
     with futures.ThreadPoolExecutor(workers) as pool:
         for identifier, example in enumerate(chosen, 1):
-            ahead.append((example.image, pool.submit(_of, source, example, identifier, limit)))
+            job = pool.submit(_convert, source, example, identifier, limit, pixels)
+            ahead.append((example.image, job))
             yield from finished(4 * workers)
         yield from finished(0)
 
 
-def _of(
-    source: examples.Source, example: examples.Example, identifier: int, limit: SizeLimit | None
+def _convert(
+    source: examples.Source,
+    example: examples.Example,
+    identifier: int,
+    limit: SizeLimit | None,
+    pixels: Pixels | None,
 ) -> Features:
     mask = None
     if example.mask and source.read_mask:
         mask = Image.fromarray(source.read_mask(example.mask))
-    jpeg, original, size = _read_image(example.image, mask.size if mask else example.size, limit)
+    doubts: list[str] = []
+    labelled_size = mask.size if mask else example.size
+    jpeg, original, size = _read_image(example.image, labelled_size, limit, pixels, doubts.append)
     values: Values = {
         "image/encoded": [jpeg],
         "image/format": [b"jpeg"],
@@ -82,7 +93,7 @@ def _of(
         "image/width": [size[0]],
         "image/height": [size[1]],
     }
-    features = Features(values, size != original)
+    features = Features(values, size != original, doubts=doubts)
     if example.label is not None:
         values["image/class/label"] = features.labels = [example.label]
     if mask:
@@ -104,21 +115,26 @@ def _of(
 
 
 def _read_image(
-    file: Path | np.ndarray, labelled_size: tuple[int, int] | None, limit: SizeLimit | None
+    file: Path | np.ndarray,
+    labelled_size: tuple[int, int] | None,
+    limit: SizeLimit | None,
+    pixels: Pixels | None,
+    warn: Warn,
 ) -> tuple[bytes, tuple[int, int], tuple[int, int]]:
     """Returns a JPEG, with the image's size before and after it was scaled down."""
     try:
         stored = image_files.load(file) if isinstance(file, Path) else Image.fromarray(file)
-        image = image_files.upright(stored)
+        unturned = image_files.to_rgb(stored, pixels, warn)
+        image = image_files.upright(unturned)
         if labelled_size not in (None, image.size):
-            image = stored  # Some labelling tools show a photo without turning it.
-        rgb = size_limit.shrunk(image_files.to_rgb(image), limit)
+            image = unturned  # Some labelling tools show a photo without turning it.
+        rgb = size_limit.shrunk(image, limit)
     except image_files.UnreadableImageError as error:
         raise UnusableError(str(error)) from error
     if labelled_size not in (None, image.size):
         sizes = ("x".join(map(str, each)) for each in (image.size, labelled_size or ()))
         raise UnusableError("is {}, but its annotation is for {} pixels".format(*sizes))
-    is_ready = image.format == "JPEG" and image.mode in ("RGB", "L") and rgb.size == image.size
+    is_ready = stored.format == "JPEG" and stored.mode in ("RGB", "L") and rgb is unturned
     if isinstance(file, Path) and is_ready:
         # An EXIF orientation left in it is harmless: TensorFlow ignores that.
         return file.read_bytes(), image.size, image.size

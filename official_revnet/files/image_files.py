@@ -1,23 +1,22 @@
 """Reads images as people have them, into upright 8-bit RGB."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from official_revnet.errors import InputError
+from official_revnet.files import pixel_scale
+from official_revnet.files.pixel_scale import Pixels, UnreadableImageError, Warn
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 NOT_AN_IMAGE = "not a JPEG, PNG, WebP, BMP, GIF or TIFF image"
-
-
-class UnreadableImageError(InputError):
-    """An image cannot be used. The message gives the reason without the file's name."""
 
 
 def has_image_suffix(path: Path) -> bool:
@@ -52,9 +51,9 @@ def expand(paths: Sequence[Path]) -> list[Path]:
     return found
 
 
-def read(path: Path) -> Image.Image:
-    """Reads an image's first frame as a viewer shows it."""
-    image = to_rgb(upright(load(path)))
+def read(path: Path, pixels: Pixels | None = None, warn: Warn | None = None) -> Image.Image:
+    """Reads an image's first frame, upright. `pixels` and `warn` are as for `to_rgb`."""
+    image = upright(to_rgb(load(path), pixels, warn))
     image.info.clear()  # Nothing may turn it a second time.
     return image
 
@@ -67,7 +66,10 @@ def load(path: Path) -> Image.Image:
             image = Image.open(file, formats=_FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            is_deep = _has_deep_colours(image)
             image.load()
+            if is_deep:
+                image.info[pixel_scale.DEEP_COLOURS] = _deep_colours(path)
             return with_orientation(image)
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(too_large) from error
@@ -104,13 +106,34 @@ def upright(image: Image.Image) -> Image.Image:
     return ImageOps.exif_transpose(bare)
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Converts to 8-bit RGB on white. Returns `image` itself if it is that already."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        values, white = np.asarray(image), 1 if image.mode == "F" else 2**16 - 1
-        if not (values.min() >= 0 and values.max() <= white):
-            raise UnreadableImageError(f"has values outside 0 to {white}; save it in 8 or 16 bits")
-        image = Image.fromarray(np.round(values * np.float32(255 / white)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def to_rgb(
+    image: Image.Image, pixels: Pixels | None = None, warn: Warn | None = None
+) -> Image.Image:
+    """Converts to 8-bit RGB. Returns `image` itself if it is that already.
+
+    `warn` is told, without the file's name, if the image seems to be misread: for example, if it
+    uses 12 bits where `pixels` expects 16. By default that is a Python warning.
+    """
+    rgb = pixel_scale.convert(image, pixels or Pixels(), warn or _python_warning)
+    if rgb is not image:
+        rgb.info = {"orientation": image.info.get("orientation")}
+    return rgb
+
+
+def _python_warning(problem: str) -> None:
+    warnings.warn(f"An image {problem}.", stacklevel=2)
+
+
+def _has_deep_colours(image: ImageFile.ImageFile) -> bool:
+    """Says whether a file that is not yet decoded has colours of 16 bits."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        return 16 in image.getexif().get(ExifTags.Base.BitsPerSample, ())
+    return image.format == "PNG" and ";16" in str(image.tile[0][3])
+
+
+def _deep_colours(path: Path) -> np.ndarray:
+    import cv2  # Pillow keeps only the upper 8 bits of a colour.
+
+    return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)[..., 2::-1]

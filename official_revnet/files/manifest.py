@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from official_revnet.errors import InputError
+from official_revnet.files import pixel_scale
 from official_revnet.files.size_limit import SizeLimit
 
 FILE, EXPERIMENT_FILE, CLASSES_FILE = "prepared.json", "experiment.yaml", "classes.txt"
@@ -21,6 +22,7 @@ class Manifest:
       prepared_in: The folder that the paths in `experiment.yaml` name, wherever it is now.
       checksum: Of the records. It tells one data set from another of the same name.
       limit: What the images were scaled down to, if any was.
+      pixels: How the images became 8-bit RGB, if they had 16 bits or a measured fourth band.
     """
 
     experiment: str
@@ -28,10 +30,13 @@ class Manifest:
     prepared_in: str
     checksum: int
     limit: SizeLimit | None = None
+    pixels: pixel_scale.Pixels | None = None
 
     def write(self, folder: Path) -> None:
-        text = json.dumps({"format": _FORMAT, **dataclasses.asdict(self)}, indent=2)
-        (folder / FILE).write_text(text + "\n", encoding="utf-8")
+        fields = {"format": _FORMAT, **dataclasses.asdict(self)}
+        if self.pixels is None:  # Earlier versions can then read the file.
+            del fields["pixels"]
+        (folder / FILE).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
 
 def read(folder: Path) -> Manifest | None:
@@ -40,7 +45,8 @@ def read(folder: Path) -> Manifest | None:
     try:
         fields = json.loads(path.read_bytes())
         if (version := fields.pop("format")) == _FORMAT:
-            return Manifest(**fields | {"limit": fields["limit"] and SizeLimit(**fields["limit"])})
+            fields["limit"] = fields["limit"] and SizeLimit(**fields["limit"])
+            return Manifest(**fields | {"pixels": pixel_scale.from_stored(fields.get("pixels"))})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({error!r}). Prepare the data again.") from error
     raise InputError(f"{path} has format {version}, not {_FORMAT}. Upgrade official_revnet.")

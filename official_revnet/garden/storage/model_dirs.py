@@ -33,7 +33,7 @@ class Description:
     Attributes:
       class_names: By label, if the training data came with names.
       mean_image: The training images' mean, if the task subtracts that.
-      data_checksum, size_limit: From the training data's manifest, if it has one.
+      data_checksum, size_limit, pixels: From the training data's manifest, if it has one.
     """
 
     experiment: str
@@ -42,6 +42,7 @@ class Description:
     mean_image: list[Any] | None = None
     data_checksum: int | None = None
     size_limit: dict[str, Any] | None = None
+    pixels: dict[str, Any] | None = None
 
 
 def write(
@@ -61,6 +62,8 @@ def write(
     if prepared := manifest.beside(params["task"]["train_data"]["input_path"]):
         limit = prepared.limit and dataclasses.asdict(prepared.limit)
         contents |= {"data_checksum": prepared.checksum, "size_limit": limit}
+        if prepared.pixels:
+            contents["pixels"] = dataclasses.asdict(prepared.pixels)
     write_json(model_dir, _DESCRIPTION_FILE, contents)
 
 
@@ -107,7 +110,8 @@ def _stored_description(model_dir: str) -> dict[str, Any] | None:
         ) from error
     if version != FORMAT:
         raise InputError(f"{path} has format {version}, not {FORMAT}. Upgrade official_revnet.")
-    return fields | {key: stored.get(key) for key in ("mean_image", "data_checksum", "size_limit")}
+    optional = ("mean_image", "data_checksum", "size_limit", "pixels")
+    return fields | {key: stored.get(key) for key in optional}
 
 
 def stored_params(model_dir: str) -> dict[str, Any] | None:
