@@ -20,6 +20,7 @@ _BY_TASK = {
     examples.INSTANCE_SEGMENTATION: ("maskrcnn_revnetfpn_coco", "mask_AP", 1.25),
     examples.SEMANTIC_SEGMENTATION: ("seg_revnet_pascal", "mean_iou", 1.5),
 }
+_DETECTORS_LEAST_ZOOM = 0.8
 # Below this many training images, a network smaller than RevNet-56 does as well.
 _MANY_LABELLED_IMAGES, _MANY_ANNOTATED_IMAGES = 100_000, 5_000
 # The records are shuffled already, so a small buffer will do.
@@ -47,10 +48,33 @@ class Recipe:
             self._schedule = fine_tuning.fit_for_fine_tuning(
                 task_name, task, count, self._schedule.batch, wishes
             )
+        if wishes.no_mirror:
+            self._augmentation(task)["aug_rand_hflip"] = False
 
     @property
     def input_size(self) -> list[int]:
         return self._task["model"]["input_size"][:2]
+
+    def describe_augmentation(self) -> str:
+        """Returns a sentence or two on how training will vary the images."""
+        settings = self._augmentation(copy.deepcopy(self._task))
+        changes = []
+        if self._task_name != examples.CLASSIFICATION:
+            least = settings.get("aug_scale_min", _DETECTORS_LEAST_ZOOM)
+            changes.append(f"scales each image by {least:g} to {self._zoom:g}")
+        elif settings.get("aug_crop", True):
+            changes.append(f"crops each image to {settings['crop_area_range'][0]:.0%} to 100%")
+        if settings.get("aug_rand_hflip", True):
+            return (
+                f"Training {' and '.join([*changes, 'mirrors half of the images'])}. If left and "
+                "right matter, prepare with --no_mirror."
+            )
+        return f"Training {' and '.join([*changes, 'does not mirror the images'])}."
+
+    def _augmentation(self, task: Config) -> Config:
+        """Returns the block of `task` that holds the augmentation's settings."""
+        has_parser = self._task_name in (examples.DETECTION, examples.INSTANCE_SEGMENTATION)
+        return task["train_data"].setdefault("parser", {}) if has_parser else task["train_data"]
 
     def size_limit(self) -> SizeLimit:
         """The size from which training, at its closest zoom, need not enlarge an image."""
@@ -78,7 +102,7 @@ class Recipe:
             most = max(census.most_objects, 100)
             task["model"]["detection_generator"] = {"max_num_detections": most}
             for key in ("train_data", "validation_data"):
-                task[key]["parser"] = {"max_num_instances": most}
+                task[key].setdefault("parser", {})["max_num_instances"] = most
         if self._task_name == examples.INSTANCE_SEGMENTATION:
             task["validation_data"]["num_examples"] = census.examples[census.validation_split]
         if origin := self._wishes.init:

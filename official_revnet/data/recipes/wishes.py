@@ -30,11 +30,13 @@ class Wishes:
     Attributes:
       image_size: A classifier's side, or the longer side of the other networks' input.
       pretrained: The weights to fine-tune. If it is empty, they are chosen too.
+      no_mirror: Whether left and right matter, so that training must not mirror the images.
     """
 
     image_size: int | None = None
     pretrained: str | None = None
     init: Origin | None = None
+    no_mirror: bool = False
 
     @property
     def fine_tunes(self) -> bool:

@@ -1,0 +1,93 @@
+"""Turns a folder of labelled images into records and an experiment: `official_revnet.prepare`."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from official_revnet.data import examples, preparation, sources, summary
+from official_revnet.data.recipes.wishes import Origin
+from official_revnet.errors import UsageError
+from official_revnet.jobs import arguments, consoles, process_state
+from official_revnet.jobs.arguments import PathLike
+
+_SMALLEST_IMAGE_SIZE = 8
+_FROM_SCRATCH = (
+    "The experiment trains from scratch. With --pretrained it starts from ImageNet weights, which "
+    "usually scores higher."
+)
+
+
+def prepare(
+    source: PathLike,
+    output: PathLike,
+    *,
+    task: str | None = None,
+    format: str | None = None,
+    label_column: str | None = None,
+    seed: int = 0,
+    image_size: int | None = None,
+    keep_size: bool = False,
+    no_mirror: bool = False,
+    pretrained: bool | PathLike | None = None,
+    init: PathLike | None = None,
+) -> Path:
+    """Writes TFRecords, class names and an experiment that fits the data, and prints a summary.
+
+    Args:
+      source: Class folders, or images with VOC, COCO, YOLO, CSV or mask labels, or IDX files.
+      output: A new folder. It appears only when it is whole.
+      task: `classification`, `detection`, `instance_segmentation` or `semantic_segmentation`, if
+        the data has labels for several.
+      format: How to read the source, if it can be read in two ways.
+      label_column: The classes' column in a CSV file.
+      seed: For the shuffle and the split.
+      image_size: The longer side of the network's input.
+      keep_size: Stores images whole, however large.
+      no_mirror: Never mirrors images in training. Set it if left and right matter.
+      pretrained: True fine-tunes the ImageNet weights that suit the data. A name or a path
+        chooses a ResNet on huggingface.co, in a folder or in a .safetensors file.
+      init: The model directory of a run whose backbone is to be fine-tuned.
+
+    Returns:
+      The path of `output`, which `train` takes.
+
+    Raises:
+      InputError: If the data or an argument is wrong. The message names the cause and the fix.
+    """
+    arguments.check_choice("task", task, examples.TASKS)
+    arguments.check_choice("format", format, sources.FORMATS)
+    arguments.check_whole_number("seed", seed, -(2**63))
+    arguments.check_whole_number("image_size", image_size, _SMALLEST_IMAGE_SIZE)
+    request = preparation.Request(
+        task=task,
+        format=format,
+        label_column=label_column,
+        seed=int(seed or 0),
+        image_size=image_size and int(image_size),
+        keep_size=keep_size,
+        no_mirror=no_mirror,
+        pretrained=_weights_name(pretrained),
+    )
+    if request.pretrained is not None and init is not None:
+        raise UsageError("--pretrained and --init both choose the first weights. Remove one.")
+    console, path, out = consoles.current(), arguments.to_path(source), arguments.to_path(output)
+    if init is None:
+        report = preparation.prepare(path, out, request, console.out)
+    else:
+        with process_state.isolated():
+            from official_revnet.garden.storage import adopting
+
+            settings = adopting.read_network_settings(arguments.to_path(init), console.warn)
+            request = dataclasses.replace(request, init=Origin(**settings))
+            report = preparation.prepare(path, out, request, console.out, adopting.check_fit)
+    console.say("\n".join(summary.describe(report, out)))
+    if not request.fine_tunes:
+        console.say(_FROM_SCRATCH)
+    return out
+
+
+def _weights_name(pretrained: bool | PathLike | None) -> str | None:
+    """Returns the recipe's form of the argument, in which an empty name means "choose for me"."""
+    if pretrained is None or isinstance(pretrained, bool):
+        return "" if pretrained else None
+    return os.fspath(pretrained)
