@@ -9,29 +9,22 @@ from tabulate import tabulate
 
 from official_revnet.cli import parsers, terminal
 from official_revnet.data import examples, sources
-from official_revnet.errors import InputError
-from official_revnet.jobs.arguments import to_path, to_path_or_url
+from official_revnet.jobs.arguments import to_path
+from official_revnet.jobs.evaluate import evaluate
 
 
 def main(arguments: Sequence[str]) -> None:
-    options = _parse(arguments)
+    flags = vars(_parse(arguments))
+    as_json = flags.pop("json")
     with terminal.session() as console:
-        if not options.source.exists():
-            raise InputError(f"{options.source} does not exist. Give a folder of labelled images.")
-        from official_revnet import registry_imports  # noqa: F401
-        from official_revnet.serving import predictors
-        from official_revnet.serving.evaluation import evaluating, truth
-
-        predictor = predictors.load(options.model, console.warn, options.checkpoint)
-        request = truth.Request(None, options.format, options.label_column, options.split)
-        folder = options.output_dir
-        results = evaluating.evaluate(
-            predictor, options.source, request, options.threshold, folder, console.warn
-        )
-        if options.json:
+        results = evaluate(**flags)
+        if as_json:
             console.say(json.dumps(results, indent=2))
         else:
+            from official_revnet.serving.evaluation import evaluating
+
             console.say(_text(results))
+            folder = flags["output_dir"]
             files = (folder / evaluating.MATRIX_FILE, folder / evaluating.MISTAKES_FILE)
             console.say("Drew {} and {}.".format(*files))
 
@@ -41,8 +34,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         "evaluate", "Scores a model on labelled images, and draws its mistakes.", "runs/data data/"
     )
     add = parser.add_argument
-    add("model", type=to_path_or_url, help="a model directory or an export")
-    add("source", type=to_path, help="anything that `revnet prepare` reads or wrote")
+    add("model", help="a model directory or an export")
+    add("source", help="anything that `revnet prepare` reads or wrote")
     add("--split", choices=examples.SPLITS, help="(default: val, or else test, or else all images)")
     parsers.add_source_flags(parser, sources.FORMATS)
     parsers.add_checkpoint_flag(parser)

@@ -1,5 +1,6 @@
 """Runs a model directory, a SavedModel, a TFLite file or an ONNX file on batches of images."""
 
+import contextlib
 import dataclasses
 import functools
 import io
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
+import tf_keras
 from PIL import Image
 
 from official_revnet.errors import InputError
@@ -92,11 +94,24 @@ def pixels(image: Image.Image, facts: interface.Interface) -> tf.Tensor:
     return tf.image.rgb_to_grayscale(rgb) if facts.input_size[-1] == 1 else rgb
 
 
+@contextlib.contextmanager
+def _in_float32() -> Iterator[None]:
+    """Builds layers in float32 whatever the caller's precision policy is, and restores that."""
+    policy = tf_keras.mixed_precision.global_policy()
+    tf_keras.mixed_precision.set_global_policy("float32")
+    try:
+        yield
+    finally:
+        tf_keras.mixed_precision.set_global_policy(policy)
+
+
 def load(model: str, warn: Callable[[str], None], checkpoint: str | int | None = None) -> Predictor:
+    """Loads a model directory or an export. `checkpoint` chooses among a directory's."""
     path = Path(model)
     is_saved_model = (path / tf.saved_model.SAVED_MODEL_FILENAME_PB).is_file()
     if not (path.is_file() or is_saved_model):
-        return _from_run(trained.load(model, warn, checkpoint))
+        with _in_float32():
+            return _from_run(trained.load(model, warn, checkpoint))
     if checkpoint is not None:
         raise InputError(f"{path} is an export, with one set of weights. Choose no checkpoint.")
     if is_saved_model:

@@ -1,0 +1,55 @@
+"""`official_revnet.evaluate`."""
+
+import numbers
+from typing import Any
+
+from official_revnet.data import examples, sources
+from official_revnet.errors import InputError, UsageError
+from official_revnet.jobs import arguments, consoles, process_state
+from official_revnet.jobs.arguments import PathLike
+
+
+def evaluate(
+    model: PathLike,
+    source: PathLike,
+    *,
+    split: str | None = None,
+    format: str | None = None,
+    label_column: str | None = None,
+    checkpoint: str | int | None = None,
+    threshold: float = 0.5,
+    output_dir: PathLike = "evaluation",
+) -> dict[str, Any]:
+    """Scores a model on labelled images, and draws its mistakes, as `revnet evaluate` does.
+
+    Args:
+      model: A model directory, or anything that `export` wrote.
+      source: Anything that `prepare` reads or wrote.
+      split: `train`, `val` or `test`. By default val, or else test, or else all images.
+      format: The source's format, if it can be read in two ways.
+      label_column: The classes' column in a CSV file.
+      checkpoint: For a model directory: `"best"`, `"last"` or a step.
+      threshold: The least score of a box, for precision, recall and the pictures.
+      output_dir: The folder for the confusion matrix and the worst mistakes.
+
+    Returns:
+      The scores, as `revnet evaluate --json` prints them.
+
+    Raises:
+      InputError: If an argument, the model or the data cannot be used. It is a `ValueError`.
+    """
+    arguments.check_choice("split", split, examples.SPLITS)
+    arguments.check_choice("format", format, sources.FORMATS)
+    if not (isinstance(threshold, numbers.Real) and 0 <= threshold <= 1):
+        raise UsageError(f"--threshold must be from 0 to 1. It is {threshold!r}.")
+    if not (path := arguments.to_path(source)).exists():
+        raise InputError(f"{path} does not exist. Give a folder of labelled images.")
+    warn = consoles.current().warn
+    with process_state.isolated():
+        from official_revnet.serving import predictors
+        from official_revnet.serving.evaluation import evaluating, truth
+
+        predictor = predictors.load(arguments.to_path_or_url(model), warn, checkpoint)
+        request = truth.Request(format=format, label_column=label_column, split=split)
+        folder = arguments.to_path(output_dir)
+        return evaluating.evaluate(predictor, path, request, threshold, folder, warn)
