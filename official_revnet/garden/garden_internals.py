@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from official.core import exp_factory, train_lib
+from official.core import exp_factory, task_factory, train_lib
 from official.modeling import optimization
 from official.vision.modeling.backbones import factory
 from tensorflow.core.protobuf import trackable_object_graph_pb2
@@ -13,6 +13,7 @@ from tensorflow.core.protobuf import trackable_object_graph_pb2
 # The public decorators refuse a name that is taken, and cannot list the names.
 BACKBONE_BUILDERS = factory._REGISTERED_BACKBONE_CLS
 EXPERIMENTS = exp_factory._REGISTERED_CONFIGS
+TASKS = task_factory._REGISTERED_TASK_CLS
 # The method of RetinaNet's head that applies one tower to one level.
 TOWER = "_apply_prediction_tower"
 AVERAGED_OPTIMIZER_KEY = "ema_base_optimizer"
@@ -54,8 +55,15 @@ def masks_from_tower(head: Any, features: tf.Tensor, classes: tf.Tensor) -> tf.T
     return type(head).call(without_tower, [features, classes])
 
 
+def annotations_of(evaluator: Any) -> Any:
+    """Returns the annotation file that a `COCOEvaluator` has read, or None if it has none."""
+    return evaluator._coco_gt if evaluator._annotation_file else None
+
+
 def supply_category_stats(evaluator: Any, compute: Callable[[Any], Any]) -> None:
     """Has a `COCOEvaluator` report `compute(evaluation)` as its figures by category."""
+    if not hasattr(evaluator, "_retrieve_per_category_metrics"):
+        return
     stock = evaluator._retrieve_per_category_metrics
 
     def retrieve(evaluation: Any, prefix: str = "") -> Any:
