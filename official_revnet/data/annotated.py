@@ -13,7 +13,11 @@ from official_revnet.data.drawing import Mark
 
 @dataclasses.dataclass(frozen=True)
 class Object:
-    """`box` is left, top, right and bottom in pixels. `mask` covers the whole image."""
+    """`box` is left, top, right and bottom in pixels. `mask` covers the whole image.
+
+    `area` is in the pixels of the image before it was scaled down. It is negative if the object is
+    not to be scored.
+    """
 
     label: int
     box: tuple[float, ...]
@@ -24,13 +28,17 @@ class Object:
 
 @dataclasses.dataclass(frozen=True)
 class Annotated:
-    """An image with a class, or with objects, or with `regions`: a label for each pixel."""
+    """An image with a class, or with objects, or with `regions`: a label for each pixel.
+
+    `area_scale` is how many pixels of the original image each of `image` stands for.
+    """
 
     name: str
     image: Image.Image
     label: int | None
     objects: list[Object]
     regions: np.ndarray | None
+    area_scale: float = 1.0
 
     def marks(self, class_names: Sequence[str]) -> list[Mark]:
         """Its objects or regions, to be drawn."""
@@ -60,6 +68,7 @@ def decode_record(values: features.Values) -> Annotated:
         values.get("image/class/label", [None])[0],
         list(objects),
         np.asarray(_decode(regions[0])) if regions else None,
+        values.get("image/area_scale", [1.0])[0],
     )
 
 

@@ -20,6 +20,8 @@ from official_revnet.files.size_limit import SizeLimit
 
 _SMALL_IMAGE_PIXELS = 64 * 64
 _MOST_THREADS = 16
+# COCO's scorer passes over an object whose area is in none of its ranges. Training reads no area.
+_AREA_NOT_SCORED = -1.0
 
 # By feature name, a list of bytes, whole numbers or floats.
 Values = dict[str, list[Any]]
@@ -101,6 +103,8 @@ def _convert(
         values["image/segmentation/class/encoded"] = [_encode(mask, "PNG")]
         features.labels = np.flatnonzero(mask.histogram()[: examples.IGNORED_PIXEL]).tolist()
     with_masks = source.task == examples.INSTANCE_SEGMENTATION
+    if size != original and (with_masks or source.task == examples.DETECTION):
+        values["image/area_scale"] = [original[0] * original[1] / (size[0] * size[1])]
     for box in example.boxes:
         try:
             for name, value in _object(box, example, original, size, with_masks).items():
@@ -154,23 +158,27 @@ def _object(
         raise UnusableError("has no area inside the image")
     if not example.in_shares and max(box.corners) <= 1 < min(original):
         raise UnusableError("is within one pixel; give pixels, not fractions of the image")
-    pixels = size[0] * size[1]
+    pixels = original[0] * original[1]
     values: dict[str, Any] = {
         "bbox/xmin": left,
         "bbox/ymin": top,
         "bbox/xmax": right,
         "bbox/ymax": bottom,
         "class/label": box.label,
-        # Scoring passes over a crowd, as it should over a difficult box.
-        "is_crowd": int(box.is_crowd or (box.is_difficult and example.split != "train")),
+        "is_crowd": int(box.is_crowd),
         "area": (right - left) * (bottom - top) * pixels,
     }
     if with_mask:
         is_in_shares = example.in_shares and isinstance(box.outline, list)
         mask = outlines.draw(box.outline, (1, 1) if is_in_shares else original, size)
-        values |= {"mask": _encode(mask, "PNG"), "area": float(mask.histogram()[1])}
-    if box.area:
-        values["area"] = box.area * pixels / (original[0] * original[1])
+        values |= {
+            "mask": _encode(mask, "PNG"),
+            "area": mask.histogram()[1] * pixels / (size[0] * size[1]),
+        }
+    if box.is_difficult:
+        values["area"] = _AREA_NOT_SCORED
+    elif box.area:
+        values["area"] = box.area
     return values
 
 

@@ -270,9 +270,9 @@ def test_voc_lists_per_class_and_difficult_boxes(source):
     for path in source.glob("Annotations/*"):
         put(path, path.read_text().replace("red</name>", "red</name><difficult>1</difficult>"))
     assert_boxes_are_right(out := prepare(source))
-    assert not any(np.any(each["groundtruth_is_crowd"]) for each in detected(out, "train"))
-    for each in detected(out, "val"):
-        assert list(each["groundtruth_is_crowd"]) == list(each["groundtruth_classes"] == 2)
+    for each in detected(out, "train", "val"):
+        assert not np.any(each["groundtruth_is_crowd"])
+        assert list(each["groundtruth_area"] < 0) == list(each["groundtruth_classes"] == 2)
 
 
 def test_an_image_whose_boxes_are_all_unusable_is_left_out(source):

@@ -43,13 +43,14 @@ def test_large_photos_are_scaled_down_unless_kept(tmp_path, monkeypatch):
     assert buffers[0] == 6 > buffers[1]
 
 
-def test_boxes_outlines_and_areas_shrink_with_their_image(tmp_path):
+def test_boxes_and_outlines_shrink_with_their_image_but_areas_stay(tmp_path):
     out = prepare(large_scenes(tmp_path / "source"), image_size=96)
     assert objects_in(out, "train", "val") == scene_objects(4)
     for each in detected(out, "train", include_mask=True):
         masks = each["groundtruth_instance_masks"].numpy()
         assert masks.shape[1:] == each["image"].shape[:2] == (80, 120)
-        np.testing.assert_allclose(masks.sum((1, 2)), each["groundtruth_area"], rtol=0.06)
+        areas = masks.sum((1, 2)) * (64 * ZOOM / 80) ** 2
+        np.testing.assert_allclose(areas, each["groundtruth_area"], rtol=0.06)
         for mask, label in zip(masks, each["groundtruth_classes"], strict=True):
             colour = datasets.COLOURS["blue" if label == 1 else "red"]
             np.testing.assert_allclose(each["image"].numpy()[mask > 0].mean(0), colour, atol=15)
