@@ -51,7 +51,12 @@ def test_every_package_has_a_place_in_that_order_and_few_files():
 def test_private_modules_are_imported_in_one_place_each():
     """Those files name what they use as they load, so any test fails if something moves."""
     users = {p.name for p in PACKAGE.rglob("*.py") if any(map(PRIVATE_MODULE.match, imports(p)))}
-    assert users == {"tf_internals.py", "keras_internals.py", "garden_internals.py"}
+    assert users == {
+        "tf_internals.py",
+        "keras_internals.py",
+        "garden_internals.py",
+        "process_internals.py",
+    }
 
 
 def python(text):

@@ -7,7 +7,6 @@ import contextlib
 import gc
 import logging
 import os
-import platform
 import shutil
 import signal
 import sys
@@ -15,11 +14,11 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
 
-from official_revnet.cli import crash_reporter, memory_limit
+from official_revnet.cli import crash_reporter
 from official_revnet.errors import InputError, Stopped, UsageError
 from official_revnet.jobs import consoles
+from official_revnet.jobs.process_state import tune_tensorflow
 
 _STDOUT, _STDERR = 1, 2
 # Tracing makes millions of lasting objects. At Python's 700 they are searched again and again.
@@ -35,20 +34,17 @@ _KILLED = (
 class Terminal(consoles.Console):
     """Shows our own output, and sends all other output to a log file."""
 
+    is_a_command = True
+
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
-        self._out = os.fdopen(os.dup(_STDOUT), "w", errors="replace")
+        self.out = os.fdopen(os.dup(_STDOUT), "w", errors="replace")
         self._err = os.fdopen(os.dup(_STDERR), "w", errors="replace")
         descriptor, name = tempfile.mkstemp(prefix="revnet-", suffix=".log")
         os.close(descriptor)
         self.log = self.scratch_log = Path(name)
         self.crash_reporter = crash_reporter.CrashReporter(self._err)
         self._redirect()
-
-    @property
-    def out(self) -> TextIO:
-        """The real standard output."""
-        return self._out
 
     def keep_log(self, path: Path) -> None:
         """Goes on logging at the end of `path`."""
@@ -100,13 +96,3 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
     terminal.scratch_log.unlink(missing_ok=True)
     if status:
         sys.exit(status)
-
-
-def tune_tensorflow() -> None:
-    """Settings that TensorFlow reads as it loads. The user's own values win."""
-    # This allocator reports its peak. Its limit makes running out an error, not a kill.
-    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    os.environ.setdefault(memory_limit.ALLOCATOR_LIMIT, str(memory_limit.in_bytes() // 2**20))
-    if platform.machine() == "x86_64":
-        # TensorFlow turns oneDNN on only for recent CPUs, but it is faster on older ones too.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -1,9 +1,10 @@
 """Chooses the devices and the precision of a run, and reads their peak memory."""
 
+import functools
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -16,14 +17,17 @@ from official_revnet.reversible.compat import tf_internals
 
 # XLA reports a full GPU as an unknown error, and a failed copy to it as an internal one.
 _OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|Dst tensor is not initialized|OOM when allocating")
-_TPU_FIX = (
-    "A TPU needs the package tensorflow-tpu in place of tensorflow, and --tpu=NAME, or --tpu=local "
-    "on the TPU's own machine."
-)
+_FIXES = {
+    "tpu": "A TPU needs the package tensorflow-tpu in place of tensorflow, and --tpu=NAME, or "
+    "--tpu=local on the TPU's own machine.",
+    "multi_worker_mirrored": "Workers must connect before their process has run anything in "
+    "TensorFlow, so train in a new one. Also check runtime.num_gpus and runtime.all_reduce_alg.",
+}
+_started: dict[str, tf.distribute.Strategy] = {}
 
 
 def fill_in_defaults(runtime: config_definitions.RuntimeConfig) -> None:
-    """Settles `num_gpus` and `enable_xla` where they are None."""
+    """Chooses `num_gpus` and `enable_xla` for this machine, where they are None."""
     visible = len(tf.config.get_visible_devices("GPU"))
     if runtime.num_gpus is None:
         limits = {"one_device": 1, "off": 1, "tpu": 0}
@@ -33,7 +37,7 @@ def fill_in_defaults(runtime: config_definitions.RuntimeConfig) -> None:
 
 
 def reset_device_defaults(runtime: config_definitions.RuntimeConfig) -> None:
-    """Unsettles what `fill_in_defaults` chose for an earlier run, perhaps on another machine."""
+    """Clears the device settings that were chosen automatically, so that this machine chooses."""
     # XLA cannot start with ring collectives, so a record of both was nobody's choice.
     if runtime.enable_xla == bool(runtime.num_gpus) or _uses_ring(runtime):
         runtime.enable_xla = None
@@ -67,6 +71,7 @@ def set_precision(runtime: config_definitions.RuntimeConfig) -> None:
 
 
 def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.Strategy:
+    """Returns the strategy that `runtime` asks for. Runs in one process share theirs."""
     name = runtime.distribution_strategy
     if name == "multi_worker_mirrored":
         _cluster()
@@ -78,20 +83,37 @@ def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.
         cpus = tf.config.list_logical_devices("CPU")
         if len(cpus) > 1:
             _refuse_xla(runtime, "several CPU replicas")
-            return tf.distribute.MirroredStrategy(cpus)
+            return _shared(f"{len(cpus)} CPUs", lambda: tf.distribute.MirroredStrategy(cpus))
     if name == "mirrored" and runtime.num_gpus <= 1:
         name = "one_device"  # The same results and checkpoints, without a replica thread.
+    start = functools.partial(
+        distribute_utils.get_distribution_strategy,
+        distribution_strategy=name,
+        num_gpus=runtime.num_gpus,
+        all_reduce_alg=runtime.all_reduce_alg,
+        num_packs=runtime.num_packs,
+        tpu_address=runtime.tpu,
+    )
     try:
-        return distribute_utils.get_distribution_strategy(
-            distribution_strategy=name,
-            num_gpus=runtime.num_gpus,
-            all_reduce_alg=runtime.all_reduce_alg,
-            num_packs=runtime.num_packs,
-            tpu_address=runtime.tpu,
-        )
+        return start() if name in ("one_device", "off") else _shared(str(start.keywords), start)
+    except InputError:
+        raise
     except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
-        fix = _TPU_FIX if name == "tpu" else "Check runtime.num_gpus and runtime.all_reduce_alg."
+        fix = _FIXES.get(name, "Check runtime.num_gpus and runtime.all_reduce_alg.")
         raise InputError(f"The {name} strategy cannot start: {error}\n{fix}") from error
+
+
+def _shared(settings: str, start: Callable[[], tf.distribute.Strategy]) -> tf.distribute.Strategy:
+    """Starts one strategy of several devices. The collective ops of two would get mixed up."""
+    if settings not in _started:
+        if _started:
+            raise InputError(
+                f"This process has already trained on several devices, with "
+                f"{next(iter(_started))}, and TensorFlow cannot change to {settings}. Start a new "
+                "process, or restart the notebook's kernel."
+            )
+        _started[settings] = start()
+    return _started[settings]
 
 
 def _uses_xla_by_default(runtime: config_definitions.RuntimeConfig) -> bool:

@@ -9,11 +9,17 @@ from typing import TextIO
 
 
 class Console:
-    """Prints to `sys.stdout` and `sys.stderr`, which a notebook shows under its cell."""
+    """Prints to `sys.stdout` and `sys.stderr`, which a notebook shows under its cell.
 
-    @property
-    def out(self) -> TextIO:
-        return sys.stdout
+    Attributes:
+      out: For results and progress.
+      is_a_command: Whether the process exists for this one job.
+    """
+
+    is_a_command = False
+
+    def __init__(self) -> None:
+        self.out: TextIO = sys.stdout
 
     def say(self, line: str) -> None:
         print(line, file=self.out, flush=True)

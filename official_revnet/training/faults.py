@@ -30,21 +30,30 @@ class StopRequest:
         self.signal_number = 0
 
     @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self, owns_process: bool) -> Iterator[None]:
+        """Handles the signals. A second one ends a command, or else goes to the earlier handler."""
         is_main = threading.current_thread() is threading.main_thread()
         numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
         if is_main and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
             numbers.append(signal.SIGHUP)
-        earlier = {number: signal.signal(number, self._note) for number in numbers}
+        # A handler that was not set from Python is None, and could not be put back.
+        earlier = {
+            each: handler for each in numbers if (handler := signal.getsignal(each)) is not None
+        }
+
+        def note(number: int, _: Any) -> None:
+            self.signal_number = number
+            signal.signal(
+                number, signal.SIG_DFL if owns_process else earlier[signal.Signals(number)]
+            )
+
+        for number in earlier:
+            signal.signal(number, note)
         try:
             yield
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
-
-    def _note(self, number: int, _: Any) -> None:
-        self.signal_number = number
-        signal.signal(number, signal.SIG_DFL)
 
 
 def diverged(what: str, step: int) -> InputError:

@@ -20,6 +20,7 @@ class Manager(tf.train.CheckpointManager):
       own_dir: `model_dir` for the one process that may change it, and a scratch folder for others.
         Every worker must save, since that averages the norms' statistics.
       step: That of the checkpoint to resume from, if any.
+      before_saving: Called before each checkpoint is written.
     """
 
     def __init__(
@@ -29,7 +30,9 @@ class Manager(tf.train.CheckpointManager):
         own_dir: str,
         step: int | None,
         say: Callable[[str], None],
+        before_saving: Callable[[], None],
     ) -> None:
+        self._before_saving = before_saving
         self._trainer, self._model_dir, self._say = own_trainer, model_dir, say
         self._resumed = None if step is None else checkpoints.path_of(model_dir, step)
         if own_dir == model_dir:
@@ -77,6 +80,7 @@ class Manager(tf.train.CheckpointManager):
         if spoilt := checkpoints.not_finite(self._trainer.model.variables):
             raise faults.diverged(f"{spoilt[0].name} is not finite", self._trainer.step)
         self._next_due = self._due_after(self._trainer.step)
+        self._before_saving()
         return super().save(checkpoint_number, False, options)
 
     def _due_after(self, step: int) -> int:

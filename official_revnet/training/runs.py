@@ -16,6 +16,7 @@ from official.vision.utils import summary_manager
 from official_revnet.errors import InputError, Stopped
 from official_revnet.files import manifest, resnet_weights
 from official_revnet.garden import devices, garden_internals
+from official_revnet.garden.config import layering
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import best, checkpoints, class_names, model_dirs, pretrained
 from official_revnet.modeling.resnet import building
@@ -25,7 +26,9 @@ from official_revnet.training import (
     curves,
     drift,
     faults,
+    locking,
     progress,
+    recording,
     reruns,
     resuming,
     seeding,
@@ -38,12 +41,21 @@ _HEADLINE_METRICS = ("accuracy", "top_5_accuracy", "AP", "AP50", "mask_AP", "mea
 
 @dataclasses.dataclass(frozen=True)
 class Request:
+    """What to run.
+
+    Attributes:
+      files: What the config files said, for the run to remember.
+      owns_process: Whether the process exists for this run alone.
+    """
+
     experiment: str
     config: config_definitions.ExperimentConfig
     mode: str
     model_dir: str
     async_checkpointing: bool = False
     memory: budget.Memory | None = None
+    files: layering.FileSettings = dataclasses.field(default_factory=dict)
+    owns_process: bool = False
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
@@ -61,8 +73,10 @@ class Request:
         return "train" in self.mode
 
 
-def run(request: Request, display: progress.Progress, before_writing: Callable[[], None]) -> None:
-    """The chief calls `before_writing` once everything has been checked."""
+def run(
+    request: Request, display: progress.Progress, before_writing: Callable[[], None]
+) -> dict[str, Any]:
+    """Returns the last evaluation. The chief calls `before_writing` once all has been checked."""
     runtime = request.config.runtime
     strategy = devices.create_strategy(runtime)
     is_chief = strategy.extended.should_checkpoint if devices.workers(strategy) > 1 else True
@@ -70,10 +84,13 @@ def run(request: Request, display: progress.Progress, before_writing: Callable[[
         scratch_dir = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         stack.enter_context(faults.explained(request.model_dir, devices.workers(strategy) > 1))
         if request.trains and is_chief:
-            stack.enter_context(reruns.exclusive(request.model_dir))
+            stack.enter_context(locking.exclusive(request.model_dir))
         within = budget.Budget(request.memory, runtime, strategy) if request.memory else None
         start = functools.partial(_Run, request, strategy, within, display, is_chief, scratch_dir)
+        devices.reset_peak(runtime)
         current = start()
+        if not request.owns_process and devices.workers(strategy) == 1:
+            stack.callback(lambda: current.release())
         if is_chief:
             before_writing()
         hardware = devices.describe(runtime, strategy.num_replicas_in_sync)
@@ -110,11 +127,16 @@ class _Run:
             reruns.refuse_other_network(request.model_dir, config, request.trains)
         for warning in pretrained.warnings(config):
             display.say(warning)
-        self._names = class_names.find_agreed_names(
+        names = class_names.find_agreed_names(
             config, request.model_dir, step is not None, request.mode
         )
         config = within.fit(config, "eval" in request.mode, display.say) if within else config
         self._request = dataclasses.replace(request, config=config)
+        self._first_step = step or 0
+        self._decision = reruns.decide(request.model_dir, step, config, request.trains)
+        self._record = recording.Record(
+            request.model_dir, request.experiment, config, names, self._decision.past, request.files
+        )
         with strategy.scope():
             self._build(step, published, scratch_dir)
         self._trainer.after_first_step = within.check_first_step if within else None
@@ -125,7 +147,7 @@ class _Run:
         request, config, display = self._request, self._request.config, self._display
         own_dir = request.model_dir if self._is_chief else scratch_dir
         seeding.seed(config, step or 0)
-        self._best = _keeper_of_best(self._request, own_dir)
+        self._best = self._keeper_of_best(own_dir)
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
         train_step = TrainStep.build(config, scratch_dir)
         self.release = train_step.release
@@ -141,7 +163,7 @@ class _Run:
             checkpoint_exporter=self._best,
         )
         self._trainer.on_progress = display.update
-        if request.trains:
+        if request.trains and self._decision.verdict is not reruns.Verdict.FINISHED:
             for warning in advice.warnings_for_run(config, self._trainer.pipelines["train_data"]):
                 display.say(warning)
         saves_to = own_dir if request.trains else scratch_dir
@@ -151,7 +173,9 @@ class _Run:
             request.mode,
             config,
             own_dir,
-            manager=resuming.Manager(self._trainer, request.model_dir, saves_to, step, display.say),
+            manager=resuming.Manager(
+                self._trainer, request.model_dir, saves_to, step, display.say, self._record_settings
+            ),
             trainer=self._trainer,
             train_actions=[self._end_if_need_be, drift.Warner(config.runtime, display.say)],
             eval_actions=[self._record_evaluation],
@@ -181,13 +205,31 @@ class _Run:
             )
         return step
 
-    def execute(self) -> None:
+    def _keeper_of_best(self, own_dir: str) -> best.Keeper | None:
+        request, decision = self._request, self._decision
+        settings, data = request.config.trainer, request.config.task.validation_data
+        # Scoring a run on other data, or in another way, must not change what it serves.
+        serves_best = model_dirs.data_checksum(request.model_dir) is not None
+        is_one_off = decision.verdict is reruns.Verdict.FINISHED and decision.changes
+        if not best.is_wanted(settings) or (request.mode == "eval" and serves_best) or is_one_off:
+            return None
+        prepared = manifest.beside(data.input_path)
+        checksum = prepared.checksum if prepared else None
+        return best.Keeper(settings, decision.standing, own_dir, checksum, self._record_settings)
+
+    def _record_settings(self) -> None:
+        """Stores the settings, once a step has been trained with them."""
+        if self._is_chief and self._request.trains and self._trainer.step > self._first_step:
+            self._record.write_once(self._trainer.task)
+
+    def execute(self) -> dict[str, Any]:
         request, config, display = self._request, self._request.config, self._display
+        for line in self._decision.lines:
+            display.say(line)
+        if self._is_chief and self._decision.verdict is reruns.Verdict.START:
+            recording.set_aside_leftovers(request.model_dir, config.trainer, display.say)
+            self._record.write_once(self._trainer.task)
         if request.trains:
-            if self._is_chief:
-                mean = getattr(self._trainer.task, "mean_image", None)
-                params = config.as_dict()
-                model_dirs.write(request.model_dir, request.experiment, params, self._names, mean)
             batch = config.task.train_data.global_batch_size
             display.start(self._trainer.step, config.trainer.train_steps, batch)
         try:
@@ -202,18 +244,30 @@ class _Run:
         if self._is_chief and request.trains:
             folders = ["train", config.trainer.validation_summary_subdir]
             curves.plot(request.model_dir, folders, _HEADLINE_METRICS)
-        if self._best and self._best.step not in (None, self._trainer.step):
-            scores = _headline(self._best.best_ckpt_logs)
-            display.say(" | ".join([f"The best checkpoint is of step {self._best.step}", *scores]))
+        self._report_best()
         results = _headline(self._metrics)
         if peak := devices.peak_bytes(config.runtime):
             results.append(f"peak memory {peak / 2**20:,.0f} MiB")
         display.say(" | ".join([f"Finished at step {self._trainer.step}", *results]))
+        return self._metrics
+
+    def _report_best(self) -> None:
+        standing = self._best.standing if self._best else self._decision.standing
+        if standing.step not in (None, self._trainer.step):
+            title = f"The best checkpoint is of step {standing.step}"
+            self._display.say(" | ".join([title, *_headline(standing.scores)]))
+        records = self._request.config.task.validation_data.input_path
+        is_test_split = str(records).endswith(f"/{manifest.records_pattern('test')}")
+        if self._best and standing.step is not None and is_test_split:
+            self._display.say(
+                "The test split both chose the best checkpoint and scored it, which flatters that "
+                "score. For a fair one, prepare the data with a val split too."
+            )
 
     def _run_until_stopped(self) -> None:
         request, controller = self._request, self._runner.controller
         try:
-            with self._trainer.stop_request.listening():
+            with self._trainer.stop_request.listening(request.owns_process):
                 if request.mode == "train_and_eval":
                     with self._trainer.strategy.scope():
                         self._train_and_evaluate()
@@ -236,11 +290,14 @@ class _Run:
         """Evaluates at each multiple of the interval, and stops early if patience runs out."""
         settings, controller = self._request.config.trainer, self._runner.controller
         interval = settings.validation_interval or settings.train_steps
-        patience = settings.get("patience") or math.inf
+        patience = settings.get("patience")
+        if self._best and self._is_unscored(interval):
+            controller.evaluate(settings.validation_steps)
         while (step := self._trainer.step) < settings.train_steps:
-            improved_at = self._best.improved_at if self._best else None
-            if improved_at is not None and step - improved_at >= patience * interval:
-                self._display.say(f"Stopping early: no better score since step {improved_at}.")
+            standing = self._best.standing if self._best else self._decision.standing
+            if standing.has_run_out(patience):
+                since = standing.improved_at
+                self._display.say(f"Stopping early: no better score since step {since}.")
                 break
             until = min((step // interval + 1) * interval, settings.train_steps)
             controller.train(until, checkpoint_at_completion=False)
@@ -249,6 +306,12 @@ class _Run:
         self._runner.checkpoint_manager.sync()
         if not self._metrics:  # Nothing was left to train.
             controller.evaluate(settings.validation_steps)
+
+    def _is_unscored(self, interval: int) -> bool:
+        """Says whether the run was stopped at an evaluation's step, before that had ended."""
+        step, decision = self._trainer.step, self._decision
+        is_due = step > 0 and step % max(interval, 1) == 0
+        return is_due and not decision.rescores and not decision.standing.has_scored(step)
 
     def _end_if_need_be(self, logs: Mapping[str, Any]) -> None:
         loss, settings = float(logs["training_loss"]), self._request.config.trainer
@@ -263,21 +326,11 @@ class _Run:
         self._metrics = {"step": step, **scalars}
         self._display.paused()
         title = f"evaluation of {scalars['examples']:,} examples at step {step}"
+        if limit := scalars.get("max_detections"):
+            title += f", up to {limit:,.0f} boxes each"
         self._display.say(" | ".join([title, *_headline(self._metrics)]))
         if self._is_chief:
-            model_dirs.write_json(self._request.model_dir, "metrics.json", self._metrics)
-
-
-def _keeper_of_best(request: Request, own_dir: str) -> best.Keeper | None:
-    settings, data = request.config.trainer, request.config.task.validation_data
-    # Scoring such a run on other data must not change what it serves.
-    serves_best = model_dirs.data_checksum(request.model_dir) is not None
-    if not best.is_wanted(settings) or (request.mode == "eval" and serves_best):
-        return None
-    prepared = manifest.beside(data.input_path)
-    return best.Keeper(
-        settings, request.model_dir, own_dir, prepared.checksum if prepared else None
-    )
+            model_dirs.write_json(self._request.model_dir, recording.METRICS_FILE, self._metrics)
 
 
 def _headline(metrics: Mapping[str, float]) -> list[str]:

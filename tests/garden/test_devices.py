@@ -7,11 +7,11 @@ import tensorflow as tf
 from support import commands
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.cli import memory_limit
 from official_revnet.errors import InputError
 from official_revnet.garden import devices
 from official_revnet.garden.config import loading
 from official_revnet.garden.storage import model_dirs
+from official_revnet.jobs import memory_limit
 from official_revnet.training import faults
 
 WORKERS = {"runtime.distribution_strategy": "multi_worker_mirrored"}

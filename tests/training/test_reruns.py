@@ -125,7 +125,7 @@ def test_other_classes_are_refused_in_a_new_directory_too(mode, photo_run, renam
 def test_data_without_names_leaves_the_runs_names(photo_run, renamed_data, tmp_path):
     run = shutil.copytree(photo_run, tmp_path / "run")
     (renamed_data / "classes.txt").unlink()
-    changes = {"task.train_data.input_path": f"{renamed_data}/train-*"}
+    changes = {"task.train_data.input_path": f"{renamed_data}/train-*", "trainer.train_steps": 81}
     flags = (f"--config_file={run}/params.yaml", "--mode=train")
     commands.train("revnet_imagenet", run, changes, *flags).succeeded()
     before, after = (json.loads((each / "revnet.json").read_text()) for each in (photo_run, run))

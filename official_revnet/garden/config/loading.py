@@ -1,5 +1,6 @@
 """Turns an experiment's name and the user's changes into a checked config."""
 
+import dataclasses
 import difflib
 import posixpath
 from collections.abc import Container, Mapping, Sequence
@@ -11,6 +12,8 @@ from official.core import config_definitions, exp_factory
 from official_revnet.errors import ConflictError, InputError
 from official_revnet.garden import devices, garden_internals
 from official_revnet.garden.config import (
+    dotted,
+    layering,
     plain_flags,
     reading,
     relocation,
@@ -20,6 +23,23 @@ from official_revnet.garden.config import (
 )
 from official_revnet.garden.tasks import kinds
 from official_revnet.modeling import options
+
+# These follow other settings, so in a stored run they do not count as the user's choice.
+_FOLLOWERS = ("trainer.summary_interval", "task.losses.one_hot", "task.losses.soft_labels")
+
+
+@dataclasses.dataclass(frozen=True)
+class Loaded:
+    """A checked config.
+
+    Attributes:
+      files: What each config file said, for a run to remember.
+      notes: What the user should be told about how the files were applied.
+    """
+
+    config: config_definitions.ExperimentConfig
+    files: layering.FileSettings
+    notes: list[str]
 
 
 def load(
@@ -31,19 +51,30 @@ def load(
     plain: plain_flags.PlainFlags | None = None,
 ) -> config_definitions.ExperimentConfig:
     """Applies the files in order, then `from_flags`, `params_override` and `plain`."""
+    sources = (config_files, params_override, from_flags)
+    return load_with_sources(experiment, *sources, on_this_machine, plain, None).config
+
+
+def load_with_sources(
+    experiment: str,
+    config_files: Sequence[str],
+    params_override: str | None,
+    from_flags: Mapping[str, Any] | None,
+    on_this_machine: bool,
+    plain: plain_flags.PlainFlags | None,
+    continued: layering.Continuation | None,
+) -> Loaded:
+    """Does as `load`, but starts from the settings of the `continued` run if there is one."""
     config = _base(experiment)
-    trainer_fields.add_to(config)
-    # None marks what is still to be chosen by the devices at hand.
-    config.runtime.override({"num_gpus": None, "enable_xla": None})
-    # Our trainer saves on a signal by itself, without asking a cloud's metadata server.
-    config.trainer.preemption_on_demand_checkpoint = False
     stock_checkpoint = config.task.init_checkpoint
     reader = reading.Reader(config)
-    for path in config_files:
-        reader.apply(yaml_sources.from_file(path))
-        relocation.follow(config.task, path)
-        if on_this_machine and _is_record_of_a_run(path):
-            devices.reset_device_defaults(config.runtime)
+    notes: list[str] = []
+    if continued:
+        files, notes = _apply_over_run(config, reader, config_files, continued, _base(experiment))
+        if plain and plain.budget_sets_slices and trainer_fields.can_accumulate(config):
+            config.trainer.accumulation_steps = 1  # The stored ones may not divide a new batch.
+    else:
+        files = _apply_files(config, reader, config_files, on_this_machine)
     config.override(dict(from_flags or {}))
     overridden = (
         reader.apply(yaml_sources.from_override(params_override)) if params_override else ()
@@ -54,7 +85,7 @@ def load(
         config.task.init_checkpoint = None  # It is for the experiment's own backbone.
     _settle_untouched(config, reader.places)
     if plain:
-        plain_flags.apply(config, plain, overridden)
+        plain_flags.apply(config, plain, overridden, continued)
     if config.trainer.get("patience"):
         _keep_best(config)
     for keys, problem in rules.conflicts(config):
@@ -68,7 +99,53 @@ def load(
     except KeyError as error:
         raise InputError(f"The config breaks a rule of {experiment}: {error.args[0]}") from error
     config.lock()
-    return config
+    return Loaded(config, files, notes)
+
+
+def _apply_files(
+    config: config_definitions.ExperimentConfig,
+    reader: reading.Reader,
+    paths: Sequence[str],
+    on_this_machine: bool,
+) -> layering.FileSettings:
+    """Returns what each file said."""
+    files: layering.FileSettings = {}
+    for path in paths:
+        keys = reader.apply(yaml_sources.from_file(path))
+        relocation.follow(config.task, path)
+        if on_this_machine and _is_record_of_a_run(path):
+            devices.reset_device_defaults(config.runtime)
+        values = dotted.flatten(config.as_dict())
+        files.setdefault(layering.name_of(path), {}).update(
+            {k: values.get(k) for k in sorted(keys)}
+        )
+    return files
+
+
+def _apply_over_run(
+    config: config_definitions.ExperimentConfig,
+    reader: reading.Reader,
+    paths: Sequence[str],
+    run: layering.Continuation,
+    defaults: config_definitions.ExperimentConfig,
+) -> tuple[layering.FileSettings, list[str]]:
+    """Applies the run's settings, and then what is new in the files. Returns those, and notes."""
+    _apply_files(config, reader, [run.params_file], on_this_machine=True)
+    for key in _FOLLOWERS:
+        reader.places.pop(key, None)
+    for key in layering.PLACE_KEYS:
+        dotted.assign(config, key, dotted.read(defaults, key))
+    stored = dotted.flatten(config.as_dict())
+    files = _apply_files(config, reader, paths, on_this_machine=True)
+    layering.keep_stored_values(config, stored, defaults, files, run)
+    values, notes = dotted.flatten(config.as_dict()), []
+    for name in run.unrecorded:
+        if kept := [key for key, value in files[name].items() if values.get(key, value) != value]:
+            notes.append(
+                f"The run keeps its own {', '.join(kept)}, where {name} differs. To change one, "
+                "give it with --params_override."
+            )
+    return files, notes
 
 
 def _is_record_of_a_run(path: str) -> bool:
@@ -109,7 +186,7 @@ def _keep_best(config: config_definitions.ExperimentConfig) -> None:
 
 def _base(experiment: str) -> config_definitions.ExperimentConfig:
     try:
-        return exp_factory.get_exp_config(experiment)
+        config = exp_factory.get_exp_config(experiment)
     except LookupError as error:
         known = sorted(garden_internals.EXPERIMENTS, key=lambda name: ("revnet" not in name, name))
         close = difflib.get_close_matches(experiment.lower(), known, n=1)
@@ -117,3 +194,9 @@ def _base(experiment: str) -> config_definitions.ExperimentConfig:
         raise InputError(
             f"There is no experiment {experiment!r}. {hint}The known ones are: {', '.join(known)}."
         ) from error
+    trainer_fields.add_to(config)
+    # None marks what is still to be chosen by the devices at hand.
+    config.runtime.override({"num_gpus": None, "enable_xla": None})
+    # Our trainer saves on a signal by itself, without asking a cloud's metadata server.
+    config.trainer.preemption_on_demand_checkpoint = False
+    return config

@@ -8,6 +8,7 @@ from typing import Any
 from official.core.config_definitions import ExperimentConfig
 
 from official_revnet.errors import InputError
+from official_revnet.garden.config import layering
 from official_revnet.garden.tasks import counting
 
 _STEP_FIELDS = ("boundaries", "offset", "total_decay_steps", "warmup_steps", "start_step")
@@ -30,15 +31,27 @@ _SAME_SETTING = {
 
 @dataclasses.dataclass(frozen=True)
 class PlainFlags:
+    """The flags' values. `budget_sets_slices` is true with a `--memory` that has a size."""
+
     epochs: float | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
     patience: int | None = None
     seed: int | None = None
+    budget_sets_slices: bool = False
 
 
-def apply(config: ExperimentConfig, flags: PlainFlags, overridden: Container[str]) -> None:
-    """`overridden` has the dotted keys of `--params_override`, whose values are kept."""
+def apply(
+    config: ExperimentConfig,
+    flags: PlainFlags,
+    overridden: Container[str],
+    continued: layering.Continuation | None = None,
+) -> None:
+    """Changes `config` as the flags ask. A flag that a `continued` run already has changes nothing.
+
+    Args:
+      overridden: The dotted keys of `--params_override`, whose values are kept.
+    """
     trainer, data = config.trainer, config.task.train_data
     rate_keys = [key for key in _keys(trainer, _RATE_FIELDS[:3]) if key in overridden]
     for flag, key in (*_SAME_SETTING.items(), *(("learning_rate", key) for key in rate_keys)):
@@ -46,7 +59,7 @@ def apply(config: ExperimentConfig, flags: PlainFlags, overridden: Container[str
             raise InputError(f"--{flag} and {key} both set the same thing. Remove one.")
     old_batch = data.global_batch_size
     batch = flags.batch_size or old_batch
-    if flags.batch_size:
+    if flags.batch_size and (batch != old_batch or not continued):
         data.global_batch_size = batch
         if "task.validation_data.global_batch_size" not in overridden:
             scored = config.task.validation_data
@@ -54,16 +67,23 @@ def apply(config: ExperimentConfig, flags: PlainFlags, overridden: Container[str
                 images = trainer.validation_steps * scored.global_batch_size
                 trainer.validation_steps = max(images // batch, 1)
             scored.global_batch_size = batch
-    epoch = None
-    if flags.epochs or flags.patience:
-        epoch = counting.training_examples(config) / max(batch, 1)
-    if flags.epochs and epoch:
-        _stretch(trainer, math.ceil(flags.epochs * epoch), overridden)
-    elif batch != old_batch and "trainer.train_steps" not in overridden:
-        _stretch(trainer, math.ceil(trainer.train_steps * old_batch / batch), overridden)
-    if flags.patience and epoch:
+    examples = counting.training_examples(config) if flags.epochs or flags.patience else 0
+    step, seen = (continued.step, continued.images_seen) if continued else (0, 0)
+    if batch != old_batch and "trainer.train_steps" not in overridden:
+        if continued:
+            _change_pace(trainer, step, old_batch / batch, overridden)
+        elif not flags.epochs:
+            _stretch(trainer, math.ceil(trainer.train_steps * old_batch / batch), overridden)
+    if flags.epochs and examples:
+        steps = max(step + _round_up((flags.epochs * examples - seen) / max(batch, 1)), 1)
+        if steps != trainer.train_steps or not continued:
+            _stretch(
+                trainer, steps, overridden, keeps_intervals=bool(step and trainer.get("patience"))
+            )
+    if flags.patience and examples:
         trainer.patience = flags.patience
-        _set_intervals(trainer, dict.fromkeys(_INTERVALS, math.ceil(epoch)), overridden)
+        epoch = math.ceil(examples / max(batch, 1))
+        _set_intervals(trainer, dict.fromkeys(_INTERVALS, epoch), overridden)
     if flags.learning_rate:
         _set_peak_rate(trainer, flags.learning_rate, overridden)
     if flags.seed is not None:
@@ -71,27 +91,56 @@ def apply(config: ExperimentConfig, flags: PlainFlags, overridden: Container[str
 
 
 def schedule_end(trainer: Any) -> int | None:
-    """The step at which a cosine or polynomial schedule has run its course."""
+    """Returns the step at which a cosine or polynomial schedule has run its course."""
     choice = trainer.optimizer_config.learning_rate
     if choice.type in ("cosine", "polynomial") and not choice.get().get("cycle"):
         return choice.get().decay_steps and choice.get().decay_steps + choice.get().offset
     return None
 
 
-def _stretch(trainer: Any, steps: int, overridden: Container[str]) -> None:
+def _round_up(steps: float) -> int:
+    """Rounds up, but not for the error of floating point alone."""
+    return math.ceil(round(steps, 6))
+
+
+def _change_pace(trainer: Any, step: int, ratio: float, overridden: Container[str]) -> None:
+    """Makes whatever lies after `step` take `ratio` times the steps. The rate there stays."""
+
+    def moved(landmark: int) -> int:
+        return step + _round_up((landmark - step) * ratio)
+
+    end = schedule_end(trainer)
+    trainer.train_steps = moved(trainer.train_steps)
+    for key, (block, name) in _keys(trainer, (*_STEP_FIELDS, "decay_steps")).items():
+        if key in overridden:
+            continue
+        if name == "offset":  # The schedule now starts where it would have at the new pace.
+            block.offset = moved(block.offset)
+        elif name == "decay_steps" and end:
+            block.decay_steps = max(moved(end) - block.offset, 1)
+        elif name in ("boundaries", "decay_steps"):  # They count from the offset.
+            _scale(block, name, lambda x: _round_up(x * ratio))
+        else:
+            _scale(block, name, lambda x: moved(x) if x > step else x)
+    intervals = {name: _round_up(old * ratio) for name in _INTERVALS if (old := trainer.get(name))}
+    _set_intervals(trainer, intervals, overridden)
+
+
+def _stretch(
+    trainer: Any, steps: int, overridden: Container[str], keeps_intervals: bool = False
+) -> None:
     """Makes the run `steps` long, with the same shape of schedule and number of evaluations."""
     old_steps, end = trainer.train_steps or steps, schedule_end(trainer)
     trainer.train_steps = steps
     for key, (block, name) in _keys(trainer, (*_STEP_FIELDS, "decay_steps")).items():
         if key not in overridden:
-            least = int(bool(block.get(name)))
-            _scale(block, name, lambda x, least=least: max(x * steps // (end or old_steps), least))
+            _scale(block, name, lambda x: x * steps // (end or old_steps) or int(x > 0))
             if name == "decay_steps" and end:
                 block.decay_steps = max(steps - block.offset, 1)
     intervals = {
         name: min(math.ceil(old * steps / old_steps), max(old, _LONGEST_INTERVAL))
         for name in _INTERVALS
-        if (old := trainer.get(name))
+        if (old := trainer.get(name)) and not keeps_intervals
     }
     _set_intervals(trainer, intervals, overridden)
 
@@ -110,12 +159,12 @@ def _set_peak_rate(trainer: Any, rate: float, overridden: Container[str]) -> Non
     if not (peak := max(peak) if isinstance(peak, list | tuple) else peak):
         raise InputError("The schedule has no rate above 0 for --learning_rate to scale. Set one.")
     for key, (block, name) in _keys(trainer, _RATE_FIELDS).items():
-        if key not in overridden:
+        if key not in overridden and rate != peak:
             _scale(block, name, lambda x: x / peak * rate)
 
 
 def _keys(trainer: Any, names: tuple[str, ...]) -> dict[str, tuple[Any, str]]:
-    """The named fields that the chosen schedule, warm-up and average have, by dotted key."""
+    """Finds the named fields in the chosen schedule, warm-up and average, by dotted key."""
     settings = trainer.optimizer_config
     blocks = {
         f"{part}.{getattr(settings, part).type}": getattr(settings, part).get()

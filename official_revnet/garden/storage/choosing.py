@@ -8,7 +8,7 @@ from official_revnet.garden.storage import best, checkpoints, model_dirs
 
 
 class Chosen(NamedTuple):
-    """The best checkpoint is saved in evaluation, so any moving average is in place already."""
+    """A checkpoint. The best one is saved in evaluation, with any moving average in place."""
 
     path: str
     step: int
@@ -21,7 +21,7 @@ def choose(
     which: str | int | None,
     warn: Callable[[str], None],
 ) -> Chosen:
-    """`which` is best, last or a step. By default, runs on prepared data serve their best."""
+    """Finds `which`: best, last or a step. By default, runs on prepared data serve their best."""
     name = "" if which is None else str(which).lower()
     if name not in ("", "best", "last") and not name.isdecimal():
         raise InputError(f"The checkpoint is given as {which!r}. Give best, last or a step.")
@@ -39,5 +39,7 @@ def choose(
         if name:
             kept = ", ".join([*["best"] * bool(found), "last", *map(str, steps)])
             raise InputError(f"{model_dir} has no checkpoint {name}. Choose from: {kept}.")
+        if steps and best.is_wanted(description.config.trainer):
+            warn(f"warning: {model_dir} has no best checkpoint. Using the last.")
     path = checkpoints.newest(model_dir, warn)
     return Chosen(path, int(path.rpartition("-")[2]))

@@ -1,0 +1,69 @@
+"""Writes what a model directory says of its run, and only once that is true.
+
+A new run writes its settings as it starts. A resumed one waits until it has something to save
+that was trained with them, so a rerun that trains nothing, or fails first, changes nothing.
+"""
+
+import dataclasses
+import itertools
+import posixpath
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from official_revnet.files import manifest
+from official_revnet.garden.config import layering
+from official_revnet.garden.storage import history, model_dirs
+from official_revnet.training import curves
+
+METRICS_FILE = "metrics.json"
+
+
+@dataclasses.dataclass
+class Record:
+    """A run's settings, names and history, until they are written.
+
+    Attributes:
+      files: What the command's config files said.
+    """
+
+    model_dir: str
+    experiment: str
+    config: Any
+    class_names: list[str] | None
+    past: history.History
+    files: layering.FileSettings
+    is_written: bool = False
+
+    def write_once(self, task: Any) -> None:
+        if self.is_written:
+            return
+        # The data's own file is remembered even while the run is named in its place.
+        files = {k: v for k, v in self.past.files.items() if k == manifest.EXPERIMENT_FILE}
+        files |= {name: values for name, values in self.files.items() if name != "params.yaml"}
+        dataclasses.replace(self.past, files=files).write(self.model_dir)
+        params, mean = self.config.as_dict(), getattr(task, "mean_image", None)
+        model_dirs.write(self.model_dir, self.experiment, params, self.class_names, mean)
+        self.is_written = True
+
+
+def set_aside_leftovers(model_dir: str, settings: Any, say: Callable[[str], None]) -> None:
+    """Moves an earlier run's results into a folder of their own, before a new run starts there."""
+    stored = (model_dirs.stored_params(model_dir) or {}).get("trainer") or {}
+    bests = (settings.best_checkpoint_export_subdir, stored.get("best_checkpoint_export_subdir"))
+    results = [*dict.fromkeys(filter(None, bests)), METRICS_FILE]
+
+    def present(names: list[str]) -> list[str]:
+        return [each for each in names if tf.io.gfile.exists(posixpath.join(model_dir, each))]
+
+    if not present(results):
+        return
+    folders = (posixpath.join(model_dir, f"earlier-{number}") for number in itertools.count(1))
+    aside = next(each for each in folders if not tf.io.gfile.exists(each))
+    summaries = ["train", settings.validation_summary_subdir, curves.FILE]
+    for name in present([*results, *summaries, "params.yaml", "revnet.json", history.FILE]):
+        target = posixpath.join(aside, name.strip("/"))
+        tf.io.gfile.makedirs(posixpath.dirname(target))
+        tf.io.gfile.rename(posixpath.join(model_dir, name), target)
+    say(f"{model_dir} has no checkpoint to resume. An earlier run's results are now in {aside}.")
