@@ -11,30 +11,47 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from released import make
-from support import commands, tiny
+import yaml
+from released import make, make_4797ca4
+from support import commands, jobs, tiny
 
-from official_revnet import RevBlock, RevNet  # noqa: F401 (They register their classes.)
-from official_revnet.garden.storage import model_dirs
+from official_revnet import RevBlock, RevNet, keras3  # noqa: F401 (They register their classes.)
+from official_revnet.garden.storage import checkpoints, model_dirs
 
-ARCHIVES = sorted((commands.ROOT / "tests/released").glob("format_*.tar.xz"))
+# By release, its format and the archive of what it stored.
+RELEASES = {"aeedd3e": (1, "format_1.tar.xz"), "4797ca4": (1, "format_1_4797ca4.tar.xz")}
 
 
-@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.partition(".")[0])
-def stored(request, tmp_path):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path, filter="data")
-    for path in [*tmp_path.rglob("*.yaml"), *tmp_path.rglob("checkpoint")]:
-        path.write_text(path.read_text().replace(str(make.ORIGIN), str(tmp_path)))
-    return tmp_path
+def unpack(release, folder):
+    with tarfile.open(commands.ROOT / "tests/released" / RELEASES[release][1]) as archive:
+        archive.extractall(folder, filter="data")
+    for path in [*folder.rglob("*.yaml"), *folder.rglob("checkpoint")]:
+        path.write_text(path.read_text().replace(str(make.ORIGIN), str(folder)))
+    return folder
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return unpack("aeedd3e", tmp_path)
+
+
+@pytest.fixture
+def stored_by_second(tmp_path):
+    return unpack("4797ca4", tmp_path)
 
 
 def test_every_format_has_its_files():
-    assert len(ARCHIVES) == model_dirs.FORMAT
+    formats, names = zip(*RELEASES.values(), strict=True)
+    assert set(formats) == set(range(1, model_dirs.FORMAT + 1))
+    assert set(names) == {path.name for path in commands.ROOT.glob("tests/released/*.tar.xz")}
 
 
-@pytest.mark.parametrize("name", make.MODELS)
-def test_predictions_are_unchanged(name, stored):
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [*(("aeedd3e", x) for x in make.MODELS), *(("4797ca4", x) for x in make_4797ca4.MODELS)],
+)
+def test_predictions_are_unchanged(release, name, tmp_path):
+    stored = unpack(release, tmp_path)
     arguments = (stored / name, stored / "image.png", "--json", "--threshold=0")
     (result,) = json.loads(commands.revnet("predict", *arguments).succeeded().out)
     expected = json.loads((stored / f"{name}.json").read_text())
@@ -77,9 +94,52 @@ def test_prepared_data_trains(name, experiment, examples, stored):
 
 
 @pytest.mark.parametrize(
-    "name", ["revnet", "reversible_layer", "rev_block_tf_keras", "rev_block_keras3"]
+    ("name", "data", "step", "epochs"),
+    [("fine_tuned", "fine_tuning_data", 30, 22), ("sliced", "data", 20, 88)],
 )
-def test_keras_files_give_the_same_outputs_and_train(name, stored):
+def test_a_run_on_prepared_data_goes_on_with_its_settings(
+    name, data, step, epochs, stored_by_second
+):
+    """One is pretrained, and its weights' file is gone. A budget has sliced the other's batches."""
+    run, data = stored_by_second / name, stored_by_second / data
+    params = (run / "params.yaml").read_text()
+    shapes = tf.train.load_checkpoint(str(run)).get_variable_to_shape_map()
+    accuracy = json.loads((run / "best/info.json").read_text())["accuracy"]
+
+    assert f"already finished, at step {step}" in jobs.train(data, model_dir=run)
+    assert (run / "params.yaml").read_text() == params
+    assert commands.metrics(run)["accuracy"] == pytest.approx(accuracy)
+
+    text = jobs.train(data, model_dir=run, epochs=epochs)
+
+    assert f"Restored {run}/ckpt-{step}" in text
+    assert checkpoints.steps_in(str(run)) == [step * 11 // 10]
+    assert tf.train.load_checkpoint(str(run)).get_variable_to_shape_map() == shapes
+    then, now = yaml.safe_load(params), yaml.safe_load((run / "params.yaml").read_text())
+    backbones = [each["task"]["model"]["backbone"]["revnet"] for each in (then, now)]
+    assert backbones[0].items() <= backbones[1].items()
+    assert now["trainer"].get("accumulation_steps") == then["trainer"].get("accumulation_steps")
+    assert json.loads((run / "best/info.json").read_text())["accuracy"] >= accuracy
+
+
+def test_data_that_was_stored_scaled_down_trains(stored_by_second, tmp_path):
+    jobs.train(stored_by_second / "data", jobs.SMALLEST, model_dir=tmp_path / "new", epochs=1)
+    assert commands.metrics(tmp_path / "new")["examples"] == 6
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        ("aeedd3e", "revnet"),
+        ("aeedd3e", "reversible_layer"),
+        ("aeedd3e", "rev_block_tf_keras"),
+        ("aeedd3e", "rev_block_keras3"),
+        ("4797ca4", "keras3"),
+        ("4797ca4", "keras3_frozen"),
+    ],
+)
+def test_keras_files_give_the_same_outputs_and_train(release, name, tmp_path):
+    stored = unpack(release, tmp_path)
     model = (keras if "keras3" in name else tf_keras).models.load_model(stored / f"{name}.keras")
     inputs, *expected = np.load(stored / f"{name}.npz").values()
     with tf.GradientTape() as tape:
@@ -89,7 +149,7 @@ def test_keras_files_give_the_same_outputs_and_train(name, stored):
     assert all(grad is not None for grad in tape.gradient(outputs, model.trainable_weights))
 
 
-def test_the_modules_that_keras_files_name_still_hold_their_classes(stored):
+def test_the_modules_that_keras_files_name_still_hold_their_classes(stored, stored_by_second):
     """`tf_keras` imports them by that name, for a user who has not imported this package."""
     named = set()
     for path in stored.glob("*.keras"):
