@@ -17,6 +17,7 @@ from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.garden import devices
 from official_revnet.garden.tasks import labels
+from official_revnet.reversible.compat import tf_internals
 
 # Reading this many records first is quick. A bad one in validation would otherwise show late.
 _RECORDS_CHECKED_FIRST = {"train_data": 256, "validation_data": 2048}
@@ -91,6 +92,8 @@ class Pipeline:
             config = self._task.task_config
             steps["decoder_fn"] = labels.checking_decoder(steps["decoder_fn"], config)
             steps["parser_fn"] = labels.checking_parser(steps["parser_fn"], config)
+            if tf_internals.is_op_determinism_enabled():
+                steps["parser_fn"] = _in_one_piece(steps["parser_fn"])
             self._steps = steps
         return stock(params, **steps)
 
@@ -145,6 +148,15 @@ def matching_files(params: config_definitions.DataConfig, key: str) -> list[str]
 def is_from_pipeline(error: tf.errors.OpError) -> bool:
     bad_data = isinstance(error, tf.errors.InvalidArgumentError | tf.errors.DataLossError)
     return bad_data and "Iterator" in error.message
+
+
+def _in_one_piece(parser: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns the parser as a single op, which `tf.data` cannot take apart.
+
+    With deterministic ops, it would move the random draws into a function of their own. That
+    leaves dangling control inputs in some parsers, such as RetinaNet's.
+    """
+    return tf.function(parser, experimental_attributes={"_noinline": True})
 
 
 def _problem(error: tf.errors.OpError) -> str:

@@ -13,7 +13,7 @@ from tensorflow.python.distribute import distribute_lib, tpu_values
 from tensorflow.python.distribute import values as distributed_values
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import concrete_function
-from tensorflow.python.framework import auto_control_deps_utils, ops
+from tensorflow.python.framework import auto_control_deps_utils, config, ops
 from tensorflow.python.ops import (
     cond_v2,
     control_flow_util,
@@ -62,6 +62,7 @@ VariableWatcher = record.VariableWatcher
 could_possibly_record = record.could_possibly_record
 execute_with_callbacks = execute.execute_with_callbacks
 in_save_context = save_context.in_save_context
+is_op_determinism_enabled = config.is_op_determinism_enabled
 list_local_devices = device_lib.list_local_devices
 optimization_barrier = xla.optimization_barrier
 record_operation = record.record_operation
