@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,6 +21,8 @@ SPLITS = ("train", "val", "test")
 
 # Takes what was left out, and why.
 Skip = Callable[[object, str], None]
+# The reason to give for a label file, a row or an entry that matches no image. The audit counts it.
+NO_IMAGE = "its image was not found"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Box:
     is_difficult: bool = False
 
     def shares(self, size: tuple[int, int], in_shares: bool) -> tuple[float, ...]:
-        """The corners as shares of an image of `size`, inside it and in order."""
+        """Returns the corners as shares of an image of `size`, inside it and in order."""
         width, height = (1, 1) if in_shares else size
         left, right = sorted(min(max(x / width, 0.0), 1.0) for x in self.corners[::2])
         top, bottom = sorted(min(max(y / height, 0.0), 1.0) for y in self.corners[1::2])
@@ -57,7 +59,8 @@ class Example:
       name: Unique, and the same wherever the source lies, so that the seeded split is too.
       size: The width and height that its annotations state, if they do.
       in_shares: Whether its boxes and polygons are in shares of the image's sides, not in pixels.
-      origin: The file that annotates it. One file may give an image's boxes in several examples.
+      origin: The file that annotates it, if one does. One file may give an image's boxes in
+        several examples.
     """
 
     name: str
@@ -70,6 +73,11 @@ class Example:
     in_shares: bool = False
     origin: str = ""
 
+    @property
+    def file(self) -> Path:
+        """The image, where that is known to be a file."""
+        return cast(Path, self.image)
+
 
 @dataclasses.dataclass(frozen=True)
 class Source:
@@ -79,6 +87,8 @@ class Source:
       class_names: By label. Complete only once `examples` has been read; empty if not known.
       read_mask: Reads a mask file as labels.
       notes: What the reader has assumed, in sentences. Also complete only after `examples`.
+      files: Those that it has read besides each example's own, such as lists of classes and splits.
+      warnings: Signs that it was misread, in sentences. The audit adds them after `examples`.
     """
 
     format: str
@@ -87,14 +97,17 @@ class Source:
     examples: Iterable[Example]
     read_mask: Callable[[Path], np.ndarray] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
+    files: list[Path] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
 
 
 class Certainty(enum.IntEnum):
     """How sure a reader is that a folder is in its format."""
 
     DOUBTFUL = 0  # It is read that way only if the user says so.
-    LIKELY = 1
-    SURE = 2
+    POSSIBLE = 1  # It gives way to any likelier reading.
+    LIKELY = 2
+    SURE = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,6 +119,7 @@ class Reading:
       tasks: Those that it has labels for, the default first.
       read: Takes the task.
       explains_folders: Whether it shows that the folders are not classes.
+      doubt: If the labels would mean something else for each task, the question to ask the user.
     """
 
     description: str
@@ -113,6 +127,7 @@ class Reading:
     read: Callable[[str, Skip], Source]
     certainty: Certainty = Certainty.LIKELY
     explains_folders: bool = False
+    doubt: str = ""
 
 
 class UnusableError(ValueError):
@@ -120,6 +135,6 @@ class UnusableError(ValueError):
 
 
 def clean_name(text: str) -> str:
-    """One line, with accents composed: macOS stores them apart from their letters."""
+    """Returns the text as one line with accents composed, since macOS stores them apart."""
     text = unicodedata.normalize("NFC", text).encode(errors="replace").decode()
     return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from official_revnet.data import examples, outlines
+from official_revnet.data import examples, looks, outlines
 from official_revnet.data.examples import UnusableError
-from official_revnet.files import image_files, size_limit
-from official_revnet.files.pixel_scale import Pixels, Warn
+from official_revnet.files import image_files, pixel_scale, size_limit
+from official_revnet.files.pixel_scale import Pixels
 from official_revnet.files.size_limit import SizeLimit
 
 _SMALL_IMAGE_PIXELS = 64 * 64
 _MOST_THREADS = 16
+_LEAST_SHARE_INSIDE = 0.9
 # COCO's scorer passes over an object whose area is in none of its ranges. Training reads no area.
 _AREA_NOT_SCORED = -1.0
 
@@ -33,14 +34,19 @@ class Features:
 
     Attributes:
       dropped: Why each box that was left out was.
+      cut_boxes: How many boxes lost much of their area to the image's edges.
       doubts: Why the image may have been misread.
+      look: What is odd about the image, as `looks.judge` says.
     """
 
-    values: Values
-    is_shrunk: bool
+    example: examples.Example
+    values: Values = dataclasses.field(default_factory=dict)
+    is_shrunk: bool = False
     labels: list[int] = dataclasses.field(default_factory=list)
     dropped: list[str] = dataclasses.field(default_factory=list)
+    cut_boxes: int = 0
     doubts: list[str] = dataclasses.field(default_factory=list)
+    look: str | None = None
 
 
 def of_each(
@@ -84,9 +90,8 @@ def _convert(
     mask = None
     if example.mask and source.read_mask:
         mask = Image.fromarray(source.read_mask(example.mask))
-    doubts: list[str] = []
-    labelled_size = mask.size if mask else example.size
-    jpeg, original, size = _read_image(example.image, labelled_size, limit, pixels, doubts.append)
+    features = Features(example)
+    jpeg, original, size = _read_image(features, mask.size if mask else example.size, limit, pixels)
     values: Values = {
         "image/encoded": [jpeg],
         "image/format": [b"jpeg"],
@@ -95,7 +100,7 @@ def _convert(
         "image/width": [size[0]],
         "image/height": [size[1]],
     }
-    features = Features(values, size != original, doubts=doubts)
+    features.values, features.is_shrunk = values, size != original
     if example.label is not None:
         values["image/class/label"] = features.labels = [example.label]
     if mask:
@@ -110,6 +115,7 @@ def _convert(
             for name, value in _object(box, example, original, size, with_masks).items():
                 values.setdefault(f"image/object/{name}", []).append(value)
             features.labels.append(box.label)
+            features.cut_boxes += _is_cut(box, (1, 1) if example.in_shares else original)
         except UnusableError as error:
             corners = ", ".join(f"{each:g}" for each in box.corners)
             features.dropped.append(f"the box ({corners}) {error}")
@@ -119,16 +125,19 @@ def _convert(
 
 
 def _read_image(
-    file: Path | np.ndarray,
+    features: Features,
     labelled_size: tuple[int, int] | None,
     limit: SizeLimit | None,
     pixels: Pixels | None,
-    warn: Warn,
 ) -> tuple[bytes, tuple[int, int], tuple[int, int]]:
-    """Returns a JPEG, with the image's size before and after it was scaled down."""
+    """Returns a JPEG, with the image's size before and after it was scaled down.
+
+    What is odd about the image is noted in `features`.
+    """
+    file = features.example.image
     try:
         stored = image_files.load(file) if isinstance(file, Path) else Image.fromarray(file)
-        unturned = image_files.to_rgb(stored, pixels, warn)
+        unturned = image_files.to_rgb(stored, pixels, features.doubts.append)
         image = image_files.upright(unturned)
         if labelled_size not in (None, image.size):
             image = unturned  # Some labelling tools show a photo without turning it.
@@ -138,6 +147,9 @@ def _read_image(
     if labelled_size not in (None, image.size):
         sizes = ("x".join(map(str, each)) for each in (image.size, labelled_size or ()))
         raise UnusableError("is {}, but its annotation is for {} pixels".format(*sizes))
+    if isinstance(file, Path):
+        is_deep = stored.mode.startswith("I") or pixel_scale.DEEP_COLOURS in stored.info
+        features.look = looks.judge(image, stored.format != "JPEG", is_deep)
     is_ready = stored.format == "JPEG" and stored.mode in ("RGB", "L") and rgb is unturned
     if isinstance(file, Path) and is_ready:
         # An EXIF orientation left in it is harmless: TensorFlow ignores that.
@@ -180,6 +192,12 @@ def _object(
     elif box.area:
         values["area"] = box.area
     return values
+
+
+def _is_cut(box: examples.Box, size: tuple[int, int]) -> bool:
+    left, top, right, bottom = box.shares(size, in_shares=False)
+    whole = abs((box.corners[2] - box.corners[0]) * (box.corners[3] - box.corners[1]))
+    return (right - left) * size[0] * (bottom - top) * size[1] < _LEAST_SHARE_INSIDE * whole
 
 
 def _encode(image: Image.Image, image_format: str, **options: Any) -> bytes:

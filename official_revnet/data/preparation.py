@@ -1,10 +1,12 @@
-"""Runs `revnet prepare`."""
+"""Takes a source through reading, the audit and the split, to records and an experiment."""
 
+import collections
 import contextlib
 import dataclasses
 import itertools
+import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TextIO
 
@@ -12,16 +14,18 @@ import yaml
 from tqdm import tqdm
 
 from official_revnet.data import annotated, drawing, examples, features, sources, survey
+from official_revnet.data.audit import suspicions
+from official_revnet.data.audit.ledger import Ledger
 from official_revnet.data.census import Census
 from official_revnet.data.recipes.recipe import INIT_FOLDER, Recipe
 from official_revnet.data.recipes.wishes import Config, Wishes
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
 from official_revnet.files import manifest, resnet_weights, staging
-from official_revnet.files.size_limit import SizeLimit
+from official_revnet.files.pixel_scale import Pixels
 
-SKIPPED_FILE, PREVIEW_FILE = "skipped.txt", "preview.jpg"
-_SKIPS_SHOWN, _IMAGES_PREVIEWED = 10, 12
+FILES_FILE, SKIPPED_FILE, PREVIEW_FILE = "files.tsv", "skipped.txt", "preview.jpg"
+_REASONS_SHOWN, _SKIPS_SHOWN_OF_A_REASON, _IMAGES_PREVIEWED = 10, 3, 12
 _PATTERN_CHARACTERS = ",*?[]"
 
 
@@ -35,27 +39,48 @@ class Request(sources.Choices, Wishes):
 
 @dataclasses.dataclass(frozen=True)
 class Report:
+    """What was made of a source.
+
+    Attributes:
+      files: How many of the source's files had each fate.
+      warnings: What the audit suspects, in sentences.
+    """
+
     source: examples.Source
     experiment: str
     census: Census
     class_names: list[str]
     input_size: list[int]
     skips: "Skips"
+    pixels: Pixels | None
+    augmentation: str
+    files: collections.Counter[str]
+    warnings: list[str]
 
 
 class Skips:
-    """Lists everything that is left out in a file, and keeps the first few lines."""
+    """Lists everything that is left out in a file, and keeps a few lines for each reason."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
         self.count = 0
-        self.first: list[str] = []
+        self._counts = collections.Counter[str]()
+        self._first: dict[str, list[str]] = {}
 
     def __call__(self, what: object, why: str) -> None:
         self.count += 1
         print(f"{what}: {why}", file=self._file)
-        if len(self.first) < _SKIPS_SHOWN:
-            self.first.append(f"{what}: {why}")
+        reason = re.match(r"(?:[A-Za-z,:]+(?: |$)){,5}", why)[0]  # type: ignore[index]
+        if reason in self._first or len(self._first) < _REASONS_SHOWN:
+            self._counts[reason] += 1
+            if len(lines := self._first.setdefault(reason, [])) < _SKIPS_SHOWN_OF_A_REASON:
+                lines.append(f"{what}: {why}")
+
+    def samples(self) -> Iterator[str]:
+        for reason, lines in self._first.items():
+            yield from lines
+            if rest := self._counts[reason] - len(lines):
+                yield f"  and {rest:,} more like these"
 
 
 def prepare(
@@ -65,35 +90,59 @@ def prepare(
     bar: TextIO | None = None,
     check: Callable[[str, Path], None] = lambda experiment, file: None,
 ) -> Report:
-    """Shows progress on `bar`, if that is a terminal. `check` may refuse the experiment's file."""
+    """Writes the data at `path` to the new folder `out`, and returns what was made of it.
+
+    Progress is shown on `bar`, if that is a terminal. `check` may refuse the experiment's file.
+    """
     out = out.resolve()
     _check_out(path.resolve(), out)
     if request.pretrained:
         resnet_weights.shape_of(request.pretrained)  # Refuses a wrong name before training does.
         if (local := Path(request.pretrained).expanduser()).exists():
             request = dataclasses.replace(request, pretrained=str(local.absolute()))
-    with staging.staged(out) as folder:
+    with staging.staged(out) as folder, contextlib.ExitStack() as stack:
         folder.mkdir()
-        with (folder / SKIPPED_FILE).open("w", encoding="utf-8", errors="replace") as file:
-            skips = Skips(file)
-            source = sources.read(path, request, skips)
-            with contextlib.closing(Spool(source.examples, request.seed)) as spool:
-                spool.hold_out()
-                source.notes.extend(spool.notes)
-                _check_counts(counts := spool.counts(), skips)
-                found = survey.measure_sizes(map(spool.shuffled, counts), counts["train"])
-                recipe = Recipe(source.task, found, request)
-                limit = None if request.keep_size else recipe.size_limit()
-                census = _write_records(folder, source, spool, limit, skips, bar)
-        _check_counts(census.examples, skips)
+        skipped = (folder / SKIPPED_FILE).open("w", encoding="utf-8", errors="replace")
+        skips = Skips(stack.enter_context(skipped))
+        ledger = stack.enter_context(contextlib.closing(Ledger(skips)))
+        source = sources.read_into(ledger, path, request)
+        spool = stack.enter_context(contextlib.closing(Spool(source.examples, request.seed)))
+        spool.separate(ledger.skip)
+        source.notes.extend(spool.notes)
+        warnings = [*source.warnings, *spool.warnings]
+        _check_some_are_for_training(counts := spool.counts(), ledger)
+        _check_counts(counts, skips, [*warnings, *spool.notes])
+
+        found = survey.measure_sizes(map(spool.shuffled, counts), counts["train"])
+        recipe, pixels = Recipe(source.task, found, request), survey.choose_pixels(spool.files())
+        limit = None if request.keep_size else recipe.size_limit()
+        converted = {
+            split: features.of_each(source, spool.shuffled(split), limit, ledger.skip, pixels)
+            for split in counts
+        }
+        census = _write_records(folder, converted, counts, ledger, bar)
+        _check_counts(census.examples, skips, warnings)
         names = _class_names(source, census, skips)
-        report = Report(source, recipe.experiment, census, names, recipe.input_size, skips)
+        report = Report(
+            source,
+            recipe.experiment,
+            census,
+            names,
+            recipe.input_size,
+            skips,
+            pixels,
+            recipe.describe_augmentation(),
+            ledger.write(folder / FILES_FILE, path if path.is_dir() else path.parent),
+            warnings + suspicions.find(source.task, names, census),
+        )
+
         manifest.Manifest(
             recipe.experiment,
             dict(census.examples),
             str(out),
             census.checksum,
             limit if census.shrunk else None,
+            pixels,
         ).write(folder)
         _write_experiment(folder, recipe.experiment, recipe.config(census, len(names), out))
         _write_names_and_preview(folder, names)
@@ -114,33 +163,43 @@ def _check_out(source: Path, out: Path) -> None:
         )
 
 
-def _check_counts(counts: dict[str, int], skips: Skips) -> None:
+def _check_some_are_for_training(counts: dict[str, int], ledger: Ledger) -> None:
+    """Refuses data whose labels are all held out, as those for anomaly detection are."""
+    if counts and "train" not in counts and not ledger.orphans:
+        others = f" from the {ledger.unlabelled:,} other images" if ledger.unlabelled else ""
+        raise InputError(
+            f"Only the {' and '.join(counts)} images have labels or masks, so nothing can be "
+            f"learnt{others}. Label training images, or move some of the labelled ones to train."
+        )
+
+
+def _check_counts(counts: dict[str, int], skips: Skips, remarks: list[str]) -> None:
     if not counts.get("train") or not (counts.get("val") or counts.get("test")):
         lacking = "validation" if counts.get("train") else "training"
-        reasons = "".join(f"\n  {line}" for line in skips.first)
+        reasons = "".join(f"\n  {line}" for line in skips.samples())
         raise InputError(
             f"No usable image is left for {lacking}. Add images"
             + (f", or mend the {skips.count} things skipped:{reasons}" if reasons else ".")
+            + "".join(f"\n{line}" for line in remarks)
         )
 
 
 def _write_records(
     folder: Path,
-    source: examples.Source,
-    spool: Spool,
-    limit: SizeLimit | None,
-    skip: Skips,
+    converted: Mapping[str, Iterable[features.Features]],
+    counts: dict[str, int],
+    ledger: Ledger,
     bar: TextIO | None,
 ) -> Census:
     from official_revnet.data import records  # Loads TensorFlow, so bad input is refused first.
 
-    census, counts = Census(), spool.counts()
-    hidden = bar is None or not bar.isatty()
+    census, hidden = Census(), bar is None or not bar.isatty()
     with tqdm(total=sum(counts.values()), unit=" images", file=bar, disable=hidden) as progress:
         for split, count in counts.items():
             with records.writing(folder, split, count) as write:
-                for ready in features.of_each(source, spool.shuffled(split), limit, skip):
-                    census.add(split, ready, write(ready.values))
+                for ready in converted[split]:
+                    census.add(ready, write(ready.values))
+                    ledger.mark_written(ready.example)
                     progress.update()
     return census
 
@@ -149,7 +208,7 @@ def _class_names(source: examples.Source, census: Census, skips: Skips) -> list[
     if not (highest := max(census.labels, default=0)):
         raise InputError(
             "Nothing is labelled but one class, or the background. Check the annotations."
-            + "".join(f"\n  {line}" for line in skips.first)
+            + "".join(f"\n  {line}" for line in skips.samples())
         )
     return source.class_names or [str(label) for label in range(highest + 1)]
 

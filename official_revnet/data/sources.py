@@ -5,14 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from official_revnet.data import examples
+from official_revnet.data.audit.ledger import Ledger, may_hold_labels
 from official_revnet.data.examples import Certainty, Reading
 from official_revnet.data.formats import class_folders, coco, mask_folders, tables, voc, yolo
-from official_revnet.data.formats.tree import Tree
+from official_revnet.data.formats.tree import TABLE_SUFFIXES, Tree, images_in
 from official_revnet.errors import InputError
 from official_revnet.files import idx
 
 FORMATS = ("idx", "voc", "masks", "coco", "yolo", "csv", "split_folders", "class_folders")
 _OF_FOLDERS = ("split_folders", "class_folders")
+_UNUSED_FILES_REPORTED = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,29 +31,32 @@ class OtherTaskError(InputError):
 
 
 def read(path: Path, choices: Choices, skip: examples.Skip) -> examples.Source:
+    """Reads a source. `skip` is told what is left out; of many unused files, only their number."""
+    return read_into(Ledger(skip, _UNUSED_FILES_REPORTED), path, choices)
+
+
+def read_into(ledger: Ledger, path: Path, choices: Choices) -> examples.Source:
+    """Reads a source, and enters each of its files in `ledger` as the examples are taken."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the folder that holds your images.")
     wanted = choices.format or ("csv" if choices.label_column else None)
     if choices.label_column and wanted != "csv":
         raise InputError(f"--label_column is for CSV files, but --format is {wanted}. Remove one.")
-    readings = _readings(path, wanted, choices.label_column)
-    if not readings:
-        raise InputError(_no_layout(path, wanted))
-    name = _choose(path, readings, choices.task, is_named=bool(wanted))
-    source = readings[name].read(choices.task or readings[name].tasks[0], skip)
+    imagenet = path / class_folders.IMAGENET_IMAGES
+    tree = Tree(imagenet if imagenet.is_dir() else path)
+    if not (readings := _readings(tree, wanted, choices.label_column)):
+        raise InputError(_no_layout(path, wanted) + _unmatched(tree))
+    name = _choose(path, tree, readings, choices.task, is_named=bool(wanted))
+    if readings[name].doubt and not choices.task:
+        raise InputError(readings[name].doubt)
+    source = readings[name].read(choices.task or readings[name].tasks[0], ledger.skip)
     for other, reading in readings.items():
         if other not in (name, *_OF_FOLDERS) and reading.certainty:
             source.notes.append(f"Left out: {reading.description}. --format={other} reads those.")
-    return source
+    return ledger.follow(source, path, tree)
 
 
-def _readings(path: Path, wanted: str | None, label_column: str | None) -> dict[str, Reading]:
-    if path.is_file():
-        is_coco = path.suffix.lower() == ".json" and wanted in (None, "coco")
-        return {"coco": coco.of_files({path: "train"})} if is_coco else {}
-    if (imagenet := path / class_folders.IMAGENET_IMAGES).is_dir():
-        path = imagenet
-    tree = Tree(path)
+def _readings(tree: Tree, wanted: str | None, label_column: str | None) -> dict[str, Reading]:
     finders: list[Callable[[Tree], Reading | None]] = [
         _find_idx,
         voc.find,
@@ -65,7 +70,8 @@ def _readings(path: Path, wanted: str | None, label_column: str | None) -> dict[
     found: dict[str, Reading] = {}
     for name, find in zip(FORMATS, finders, strict=True):
         try:
-            if wanted in (None, name) and (reading := find(tree)):
+            is_possible = name in ("coco", "csv") or not tree.only_file
+            if is_possible and wanted in (None, name) and (reading := find(tree)):
                 found[name] = reading
         except InputError:
             # A damaged file of another format does not matter beside a plain case of one.
@@ -74,30 +80,36 @@ def _readings(path: Path, wanted: str | None, label_column: str | None) -> dict[
     return found
 
 
-def _choose(path: Path, readings: dict[str, Reading], task: str | None, is_named: bool) -> str:
+def _choose(
+    path: Path, tree: Tree, readings: dict[str, Reading], task: str | None, is_named: bool
+) -> str:
     possible = {
         name: reading
         for name, reading in readings.items()
         if is_named or (reading.certainty and not _is_explained(name, readings))
     }
     if not possible:
-        raise InputError(f"{_no_layout(path, None)}\nIf you mean it, choose:{_listed(readings)}")
+        raise InputError(
+            f"{_no_layout(path, None)}{_unmatched(tree)}\n"
+            f"If you mean it, choose:{_listed(readings)}"
+        )
     fitting = {name: each for name, each in possible.items() if task in (None, *each.tasks)}
     if not fitting:
         offered = dict.fromkeys(each for reading in possible.values() for each in reading.tasks)
+        others = {name: x for name, x in readings.items() if x.certainty and task in x.tasks}
         raise OtherTaskError(
             f"The task is {task}, but {path} has labels for {' and '.join(offered)} only. Give "
-            "other data, or another task."
+            f"other data, or another task.{' Or choose:' if others else ''}{_listed(others)}"
         )
-    if sure := [name for name, each in fitting.items() if each.certainty == Certainty.SURE]:
-        return sure[0]
-    if len(fitting) > 1:
-        raise InputError(f"{path} can be read in more than one way. Choose:{_listed(fitting)}")
-    return next(iter(fitting))
+    best = max(each.certainty for each in fitting.values())
+    likeliest = {name: each for name, each in fitting.items() if each.certainty == best}
+    if len(likeliest) > 1 and best != Certainty.SURE:
+        raise InputError(f"{path} can be read in more than one way. Choose:{_listed(likeliest)}")
+    return next(iter(likeliest))
 
 
 def _is_explained(name: str, readings: dict[str, Reading]) -> bool:
-    """Whether a reading before this one shows that its folders are not classes."""
+    """Says whether a reading before this one shows that its folders are not classes."""
     earlier = FORMATS[: FORMATS.index(name)] if name in _OF_FOLDERS else ()
     return any(readings[other].explains_folders for other in earlier if other in readings)
 
@@ -119,16 +131,32 @@ def _find_idx(tree: Tree) -> Reading | None:
             for split in splits
             for index, (image, label) in enumerate(zip(*idx.read_split(folder, split), strict=True))
         )
-        return examples.Source("IDX", task, [], every_example)
+        files = (idx.find(folder, split, part) for split in splits for part in ("images", "labels"))
+        return examples.Source("IDX", task, [], every_example, files=[*filter(None, files)])
 
     return Reading("IDX files", [examples.CLASSIFICATION], read, Certainty.SURE)
+
+
+def _unmatched(tree: Tree) -> str:
+    """Returns a line that shows a label file beside an image, if there are both."""
+    file = tree.only_file or next(
+        filter(may_hold_labels, tree.files(*TABLE_SUFFIXES, ".xml", ".txt")), None
+    )
+    if not (file and tree.image_folders):
+        return ""
+    image = images_in(next(iter(tree.image_folders)))[0]
+    return (
+        f"\nThe labels in {file} match no image, and images such as {image} have no label. They "
+        "may belong together: check that their names agree."
+    )
 
 
 def _no_layout(path: Path, wanted: str | None) -> str:
     if wanted:
         return f"{path} holds nothing in the format {wanted}. Check the folder, or the flags."
     return (
-        f"{path} is in no layout that can be read. Give an unpacked folder that holds one of:\n"
+        f"{path} is in no layout that can be read. Give a COCO or CSV file, or an unpacked folder "
+        "that holds one of:\n"
         "  two or more class folders of images, alone or under train, val and test\n"
         "  images, each with a Pascal VOC file, a YOLO file or a mask of the same name\n"
         "  images, with COCO JSON files or with CSV files of classes or boxes\n"

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from official_revnet.data import examples
+from official_revnet.data.audit import copies
 from official_revnet.data.formats import annotation_files
 from official_revnet.errors import InputError
 
@@ -22,24 +23,37 @@ class Spool:
 
     Attributes:
       notes: What has been done about splits, in sentences.
+      warnings: What is wrong with them.
     """
 
     def __init__(self, every_example: Iterable[examples.Example], seed: int) -> None:
         self.notes: list[str] = []
+        self.warnings: list[str] = []
         self._table = table = sqlite3.connect("")
         table.execute("CREATE TABLE given (file, body)")
         rows = ((_file_of(each), pickle.dumps(each)) for each in every_example)
         table.executemany("INSERT INTO given VALUES (?, ?)", rows)
-        table.execute("CREATE TABLE examples (split, label, place, body)")
+        table.execute("CREATE TABLE examples (split, label, place, file, content, photo)")
+        table.execute("CREATE TABLE bodies (body)")  # Apart, by rowid, so that scans stay short.
         given = table.execute("SELECT file, body FROM given ORDER BY file, rowid")
         shared = 0
-        for _, group in itertools.groupby(given, lambda row: row[0]):
-            mentions = [pickle.loads(body) for _, body in group]
+        for file, group in itertools.groupby(given, lambda row: row[0]):
+            bodies = [body for _, body in group]
+            mentions = [pickle.loads(body) for body in bodies]
             one = _merged(mentions)
             shared += one.split != "train" and any(each.split == "train" for each in mentions)
-            row = (one.split, one.label, _place(one.name, seed), pickle.dumps(one))
-            table.execute("INSERT INTO examples VALUES (?, ?, ?, ?)", row)
-        table.execute("CREATE INDEX by_label ON examples (label, place)")
+            if len(one.boxes) > examples.MAX_OBJECTS:
+                raise InputError(
+                    f"{one.image} has more than the limit of {examples.MAX_OBJECTS:,} objects in "
+                    "one image. Cut the image into tiles."
+                )
+            file = file if isinstance(one.image, Path) else None
+            row = (one.split, one.label, _place(one.name, seed), file)
+            table.execute("INSERT INTO examples VALUES (?, ?, ?, ?, NULL, NULL)", row)
+            table.execute(
+                "INSERT INTO bodies VALUES (?)",
+                (bodies[0] if one is mentions[0] else pickle.dumps(one),),
+            )
         if shared and "train" not in self.counts():
             table.execute("UPDATE examples SET split = 'train'")
             self.notes.append("Every training image is in another split too, so that is not used.")
@@ -51,26 +65,57 @@ class Spool:
         return {split: found[split] for split in examples.SPLITS if split in found}
 
     def shuffled(self, split: str) -> Iterator[examples.Example]:
-        query = "SELECT body FROM examples WHERE split = ? ORDER BY place"
-        rows = self._table.execute(query, (split,))
-        return (dataclasses.replace(pickle.loads(body), split=split) for (body,) in rows)
+        query = "SELECT rowid FROM examples WHERE split = ? ORDER BY place"
+        for row in self._table.execute(query, (split,)):
+            (body,) = self._table.execute("SELECT body FROM bodies WHERE rowid = ?", row).fetchone()
+            yield dataclasses.replace(pickle.loads(body), split=split)
+
+    def files(self) -> Iterator[str]:
+        """Yields the path of each image, in shuffled order."""
+        query = "SELECT file FROM examples WHERE file NOT NULL ORDER BY place"
+        return (os.fsdecode(file) for (file,) in self._table.execute(query))
 
     def close(self) -> None:
         self._table.close()
 
-    def hold_out(self) -> None:
-        """If all examples are for training, moves a share of each class to `val`."""
-        if list(self.counts()) != ["train"]:
-            return
-        share = min(HELD_OUT, _MOST_HELD_OUT / self.counts()["train"])
-        sizes = self._table.execute("SELECT label, COUNT(*) FROM examples GROUP BY label")
-        for label, size in sizes.fetchall():
-            self._table.execute(
-                "UPDATE examples SET split = 'val' WHERE rowid IN "
-                "(SELECT rowid FROM examples WHERE label IS ? ORDER BY substr(place, 9) LIMIT ?)",
-                (label, min(max(round(size * share), 1), size - 1)),
-            )
+    def separate(self, skip: examples.Skip) -> None:
+        """Makes sure that some images are held out, and that no copy of those is trained on."""
+        twins = copies.Twins(self._table)
+        self.warnings += twins.find_conflicts()
+        self.warnings += twins.remove_leaks(skip)
+        if list(self.counts()) == ["train"]:
+            self._hold_out(twins.group())
+        else:
+            self.warnings += twins.find_renamed_leaks()
+
+    def _hold_out(self, copy_count: int) -> None:
+        """Moves a share of each class to `val`. The copies of one photo move together."""
+        total = self.counts()["train"]
+        share = min(HELD_OUT, _MOST_HELD_OUT / total)
+        photos = (
+            "SELECT MIN(label) AS class, COALESCE(photo, rowid) AS id, COUNT(*) AS size, "
+            "MIN(substr(place, 9)) AS turn FROM examples GROUP BY id"
+        )
+        sizes = dict(self._table.execute(f"SELECT class, SUM(size) FROM ({photos}) GROUP BY class"))
+        taken, chosen = dict.fromkeys(sizes, 0), []
+        for label, photo, size, _ in self._table.execute(f"{photos} ORDER BY turn"):
+            wanted, after = max(round(sizes[label] * share), 1), taken[label] + size
+            # A large group may overshoot, but must leave half of its class for training.
+            most = min(max(wanted, sizes[label] / 2), sizes[label] - 1)
+            if taken[label] < wanted and after <= most:
+                taken[label] = after
+                chosen.append((photo,))
+        self._table.execute("CREATE TABLE chosen (id PRIMARY KEY)")
+        self._table.executemany("INSERT INTO chosen VALUES (?)", chosen)
+        self._table.execute(
+            "UPDATE examples SET split = 'val' WHERE COALESCE(photo, rowid) IN chosen"
+        )
         self.notes.append(f"There is no val or test split, so {share:.0%} is held out as val.")
+        if copy_count:
+            self.notes.append(
+                f"Images that are copies of others, by their bytes or their names: {copy_count:,}. "
+                "The copies of one photo are in one split."
+            )
 
 
 def _file_of(example: examples.Example) -> bytes:
@@ -92,10 +137,9 @@ def _merged(mentions: list[examples.Example]) -> examples.Example:
         origins = annotation_files.some(dict.fromkeys(each.origin for each in mentions))
         raise InputError(
             f"{first.image} is labelled more than once, and differently, in {origins}. Keep one "
-            "label or one file for it."
+            "label or one file for it, or give that one CSV or COCO file as the source."
         )
     boxes = tuple(next(iter(by_origin.values()), {}).values())
-    annotation_files.check_object_count(len(boxes), first.image)
     split = min((each.split for each in mentions), key=("val", "test", "train").index)
     return dataclasses.replace(first, split=split, boxes=boxes)
 

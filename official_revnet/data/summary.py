@@ -1,17 +1,52 @@
-"""Says in a few lines what `prepare` made of a data set."""
+"""Says in a few lines what `prepare` made of a data set, and what is wrong with it."""
 
-import collections
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
 from official_revnet.data import examples, preparation
+from official_revnet.data.audit import ledger
+from official_revnet.files import pixel_scale
 
 _CLASSES_SHOWN = 20
+_FATES = {
+    ledger.WRITTEN: "written as images",
+    ledger.READ: "read for labels",
+    ledger.LEFT_OUT: "left out",
+    ledger.DOCUMENT: "documentation",
+    ledger.HIDDEN: "hidden",
+}
 
 
 def describe(report: preparation.Report, out: Path) -> Iterator[str]:
-    source, skips, census = report.source, report.skips, report.census
+    """Yields the lines of the summary, for data that was written to `out`."""
+    census, skips = report.census, report.skips
+    yield from _classes(report)
+    yield from report.source.notes
+    if census.difficult_boxes:
+        yield f"{census.difficult_boxes:,} boxes are marked difficult: learnt, but not scored."
+    if census.validation_split == "test":
+        yield (
+            "There is no val split, so test will both choose the best checkpoint and score it, "
+            "which flatters the score. For a fair one, add a val split."
+        )
+    if report.pixels:
+        yield from _pixels(report.pixels)
+    yield "The network's input is {} pixels high and {} wide.".format(*report.input_size)
+    if census.shrunk:
+        yield f"{census.shrunk:,} images were scaled down to suit it. --keep_size keeps them."
+    yield report.augmentation
+    files = report.files
+    fates = ", ".join(f"{files[fate]:,} {text}" for fate, text in _FATES.items() if files[fate])
+    yield f"{files.total():,} files, listed in {out / preparation.FILES_FILE}: {fates}."
+    if skips.count:
+        yield f"Skipped {skips.count:,}, all listed in {out / preparation.SKIPPED_FILE}:"
+        yield from (f"  {line}" for line in skips.samples())
+    yield from (f"Warning: {line}" for line in report.warnings)
+    yield f"Check the labels in {out / preparation.PREVIEW_FILE}."
+
+
+def _classes(report: preparation.Report) -> Iterator[str]:
+    source, census = report.source, report.census
     first = 0 if source.task == examples.CLASSIFICATION else 1  # The background is no class.
     classes = list(enumerate(report.class_names))[first:]
     counts = ", ".join(f"{count:,} {split}" for split, count in census.examples.items())
@@ -22,16 +57,10 @@ def describe(report: preparation.Report, out: Path) -> Iterator[str]:
         yield f"{census.labels[label]:>9,} {'objects' if has_objects else 'images'}  {name}"
     if rest := [census.labels[label] for label, _ in classes[_CLASSES_SHOWN:]]:
         yield f"  and {len(rest):,} more classes, with {min(rest):,} to {max(rest):,} each"
-    yield from source.notes
-    spellings = collections.defaultdict(set)
-    for _, name in classes:
-        spellings[unicodedata.normalize("NFKC", name).casefold().strip(".")].add(name)
-    for alike in (sorted(names) for names in spellings.values() if len(names) > 1):
-        yield f"{' and '.join(alike)} are separate classes. If they are one, spell them alike."
-    yield "The network's input is {} pixels high and {} wide.".format(*report.input_size)
-    if census.shrunk:
-        yield f"{census.shrunk:,} images were scaled down to suit it. --keep_size keeps them."
-    if skips.count:
-        yield f"Skipped {skips.count:,}, all listed in {out / preparation.SKIPPED_FILE}:"
-        yield from (f"  {line}" for line in skips.first)
-    yield f"Check the labels in {out / preparation.PREVIEW_FILE}."
+
+
+def _pixels(pixels: pixel_scale.Pixels) -> Iterator[str]:
+    if pixels.bits:
+        yield f"The 16-bit images use {pixels.bits} bits, so {2**pixels.bits - 1:,} is white."
+    if pixels.fourth_band == pixel_scale.IGNORED:
+        yield "The fourth band is hardly ever opaque, so it is no transparency. It is left out."

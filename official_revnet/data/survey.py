@@ -1,4 +1,4 @@
-"""Measures a sample of the images and boxes before any is written, to choose the image size."""
+"""Measures the images and boxes before any is written, to choose their size and pixel scale."""
 
 import dataclasses
 import itertools
@@ -10,9 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from official_revnet.data import examples
-from official_revnet.files import image_files
+from official_revnet.files import image_files, pixel_scale
 
 _IMAGES_OF_EACH_SPLIT = 2_000
+_FOURTH_BANDS_SAMPLED = 200
+# A few half-transparent files among photos do not decide for the whole data set.
+_LEAST_SHARE_WITH_A_BAND = 0.1
+_SATURATED, _MOST_STRAY_PIXELS = 2**16 - 1, 0.01
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +47,39 @@ def measure_sizes(splits: Iterable[Iterable[examples.Example]], training_images:
     width, height = map(statistics.median_low, zip(*sizes or [(1, 1)], strict=True))
     small, large = np.quantile(np.array(sides or [1]), [0.05, 0.99], method="inverted_cdf").tolist()
     return Survey(training_images, (width, height), max(small, 0.001), max(large, 0.001))
+
+
+def choose_pixels(files: Iterable[str]) -> pixel_scale.Pixels | None:
+    """Returns the one scale for all these images, or None if they are ordinary 8-bit ones."""
+    peak, count, with_a_band, are_transparent = None, 0, 0, list[bool]()
+    for file in files:
+        count += 1
+        if image_files.has_jpeg_suffix(file):
+            continue
+        is_deep, has_a_band = image_files.depth_and_bands(Path(file))
+        with_a_band += has_a_band
+        if is_deep or (has_a_band and len(are_transparent) < _FOURTH_BANDS_SAMPLED):
+            try:
+                image = image_files.load(Path(file))
+            except image_files.UnreadableImageError:
+                continue  # It is reported when its turn comes.
+            if has_a_band:
+                are_transparent.append(pixel_scale.is_transparency(image.getchannel("A")))
+            if (values := pixel_scale.deep_values(image)) is not None:
+                peak = max(peak or 0, _brightest(values))
+    is_measured = 2 * sum(are_transparent) < len(are_transparent)
+    is_ignored = is_measured and with_a_band >= _LEAST_SHARE_WITH_A_BAND * count
+    if peak is None and not is_ignored:
+        return None
+    bits = None if peak is None else max(8, 2 * math.ceil(peak.bit_length() / 2))
+    return pixel_scale.Pixels(bits, pixel_scale.IGNORED if is_ignored else pixel_scale.ALPHA)
+
+
+def _brightest(values: np.ndarray) -> int:
+    """Returns the highest value, but for a few of 65,535: those mark dead or missing pixels."""
+    ordinary = values[values < _SATURATED]
+    is_stray = values.size - ordinary.size <= _MOST_STRAY_PIXELS * values.size
+    return int(ordinary.max()) if is_stray else _SATURATED
 
 
 def _size(example: examples.Example) -> tuple[int, int] | None:

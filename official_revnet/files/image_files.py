@@ -1,6 +1,7 @@
 """Reads images as people have them, into upright 8-bit RGB."""
 
 import contextlib
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +15,8 @@ from official_revnet.files.pixel_scale import Pixels, UnreadableImageError, Warn
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
-_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
+_SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 NOT_AN_IMAGE = "not a JPEG, PNG, WebP, BMP, GIF or TIFF image"
 
@@ -23,21 +25,47 @@ def has_image_suffix(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
+def has_jpeg_suffix(path: Path | str) -> bool:
+    return os.fspath(path).lower().endswith(_JPEG_SUFFIXES)
+
+
 def entries(folder: Path) -> list[Path]:
-    """A folder's contents in order, without what operating systems leave there."""
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if not path.name.startswith(".") and path.name.lower() not in _SYSTEM_FILES
-    )
+    """Returns a folder's contents in order, without what operating systems leave there."""
+    return [folder / name for name, _ in _listed(folder)]
 
 
-def files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file at any depth. Links are followed, except those that lead in a circle."""
-    if folder.resolve() in ancestors:
+def image_names(folder: Path) -> list[str]:
+    """Returns the names of the images that lie directly in a folder, in order."""
+    names = (name for name, is_folder in _listed(folder) if not is_folder)
+    return [name for name in names if name.lower().endswith(_SUFFIXES)]
+
+
+def files_under(
+    folder: Path, with_hidden: bool = False, ancestors: tuple[Path, ...] = ()
+) -> Iterator[Path]:
+    """Yields every file at any depth. Links are followed, except those that lead in a circle."""
+    if (real := folder.resolve()) in ancestors:
         return
-    for path in entries(folder):
-        yield from files_under(path, (*ancestors, folder.resolve())) if path.is_dir() else [path]
+    for name, is_folder in _listed(folder, with_hidden):
+        if not is_folder:
+            yield folder / name
+        elif not is_hidden(name) or os.access(folder / name, os.R_OK | os.X_OK):
+            yield from files_under(folder / name, with_hidden, (*ancestors, real))
+
+
+def is_hidden(name: str) -> bool:
+    """Says whether a file or a folder is of the kind that systems and tools keep for themselves."""
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
+
+
+def _listed(folder: Path, with_hidden: bool = False) -> list[tuple[str, bool]]:
+    """Returns each name in a folder, and whether it is a folder's. Only a link needs a look."""
+    with os.scandir(folder) as found:
+        return sorted(
+            (each.name, Path(each).is_dir() if each.is_symlink() else each.is_dir())
+            for each in found
+            if with_hidden or not is_hidden(each.name)
+        )
 
 
 def expand(paths: Sequence[Path]) -> list[Path]:
@@ -88,12 +116,19 @@ def with_orientation(image: Image.Image) -> Image.Image:
 
 
 def upright_size(path: Path) -> tuple[int, int] | None:
-    """The width and height that a viewer shows, from the header. None if that is unreadable."""
+    """Returns the width and height that a viewer shows, or None if the header is unreadable."""
     with contextlib.suppress(Exception), Image.open(path, formats=_FORMATS) as image:
         # Pillow would decode a whole PNG to look for EXIF data at its end.
         turn = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else None
         return (image.height, image.width) if turn in range(5, 9) else image.size
     return None
+
+
+def depth_and_bands(path: Path) -> tuple[bool, bool]:
+    """Says, from the header, whether a file has more than 8 bits, and whether a fourth band."""
+    with contextlib.suppress(Exception), Image.open(path, formats=_FORMATS) as image:
+        return image.mode.startswith("I") or _has_deep_colours(image), image.mode == "RGBA"
+    return False, False
 
 
 def upright(image: Image.Image) -> Image.Image:
@@ -136,4 +171,6 @@ def _has_deep_colours(image: ImageFile.ImageFile) -> bool:
 def _deep_colours(path: Path) -> np.ndarray:
     import cv2  # Pillow keeps only the upper 8 bits of a colour.
 
-    return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)[..., 2::-1]
+    if (values := cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
+        raise OSError("its 16-bit colours cannot be decoded")
+    return values[..., 2::-1]

@@ -53,7 +53,7 @@ def read(folder: Path) -> Manifest | None:
 
 
 def beside(records: object) -> Manifest | None:
-    """The manifest for an `input_path`, if that names records in one prepared folder."""
+    """Returns the manifest for an `input_path`, if that names records in one prepared folder."""
     return read(Path(records).parent) if isinstance(records, str) and records else None
 
 
@@ -66,7 +66,7 @@ def is_prepared(folder: Path) -> bool:
 
 
 def experiment_of(folder: Path) -> str | None:
-    """An older folder names its experiment only in a comment."""
+    """Returns the experiment's name, which an older folder has only in a comment."""
     if found := read(folder):
         return found.experiment
     path = folder / EXPERIMENT_FILE

@@ -17,6 +17,7 @@ ALPHA, IGNORED = "alpha", "ignored"
 # The key, in an image's `info`, of the 16-bit colours of which Pillow keeps only the upper half.
 DEEP_COLOURS = "deep_colours"
 _FULL_DEPTH = 16
+_LEAST_OPAQUE = 250
 _MOST_CLIPPED = 0.01
 
 Warn = Callable[[str], None]
@@ -57,7 +58,8 @@ def deep_values(image: Image.Image) -> np.ndarray | None:
 def is_transparency(band: Image.Image) -> bool:
     """Says whether a fourth band is mostly clear or opaque, as a measured one is not."""
     counts = band.histogram()
-    return 2 * (counts[0] + counts[255]) >= sum(counts)
+    opaque = sum(counts[_LEAST_OPAQUE:])
+    return opaque > 0 and 2 * (counts[0] + opaque) >= sum(counts)
 
 
 def convert(image: Image.Image, pixels: Pixels, warn: Warn) -> Image.Image:
@@ -80,9 +82,7 @@ def convert(image: Image.Image, pixels: Pixels, warn: Warn) -> Image.Image:
     if image.has_transparency_data:
         image = image.convert("RGBA")
         if not is_transparency(image.getchannel("A")):
-            warn(
-                "is mostly half transparent, so it fades to white; if that is wrong, save it as RGB"
-            )
+            warn("is hardly opaque, so it fades to white; if that is wrong, save it as RGB")
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image if image.mode == "RGB" else image.convert("RGB")
 

@@ -5,10 +5,12 @@ import json
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
-from support import commands, datasets
+from support import datasets
+from support.datasets import put
 from support.prepared import (
     classified,
     counts,
+    described,
     detected,
     masked,
     names,
@@ -25,14 +27,6 @@ KINDS = ["blue", "red"]
 @pytest.fixture
 def source(tmp_path):
     return tmp_path / "source"
-
-
-def put(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(content, str):
-        path.write_text(content)
-    else:
-        content.save(path)
 
 
 def split_of(index):
@@ -91,13 +85,7 @@ def test_folders_of_unsorted_splits_are_refused_unless_chosen(source):
 
 
 def yolo_lines(index, as_polygons=False):
-    lines = []
-    for name, corners in datasets.scene(index)[2]:
-        left, top, right, bottom = np.divide(corners, [96, 64] * 2)
-        box = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
-        values = [left, top, right, top, right, bottom, left, bottom] if as_polygons else box
-        lines.append(f"{KINDS.index(name)} {' '.join(f'{each:.6f}' for each in values)}\n")
-    return "".join(lines)
+    return datasets.yolo_text(datasets.scene(index)[2], KINDS, as_polygons)
 
 
 def yolo(root, image="{split}/images", labels="{split}/labels", **options):
@@ -290,7 +278,7 @@ def test_coco_with_a_parent_category_brush_crowds_and_its_own_areas(source):
     for path in datasets.coco(source).glob("annotations/*"):
         put(path, json.dumps(data))
 
-    text = commands.revnet("prepare", source, out := source.parent / "out").succeeded().out
+    out, text = described(source)
 
     assert names(out) == ["background", *KINDS]
     for each in detected(out, "train", "val"):

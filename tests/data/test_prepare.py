@@ -41,6 +41,8 @@ def test_split_folders_odd_names_and_stray_files(tmp_path):
     for split, name in (("Training", "cre\u0300me bru\u0302le\u0301e"), ("valid", "crème brûlée")):
         datasets.class_folders(source / "unzipped" / split, per_class=2)
         (source / "unzipped" / split / "red").rename(source / "unzipped" / split / name)
+    for path in source.glob("unzipped/valid/*/*"):
+        path.write_bytes(path.read_bytes() + b"\0")  # No longer a copy of a training image.
     blue = source / "unzipped/Training/blue"
     (blue / "0.jpg").rename(blue / "É t é.JPEG")
     for stray in (".DS_Store", "._1.jpg", "Thumbs.db", "notes.txt", "empty.png"):
@@ -60,7 +62,7 @@ def test_imagenet_with_an_unsorted_val_folder(tmp_path):
     images = source / "ILSVRC/Data/CLS-LOC"
     datasets.class_folders(images / "train", per_class=1)
     (images / "val").mkdir()
-    shutil.copy(images / "train/red/0.jpg", images / "val/v1.JPEG")
+    datasets.noisy(datasets.COLOURS["red"], (80, 76), 1).save(images / "val/v1.JPEG")
     (source / "LOC_val_solution.csv").write_text("ImageId,PredictionString\nv1,red 1 2 3 4\n")
     (source / "LOC_synset_mapping.txt").write_text("red tomato, love apple\n")
     assert [name for _, name in classified(prepare(source), "val")] == ["tomato"]

@@ -26,6 +26,7 @@ def plain(mode="RGB", colour=ORANGE):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.filterwarnings("ignore:An image is hardly opaque")
 def test_every_kind_becomes_the_same_rgb(name, image, expected, tmp_path):
     image.save(tmp_path / name)
     pixels = np.asarray(image_files.read(tmp_path / name))

@@ -11,6 +11,16 @@ from PIL import Image, ImageDraw
 COLOURS = {"blue": (30, 30, 230), "green": (30, 230, 30), "red": (230, 30, 30)}
 
 
+def put(path, content):
+    """Writes text, bytes or an image, and the folders above it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str | bytes):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    else:
+        content.save(path)
+    return path
+
+
 def noisy(colour, size, seed):
     noise = np.random.default_rng(seed).integers(-20, 20, (size[1], size[0], 3))
     return Image.fromarray(np.clip(noise + colour, 0, 255).astype(np.uint8))
@@ -50,6 +60,16 @@ def voc_xml(objects, size=(96, 64)):
     return "\n".join(["<annotation>", stated, *lines, "</annotation>"])
 
 
+def yolo_text(objects, names=("blue", "red"), as_polygons=False):
+    lines = []
+    for name, corners in objects:
+        left, top, right, bottom = np.divide(corners, [96, 64] * 2)
+        box = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
+        values = [left, top, right, top, right, bottom, left, bottom] if as_polygons else box
+        lines.append(f"{names.index(name)} {' '.join(f'{each:.6f}' for each in values)}\n")
+    return "".join(lines)
+
+
 def voc(root, count=5):
     for name in ("JPEGImages", "Annotations", "SegmentationClass"):
         (root / name).mkdir(parents=True)
@@ -84,12 +104,15 @@ def coco_dict(count):
 
 
 def coco(root, count=4):
-    """Its train and val splits hold the same images, for models to overfit."""
+    """Its train and val splits hold the same pixels, for models to overfit.
+
+    Their files differ in a comment, since `prepare` does not train on a copy of a val file.
+    """
     (root / "annotations").mkdir(parents=True)
     for split in ("train2017", "val2017"):
         (root / split).mkdir()
         for index in range(count):
-            scene(index)[0].save(root / f"{split}/{index}.jpg", quality=95)
+            scene(index)[0].save(root / f"{split}/{index}.jpg", quality=95, comment=split)
         (root / f"annotations/instances_{split}.json").write_text(json.dumps(coco_dict(count)))
     return root
 

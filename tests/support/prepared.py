@@ -1,11 +1,13 @@
 """Prepares data, and reads it back with Model Garden's own decoders."""
 
+import csv
+
 import numpy as np
 import tensorflow as tf
 from official.vision.dataloaders import classification_input, segmentation_input, tf_example_decoder
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.data import preparation
+from official_revnet.data import annotated, preparation, records, summary
 from official_revnet.garden.config import loading
 from support import datasets
 
@@ -15,6 +17,27 @@ def prepare(source, name="out", **request):
     report = preparation.prepare(source, out, preparation.Request(**request))
     loading.load(report.experiment, [str(out / "experiment.yaml")])
     return out
+
+
+def described(source, name="out", **request):
+    """Prepares data, and returns its folder and the summary."""
+    out = source.parent / name
+    report = preparation.prepare(source, out, preparation.Request(**request))
+    return out, "\n".join(summary.describe(report, out))
+
+
+def written(out, *splits):
+    """The records of these splits, or of all, each as an image with its labels."""
+    stream = (records.read(out, split) for split in splits or ("train", "val", "test"))
+    return [annotated.decode_record(values) for each in stream for values in each]
+
+
+def fates(out):
+    """By the name of each file in the report, its fate and the split or reason."""
+    with (out / "files.tsv").open(newline="") as file:
+        rows = list(csv.reader(file, csv.excel_tab))[1:]
+    assert len(rows) == len({name for name, *_ in rows})
+    return {name: (fate, detail) for name, fate, detail in rows}
 
 
 def names(out):

@@ -4,8 +4,7 @@ The folders at the top are either the classes or the splits. Their names alone c
 class may be called `train`; so both readings are offered, each as sure as the structure allows.
 """
 
-import csv
-import functools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,15 +16,15 @@ from official_revnet.data.formats.tree import IMAGE_WORDS, Tree
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
 
-FORMAT = "class folders"
+_BATCH = re.compile(r"(batch|part|set|fold|folder|shard|images?)[-_ ]*\d+$", re.IGNORECASE)
 # Kaggle's ImageNet keeps these three levels above its images, whose val folder is unsorted.
 IMAGENET_IMAGES = Path("ILSVRC/Data/CLS-LOC")
 _IMAGENET_VAL_LABELS, _IMAGENET_NAMES = "LOC_val_solution.csv", "LOC_synset_mapping.txt"
 
 
 def as_classes(tree: Tree) -> examples.Reading | None:
-    """The reading in which the top folders are the classes."""
-    folders = _subfolders(tree, tree.base)
+    """Returns the reading in which the top folders are the classes."""
+    folders = tree.subfolders(tree.base)
     names = _names(folders)
     if len(names) < 2:
         return None
@@ -37,21 +36,21 @@ def as_classes(tree: Tree) -> examples.Reading | None:
         or any(IMAGE_WORDS.fullmatch(name.lower()) for name in names)
         or any(inner_splits) != all(inner_splits)
     )
-    read = functools.partial(_read, tree.base, {tree.base: "train"}, names, all(inner_splits))
-    certainty = Certainty.DOUBTFUL if is_doubtful else Certainty.LIKELY
+    certainty = Certainty.POSSIBLE if all(map(_BATCH.search, names)) else Certainty.LIKELY
     return examples.Reading(
-        f"the classes {some(names)}", [examples.CLASSIFICATION], read, certainty
+        f"the classes {some(names)}",
+        [examples.CLASSIFICATION],
+        lambda task, _: _read(tree.base, {tree.base: "train"}, names, all(inner_splits), task),
+        Certainty.DOUBTFUL if is_doubtful else certainty,
     )
 
 
 def as_splits(tree: Tree) -> examples.Reading | None:
-    """The reading in which the top folders are splits, with the classes inside each."""
-    inner = {top: _unwrapped(tree, top) for top in _subfolders(tree, tree.base)}
-    classes = {top: _names(_subfolders(tree, folder)) for top, folder in inner.items()}
+    """Returns the reading in which the top folders are splits, with the classes inside each."""
+    inner = {top: _unwrapped(tree, top) for top in tree.subfolders(tree.base)}
+    classes = {top: {*_names(tree.subfolders(folder))} for top, folder in inner.items()}
     nested = [top for top in inner if len(classes[top]) > 1 and not _has_splits(tree, inner[top])]
-    alike = [
-        a for a in nested if any(a != b and len({*classes[a]} & {*classes[b]}) > 1 for b in nested)
-    ]
+    alike = [a for a in nested if any(len(classes[a] & classes[b]) > 1 for b in nested if b != a)]
     found = {top: (splits.hinted if top in alike else splits.named)(top.name) for top in inner}
     if not any(found[top] == "train" for top in nested):
         # Folders with the same classes in each, such as set1 and set2, are all for training.
@@ -61,16 +60,12 @@ def as_splits(tree: Tree) -> examples.Reading | None:
         return None
     names = sorted({name for top in train for name in classes[top]})
 
-    def read(task: str, skip: examples.Skip) -> examples.Source:
-        for top in (top for top in inner if not found[top]):
-            skip(top, "a folder beside train that is not named val or test")
+    def read(task: str, _: examples.Skip) -> examples.Source:
         chosen = {inner[top]: split for top, split in found.items() if split}
-        source = _read(tree.base, chosen, names, False, task, skip)
-        if unusual := [
-            f"{top.name} as {split}"
-            for top, split in found.items()
-            if split not in (None, top.name)
-        ]:
+        source = _read(tree.base, chosen, names, False, task)
+        if others := some(top.name for top in inner if not found[top]):
+            source.notes.append(f"Left out {others}: beside train, but not named val or test.")
+        if unusual := [f"{x.name} as {to}" for x, to in found.items() if to not in (None, x.name)]:
             source.notes.append(f"Read the folder {', '.join(unusual)}.")
         return source
 
@@ -86,82 +81,56 @@ def as_splits(tree: Tree) -> examples.Reading | None:
     return examples.Reading(description, [examples.CLASSIFICATION], read, certainty, is_plain)
 
 
-def _subfolders(tree: Tree, folder: Path) -> list[Path]:
-    """Those with an image at any depth."""
-    return _children(tree).get(folder, [])
-
-
-@functools.lru_cache(1)
-def _children(tree: Tree) -> dict[Path, list[Path]]:
-    children: dict[Path, set[Path]] = {}
-    for folder in tree.image_folders:
-        for each in (folder, *folder.parents)[:-1]:
-            children.setdefault(each.parent, set()).add(each)
-    return {parent: sorted(inner) for parent, inner in children.items()}
-
-
 def _names(folders: list[Path]) -> list[str]:
     return sorted({examples.clean_name(path.name) for path in folders})
 
 
 def _has_splits(tree: Tree, folder: Path) -> bool:
-    inner = [path.name for path in _subfolders(tree, _unwrapped(tree, folder))]
+    inner = [path.name for path in tree.subfolders(_unwrapped(tree, folder))]
     found = {splits.named(name) for name in inner if splits.is_bare(name)}
     return "train" in found and len(found) > 1
 
 
 def _unwrapped(tree: Tree, folder: Path) -> Path:
     """Steps through lone folders, as in `seg_train/seg_train/CLASS`."""
-    while len(inner := _subfolders(tree, folder)) == 1 and inner[0] not in tree.image_folders:
+    while len(inner := tree.subfolders(folder)) == 1 and inner[0] not in tree.image_folders:
         folder = inner[0]
     return folder
 
 
 def _read(
-    root: Path,
-    folders: dict[Path, str],
-    names: list[str],
-    splits_inside: bool,
-    task: str,
-    skip: examples.Skip,
+    root: Path, folders: dict[Path, str], names: list[str], splits_inside: bool, task: str
 ) -> examples.Source:
     labels = {name: label for label, name in enumerate(names)}
-    pairs = (line.split(maxsplit=1) for line in _lines(_nearby(root, _IMAGENET_NAMES)))
-    long_names = {pair[0]: pair[-1].split(",")[0] for pair in pairs}
+    files = [_nearby(root, name) for name in (_IMAGENET_NAMES, _IMAGENET_VAL_LABELS)]
+    long_names = {pair[0]: pair[-1].split(",")[0] for pair in _pairs(files[0], None)}
+    listed = {pair[0]: pair[-1].split(" ")[0] for pair in _pairs(files[1], ",")}
     every_example = (
         each
         for folder, split in folders.items()
-        for each in _examples(root, folder, None if splits_inside else split, labels, skip)
+        for each in _examples(root, folder, None if splits_inside else split, labels, listed)
     )
-    notes = [
-        f"The folder {name} is a class, not a split." for name in names if splits.is_bare(name)
-    ]
+    notes = [f"The folder {x} is a class, not a split." for x in names if splits.is_bare(x)]
     long = [long_names.get(name, name) for name in names]
-    return examples.Source(FORMAT, task, long, every_example, notes=notes)
+    read = [*filter(None, files)]
+    return examples.Source("class folders", task, long, every_example, notes=notes, files=read)
 
 
 def _examples(
-    root: Path, folder: Path, split: str | None, labels: dict[str, int], skip: examples.Skip
+    root: Path, folder: Path, split: str | None, labels: dict[str, int], listed: dict[str, str]
 ) -> Iterator[examples.Example]:
-    """Without a `split`, each class folder has split folders inside."""
-    solutions = _nearby(root, _IMAGENET_VAL_LABELS) if split == "val" else None
-    listed = {row[0]: row[1].split()[0] for row in csv.reader(_lines(solutions)) if row[1:]}
-    for path in image_files.files_under(folder):
-        top, *below = path.relative_to(folder).parts
+    """Without a `split`, each class folder has split folders. `listed` labels unsorted images."""
+    for path in filter(image_files.has_image_suffix, image_files.files_under(folder)):
+        top, *below = path.parts[len(folder.parts) :]
         class_name = examples.clean_name(top) if below else listed.get(path.stem)
-        if not image_files.has_image_suffix(path):
-            skip(path, image_files.NOT_AN_IMAGE)
-        elif class_name is None:
-            skip(path, "not in a class folder")
-        elif class_name not in labels:
+        if class_name and class_name not in labels:
             raise InputError(
                 f"{path} is of the class {class_name!r}, which has no training images. Spell its "
                 "folder as under train, or remove it."
             )
-        else:
+        if class_name:
             own = split or next(filter(None, map(splits.named, below[:-1])), "train")
-            name = str(path.relative_to(root))
-            yield examples.Example(name, own, path, labels[class_name])
+            yield examples.Example(str(path.relative_to(root)), own, path, labels[class_name])
 
 
 def _nearby(root: Path, name: str) -> Path | None:
@@ -169,5 +138,5 @@ def _nearby(root: Path, name: str) -> Path | None:
     return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
 
-def _lines(path: Path | None) -> list[str]:
-    return annotation_files.lines(path) if path else []
+def _pairs(path: Path | None, separator: str | None) -> list[list[str]]:
+    return [line.split(separator, 1) for line in annotation_files.lines(path)] if path else []

@@ -1,12 +1,11 @@
 """COCO JSON. The files are streamed into a table on disk, since one can outgrow memory."""
 
 import contextlib
-import io
 import json
 import re
 import sqlite3
 import types
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,37 +17,38 @@ from official_revnet.data.formats import splits as split_names
 from official_revnet.data.formats.annotation_files import key, number, some
 from official_revnet.data.formats.tree import Tree
 from official_revnet.errors import InputError
+from official_revnet.files import text_files
 
-FORMAT = "COCO"
 MAX_JSON_BYTES = 2048 * annotation_files.MIB
 _OTHER_TASKS = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info)_.*")
 
 
 def find(tree: Tree) -> examples.Reading | None:
     """Looks at the JSON files near the top, and only if none is COCO's, at deeper ones."""
+    if tree.only_file:
+        return _of_files(tree, {tree.only_file: "train"}) if tree.files(".json") else None
     every = [path for path in tree.files(".json") if not _OTHER_TASKS.fullmatch(path.name.lower())]
     near = [path for path in every if len(tree.inside(path).parts) <= 2]
     files = list(filter(_is_coco, near)) or list(filter(_is_coco, sorted({*every} - {*near})))
-    return of_files({path: tree.split_of(path) or "train" for path in files}) if files else None
+    return _of_files(tree, {x: tree.split_of(x) or "train" for x in files}) if files else None
 
 
-def of_files(splits: dict[Path, str]) -> examples.Reading:
-    """The reading of JSON files, each with its split."""
+def _of_files(tree: Tree, splits: dict[Path, str]) -> examples.Reading:
+    """Returns the reading of JSON files, each with its split."""
     objects = _Objects(list(splits))
 
     def read(task: str, skip: examples.Skip) -> examples.Source:
-        names, notes = [examples.BACKGROUND], objects.notes()
-        parents = _unused_parents(list(splits), objects.used)
-        if dropped := sorted(set(parents.values())):
-            notes.append(f"No object has the parent category {some(dropped)}, so it is no class.")
-        labels = {path: _labels(path, names, parents) for path in splits}
+        names, labels, parents = _classes(list(splits), objects.used)
+        notes = objects.notes()
+        if parents:
+            notes.append(f"No object has the parent category {some(parents)}, so it is no class.")
 
         def every_example() -> Iterator[examples.Example]:
             with contextlib.closing(objects.table):
                 for path, split in splits.items():
-                    yield from _examples(path, split, objects, labels[path], skip)
+                    yield from _examples(tree, path, split, objects, labels[path], skip)
 
-        return examples.Source(FORMAT, task, names, every_example(), notes=notes)
+        return examples.Source("COCO", task, names, every_example(), notes=notes, files=[*splits])
 
     outlined = objects.outlines == objects.count
     tasks = [examples.INSTANCE_SEGMENTATION] * outlined + [examples.DETECTION]
@@ -90,18 +90,16 @@ class _Objects:
         elif self._crowds:
             notes.append(f"{marked}. They are neither learnt nor scored.")
         if 0 < self.outlines < self.count:
-            notes.append(
-                f"Only {self.outlines:,} objects have an outline, so boxes alone are read."
-            )
+            notes.append(f"Only {self.outlines:,} objects have an outline, so only boxes are read.")
         return notes
 
 
 def _is_coco(path: Path) -> bool:
-    """Whether a JSON file is COCO's. A damaged one that looks like it is an error."""
+    """Says whether a JSON file is COCO's. A damaged one that looks like it is an error."""
     annotation_files.check_size(path, MAX_JSON_BYTES)
     keys = set()
     try:
-        with _opened(path) as file:
+        with _opened(path, errors="replace") as file:
             for prefix, event, value in ijson.parse(file):
                 if not prefix and event == "map_key":
                     keys.add(value)
@@ -114,15 +112,12 @@ def _is_coco(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    """The file as UTF-8, whatever it was saved in."""
+def _opened(path: Path, errors: str = "strict") -> Iterator[Any]:
+    """Opens the file as UTF-8, whatever it was saved in."""
     annotation_files.check_size(path, MAX_JSON_BYTES)
     try:
-        with path.open("rb") as file:
-            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)))
+        with text_files.opened(path, errors) as text:
             yield types.SimpleNamespace(read=lambda size: text.read(size).encode())
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
     except ijson.JSONError as error:
         problem = " ".join(str(error).split()[:20])
         raise InputError(f"{path} is not valid JSON ({problem}). Export it again.") from error
@@ -134,46 +129,44 @@ def _items(path: Path, section: str, *required: str) -> Iterator[dict[str, Any]]
         for count, item in enumerate(ijson.items(file, f"{section}.item", use_float=True), 1):
             for field in required:
                 if not isinstance(item, dict) or item.get(field) is None:
-                    raise InputError(
-                        f"{path}: entry {count} of {section!r} has no {field!r}. Add it."
-                    )
+                    raise InputError(f"{path}: {section!r} entry {count} has no {field!r}. Add it.")
             yield item
     if not count and section != "annotations":
         raise InputError(f"{path} has no list of {section!r}, so it is not a whole COCO file.")
 
 
-def _unused_parents(files: list[Path], used: set[tuple[Path, str]]) -> dict[tuple[Path, str], str]:
-    """By file and id, the name of each category that only groups others."""
-    found, in_use = {}, set()
+def _classes(
+    files: list[Path], used: set[tuple[Path, str]]
+) -> tuple[list[str], dict[Path, dict[str, int]], list[str]]:
+    """Returns the classes, each file's label for each id, and the unused parent categories.
+
+    Files agree by name, as their ids may differ.
+    """
+    named: dict[tuple[Path, str], str] = {}
+    parents = set()
     for path in files:
-        categories = list(_items(path, "categories", "id", "name"))
-        for each in categories:
-            place, name = (path, key(each["id"])), str(each["name"])
-            if place in used:
-                in_use.add(name)
-            elif any(c is not each and c.get("supercategory") == name for c in categories):
-                found[place] = name
-    return {place: name for place, name in found.items() if name not in in_use}
-
-
-def _labels(path: Path, class_names: list[str], left_out: Container[Any]) -> dict[str, int]:
-    """Maps category ids to labels without gaps. Files agree by name, as their ids may differ."""
-    labels: dict[str, int] = {}
-    for category in _items(path, "categories", "id", "name"):
-        identifier = key(category["id"])
-        if (path, identifier) in left_out:
-            continue
-        name = examples.clean_name(str(category["name"])) or identifier
-        if name not in class_names[1:]:
-            class_names.append(name)
-        label = class_names.index(name, 1)
-        if labels.setdefault(identifier, label) != label:
-            raise InputError(f"{path}: two categories have the id {identifier}. Give each its own.")
-    return labels
+        for category in _items(path, "categories", "id", "name"):
+            code = key(category["id"])
+            name = examples.clean_name(str(category["name"])) or code
+            if named.setdefault((path, code), name) != name:
+                raise InputError(f"{path}: two categories have the id {code}. Give each its own.")
+            parents |= {examples.clean_name(str(category.get("supercategory") or ""))} - {name}
+    unused = parents.intersection(named.values()) - {named.get(place) for place in used}
+    names = [examples.BACKGROUND, *dict.fromkeys(x for x in named.values() if x not in unused)]
+    labels: dict[Path, dict[str, int]] = {path: {} for path in files}
+    for (path, code), name in named.items():
+        if name not in unused:
+            labels[path][code] = names.index(name, 1)
+    return names, labels, sorted(unused)
 
 
 def _examples(
-    path: Path, split: str, objects: _Objects, labels: dict[str, int], skip: examples.Skip
+    tree: Tree,
+    path: Path,
+    split: str,
+    objects: _Objects,
+    labels: dict[str, int],
+    skip: examples.Skip,
 ) -> Iterator[examples.Example]:
     table, folders = objects.table, _image_folders(path)
     table.execute("CREATE TABLE seen (image PRIMARY KEY)")
@@ -183,24 +176,20 @@ def _examples(
         if not table.execute("INSERT OR IGNORE INTO seen VALUES (?)", (identifier,)).rowcount:
             raise InputError(f"{place} is listed twice. Give each image its own id.")
         places = [folder / each for each in (name, Path(name).name) for folder in folders]
-        if (file := next(filter(Path.is_file, places), None)) is None:
-            skip(name, f"is named in {path} but was not found")
+        found = next(filter(Path.is_file, places), None)
+        if (file := found or tree.respelt(places)) is None:
+            skip(f"{path}: {name}", examples.NO_IMAGE)
             continue
         query = "SELECT body FROM objects WHERE file = ? AND image = ? LIMIT ?"
         rows = table.execute(query, (str(path), identifier, examples.MAX_OBJECTS + 1)).fetchall()
-        annotation_files.check_object_count(len(rows), place)
         crowds = objects.has_true_crowds
         boxes = tuple(_box(json.loads(body), labels, place, crowds) for (body,) in rows)
-        width, height = (
-            round(number(image.get(side) or 0, f"{place}, {side}")) for side in ("width", "height")
-        )
-        size = (width, height) if width and height else None
-        yield examples.Example(
-            f"{path.name}/{identifier}", split, file, boxes=boxes, size=size, origin=str(path)
-        )
+        size = annotation_files.size(image.get("width"), image.get("height"), place)
+        name = f"{path.name}/{identifier}"
+        yield examples.Example(name, split, file, boxes=boxes, size=size, origin=str(path))
     query = "SELECT DISTINCT image FROM objects WHERE file = ? AND image NOT IN seen"
     for (identifier,) in table.execute(query, (str(path),)).fetchall():
-        skip(f"{path}: the annotations of image {identifier}", "no image has that id")
+        skip(f"{path}: the annotations of image {identifier}", examples.NO_IMAGE)
     table.execute("DROP TABLE seen")
 
 
@@ -222,7 +211,7 @@ def _is_crowd(item: dict[str, Any]) -> bool:
 
 
 def _image_folders(path: Path) -> list[Path]:
-    """Where COCO itself, CVAT, Roboflow and Label Studio put the images of a JSON file."""
+    """Returns where COCO itself, CVAT, Roboflow and Label Studio put a JSON file's images."""
     subset = path.stem.rpartition("_")[2]
     bases = (path.parent, path.absolute().parent.parent)
     inner = (subset, f"images/{subset}", "", "images", "data")

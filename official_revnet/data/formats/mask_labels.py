@@ -4,15 +4,14 @@ Labels that a file names keep their numbers, and so do Pascal VOC's. Other value
 0, 1, 2, ... in rising order, each named for its value.
 """
 
-import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from official_revnet.data import examples
 from official_revnet.data.examples import IGNORED_PIXEL
-from official_revnet.data.formats import annotation_files, mask_values
+from official_revnet.data.formats import class_lists, mask_values
 from official_revnet.data.formats.annotation_files import some
 from official_revnet.data.formats.mask_values import COLOURED, colour_value, grey_level, name_of
 from official_revnet.errors import InputError
@@ -21,47 +20,33 @@ _VOC_CLASSES = 21
 _MANY_EDGE_VALUES = 8
 
 
-@dataclasses.dataclass(frozen=True)
-class Labels:
-    """The classes of a set of masks, and the label of each value in them."""
-
-    names: list[str]
-    by_value: dict[int, int]
-    by_colour: bool
-    notes: list[str]
-
-    def read(self, path: Path) -> np.ndarray:
-        values = mask_values.read_pixel_values(mask_values.load(path), self.by_colour)
-        known = sorted(self.by_value)
-        labels = np.array([self.by_value[value] for value in known], np.uint8)
-        return labels[np.searchsorted(known, values)]
-
-
-def learn(paths: Sequence[Path], folders: Sequence[Path], is_voc: bool) -> Labels:
-    """Reads every mask, and the list of classes in the first of `folders` that has one."""
-    names, colours = _listed(folders)
+def learn(
+    paths: Sequence[Path], is_voc: bool, class_list: Path | None = None
+) -> tuple[list[str], Callable[[Path], np.ndarray], list[str]]:
+    """Returns the classes' names, a function that reads a mask as labels, and what was assumed."""
+    names, stated = class_lists.read(class_list) if class_list else ([], {})
+    colours = {colour_value((value * 3)[:3]): label for value, label in stated.items()}
     survey = mask_values.survey(paths, by_colour=False)
-    # A program that shrinks PNG files gives each one a palette of its own.
-    if by_colour := any(len(each) > 1 for each in survey.palette.values()):
+    shades = survey.palette.values()
+    # A program that shrinks PNG files gives each one a palette of its own. A list's colours also
+    # count for more than the palette's order.
+    is_listed = bool(shades) and all(each <= {*colours} for each in shades)
+    if by_colour := is_listed or any(len(each) > 1 for each in shades):
         survey = mask_values.survey(paths, by_colour=True)
     if numbers := _own_numbers(survey, names, colours, is_voc):
-        ignores = IGNORED_PIXEL in numbers.values()
-        return Labels(names, numbers, by_colour, ["Pixels of 255 are ignored."] * ignores)
+        notes = ["Pixels of 255 are ignored."] * (IGNORED_PIXEL in numbers.values())
+        return names, functools.partial(_read, numbers, by_colour), notes
 
     # Masks that are all black may have been saved as grey, and the others in colour.
     is_grey = all(grey_level(value) is not None for value in survey.pixels)
     merged = {value: _as_grey(value) if is_grey else _as_colour(value) for value in survey.pixels}
-    classes, notes = sorted(set(merged.values())), []
-    by_class = {}
+    classes, notes, by_class = sorted(set(merged.values())), [], {}
     if IGNORED_PIXEL in classes and not _is_spread_out(classes):
         by_class[classes.pop(classes.index(IGNORED_PIXEL))] = IGNORED_PIXEL
         notes.append("Pixels of 255 are ignored.")
     thin = [c for c in classes if survey.is_thin(v for v in merged if merged[v] == c)]
     if edges := _edge_values(classes, thin, bool(by_class), paths[0] if paths else ""):
-        classes, by_class = (
-            [each for each in sorted({*classes, *by_class}) if each not in edges],
-            {},
-        )
+        classes = [each for each in sorted({*classes, *by_class}) if each not in edges]
         by_class = {each: int(2 * each > sum(classes)) for each in edges}
         notes = [f"{len(edges)} values of smoothed edges were given to the nearer class."]
     by_class |= {value: label for label, value in enumerate(classes)}
@@ -76,13 +61,19 @@ def learn(paths: Sequence[Path], folders: Sequence[Path], is_voc: bool) -> Label
         )
     if classes != list(range(len(classes))):
         notes.append(f"The mask values {some(shown)} are the classes {some(range(len(shown)))}.")
-    return Labels(names or shown, {v: by_class[merged[v]] for v in merged}, by_colour, notes)
+    numbers = {value: by_class[merged[value]] for value in merged}
+    return names or shown, functools.partial(_read, numbers, by_colour), notes
+
+
+def _read(labels: dict[int, int], by_colour: bool, path: Path) -> np.ndarray:
+    values, known = mask_values.read_pixel_values(mask_values.load(path), by_colour), sorted(labels)
+    return np.array([labels[value] for value in known], np.uint8)[np.searchsorted(known, values)]
 
 
 def _own_numbers(
     survey: mask_values.Survey, names: list[str], colours: dict[int, int], is_voc: bool
 ) -> dict[int, int] | None:
-    """The label of each value, if the list of classes or Pascal VOC gives them all."""
+    """Returns the label of each value, if the list of classes or Pascal VOC gives them all."""
     values = list(survey.pixels)
     standard = {_voc_colour(label): label for label in range(256)}
     is_grey = all(grey_level(value) is not None for value in values)
@@ -99,7 +90,8 @@ def _own_numbers(
     count = len(names) or (IGNORED_PIXEL if is_voc and has_voc_colours else _VOC_CLASSES)
     if not (names or is_voc or has_voc_colours):
         return None
-    in_colour = any(value >= COLOURED for value in values)
+    lists_greys = all(grey_level(each) is not None for each in colours.keys() - border.keys())
+    in_colour = lists_greys or any(value >= COLOURED for value in values)
     for numbers in (by_colour, by_number) if in_colour else (by_number, by_colour):
         labels = set(numbers.values()) - {IGNORED_PIXEL}
         if labels - {0} and all(label is not None and label < count for label in labels):
@@ -110,7 +102,7 @@ def _own_numbers(
 def _edge_values(
     classes: list[int], thin: list[int], has_white: bool, example: object
 ) -> list[int]:
-    """The values that smoothing has left between two classes. Refuses what cannot be mended.
+    """Returns the values that smoothing left between two classes. Refuses what cannot be mended.
 
     `has_white` says that there are pixels of 255 too, which are not among `classes`.
     """
@@ -130,7 +122,7 @@ def _edge_values(
 
 
 def _is_spread_out(levels: list[int]) -> bool:
-    """Whether grey levels were chosen to be seen, as 0, 128 and 255, and are no class numbers."""
+    """Says whether grey levels were chosen to be seen, as 0, 128 and 255 are."""
     return all(level == 0 or level >= _VOC_CLASSES for level in levels)
 
 
@@ -142,29 +134,7 @@ def _as_colour(value: int) -> int:
     return colour_value([value] * 3) if value < 256 else value
 
 
-def _listed(folders: Sequence[Path]) -> tuple[list[str], dict[int, int]]:
-    """Reads LabelMe's `class_names.txt`, or CVAT's `labelmap.txt` of `name:r,g,b::` lines."""
-    files = ("labelmap.txt", "class_names.txt", "classes.txt")
-    path = next(filter(None, (annotation_files.child(each, *files) for each in folders)), None)
-    if path is None:
-        return [], {}
-    lines = annotation_files.lines(path)
-    if path.name.lower() != "labelmap.txt":
-        return list(map(examples.clean_name, lines)), {}
-    rows = [line.split(":") for line in lines]
-    colours = {
-        colour_value([round(annotation_files.number(x, f"{path}: a colour")) for x in parts]): label
-        for label, row in enumerate(rows)
-        if row[1:] and len(parts := row[1].split(",")) == 3
-    }
-    return [examples.clean_name(row[0]) for row in rows], colours
-
-
 def _voc_colour(label: int) -> int:
-    """The label's bits are dealt to red, green and blue in turn, from their highest bit down."""
-    return colour_value(
-        [
-            sum((label >> (3 * turn + channel) & 1) << (7 - turn) for turn in range(3))
-            for channel in range(3)
-        ]
-    )
+    """Deals the label's bits to red, green and blue in turn, from their highest bit down."""
+    bits = [[(label >> (3 * i + band) & 1) << (7 - i) for i in range(3)] for band in range(3)]
+    return colour_value([*map(sum, bits)])

@@ -36,7 +36,7 @@ class Survey:
     palette: dict[int, set[int]] = dataclasses.field(default_factory=dict)
 
     def is_thin(self, values: Iterable[int]) -> bool:
-        """Whether these values together cover only lines, and no region."""
+        """Says whether these values together cover only lines, and no region."""
         values = list(values)
         pixels, inside = (sum(each[v] for v in values) for each in (self.pixels, self.inside))
         return inside < _LEAST_SHARE_INSIDE * pixels
@@ -48,7 +48,7 @@ def colour_value(colour: Sequence[int]) -> int:
 
 
 def grey_level(value: int) -> int | None:
-    """The level of a value that is a plain number or a grey."""
+    """Returns the level of a value that is a plain number or a grey."""
     if value < COLOURED:
         return value
     return value & 255 if value == colour_value([value & 255] * 3) else None
@@ -89,16 +89,13 @@ def load(path: Path) -> Image.Image:
         raise UnusableError(f"its mask {path}: {error}") from error
     if image.format == "JPEG":
         raise UnusableError(f"its mask {path} is a JPEG, which blurs labels; use PNG")
-    values = np.asarray(image)
-    if values.ndim == 2 and (
-        values.min() < 0 or values.max() >= _MOST_VALUES or (values % 1).any()
-    ):
+    if image.mode in ("I", "F") and not np.isin(np.asarray(image), np.arange(_MOST_VALUES)).all():
         raise UnusableError(f"its mask {path} has values that are not whole numbers up to 65,535")
     return image
 
 
 def read_pixel_values(image: Image.Image, by_colour: bool) -> np.ndarray:
-    """Each pixel's value. With `by_colour`, a palette's colours count and not its indices."""
+    """Returns each pixel's value. With `by_colour`, a palette's colours count, not its indices."""
     if len(image.getbands()) == 1 and not (by_colour and image.mode == "P"):
         return np.asarray(image).astype(np.int32)
     colours = np.asarray(image.convert("RGBA")).astype(np.int32)

@@ -17,13 +17,9 @@ def words(name: str) -> list[str]:
 
 
 def named(name: str) -> str | None:
-    """The split that a word of `name` stands for, as in `Validation`, `train2017` or `test_set`."""
-    found = {
-        split
-        for word in words(name)
-        for split, pattern in _WORDS.items()
-        if re.fullmatch(f"({pattern}){_TAIL}", word)
-    }
+    """Returns the split that a word of `name` stands for, as in `train2017` or `test_set`."""
+    own = words(name)
+    found = {key for key in _WORDS for word in own if re.fullmatch(f"({_WORDS[key]}){_TAIL}", word)}
     if found == {"train", "val"}:
         return "train"
     return found.pop() if len(found) == 1 else None
@@ -35,6 +31,6 @@ def hinted(name: str) -> str | None:
 
 
 def is_bare(name: str) -> bool:
-    """Whether `name` says which split it is and nothing else, unlike `test_tube`."""
+    """Says whether `name` says which split it is and nothing else, unlike `test_tube`."""
     letters = "".join(word for word in words(name) if not word.isdigit())
     return bool(re.fullmatch(f"({'|'.join(_WORDS.values())}){_TAIL}", letters))

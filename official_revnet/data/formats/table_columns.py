@@ -7,6 +7,7 @@ from pathlib import Path
 from official_revnet.data import examples
 from official_revnet.data.formats import annotation_files, splits
 from official_revnet.errors import InputError
+from official_revnet.files import image_files
 
 # Patterns for a header without its case, spaces and punctuation. The likelier come first.
 _IMAGE = (
@@ -15,19 +16,16 @@ _IMAGE = (
 )
 _CLASS = (r"(class|label|category)name", r"class(es)?|labels?|category|target", r"name")
 _CLASS_NUMBER = r"(class|label|category)(id|index|idx|number)"
-_SPLIT = r"split|set|subset|dataset|partition|usage"
+_SPLIT = r".*split.*|set|subset|dataset|partition|usage|phase|stage|fold"
 _INDEX = r"|index|id|unnamed\d*|row|no"
-_LEFT, _TOP = r"xmin|minx|x1|left|xtl|bboxx|bboxleft", r"ymin|miny|y1|top|ytl|bboxy|bboxtop"
-_WIDTH, _HEIGHT = r"b?boxw(idth)?|w|width", r"b?boxh(eight)?|h|height"
+_OF_A_BOX = r"(b?box|bb|obj|object|rect|roi)"
+_LEFT, _TOP = r"xmin|minx|x1|left|xtl|b?boxx", r"ymin|miny|y1|top|ytl|b?boxy"
+_WIDTH, _HEIGHT = r"w|width", r"h|height"
+_CENTRE = "{0}cent(er|re)|cent(er|re){0}|c{0}|{0}c"
 _BOX_FORMS = {
     "corners": (_LEFT, _TOP, r"xmax|maxx|x2|right|xbr", r"ymax|maxy|y2|bottom|ybr"),
     "a corner and a size": (_LEFT, _TOP, _WIDTH, _HEIGHT),
-    "a centre and a size": (
-        r"xcent(er|re)|cent(er|re)x|cx|xc",
-        r"ycent(er|re)|cent(er|re)y|cy|yc",
-        _WIDTH,
-        _HEIGHT,
-    ),
+    "a centre and a size": (_CENTRE.format("x"), _CENTRE.format("y"), _WIDTH, _HEIGHT),
 }
 _PART_OF_A_BOX = rf"x|y|b?box(es)?|x0|y0|x3|{_LEFT}|encodedpixels|rle|regionshapeattributes"
 _NO_VALUE = ("", "nan", "n/a", "#n/a", "null")
@@ -42,6 +40,7 @@ class Columns:
       labels: One column of classes; or several, each named for a class and holding 0 or 1; or none.
       box: Four columns in one of `_BOX_FORMS`, or none.
       size: The columns of the image's width and height, or none.
+      is_plain: Whether the header says that these are labels.
       problem: Why the table cannot be read. It is an error only if the table is chosen.
     """
 
@@ -49,9 +48,10 @@ class Columns:
     image: int
     labels: list[int]
     box: list[int]
-    box_form: str = "corners"
-    size: list[int] = dataclasses.field(default_factory=list)
-    split: int | None = None
+    box_form: str
+    size: list[int]
+    split: int | None
+    is_plain: bool = True
     problem: str = ""
 
     @property
@@ -66,7 +66,7 @@ class Columns:
         return f"{text}, and {named(self.box)} give {self.box_form}" if self.box else text
 
     def class_of(self, cells: list[str], place: str) -> str:
-        """The row's class, or nothing."""
+        """Returns the row's class, which is empty if it has none."""
         if self.problem:
             raise InputError(self.problem)
         if any(cells[len(self.header) :]):
@@ -87,7 +87,8 @@ class Columns:
     def corners(self, cells: list[str], place: str) -> tuple[float, ...] | None:
         if all(cells[index].lower() in _NO_VALUE for index in self.box):
             return None
-        x, y, third, fourth = self._numbers(cells, self.box, place)
+        texts = ((_with_point(cells[i]), f"{place}: {self.header[i]}") for i in self.box)
+        x, y, third, fourth = (annotation_files.number(text, what) for text, what in texts)
         if self.box_form == "a corner and a size":
             return x, y, x + third, y + fourth
         if self.box_form == "a centre and a size":
@@ -95,69 +96,47 @@ class Columns:
         return x, y, third, fourth
 
     def image_size(self, cells: list[str], place: str) -> tuple[int, int] | None:
-        if not self.size or not all(cells[index] for index in self.size):
-            return None
-        width, height = map(round, self._numbers(cells, self.size, place))
-        return (width, height) if width and height else None
+        width, height = [_with_point(cells[index]) for index in self.size] or ("", "")
+        return annotation_files.size(width, height, place)
 
     def split_of(self, cells: list[str], place: str) -> str | None:
-        if self.split is None:
-            return None
-        if not (split := splits.named(cells[self.split])):
-            raise InputError(
-                f"{place} has the split {cells[self.split]!r}. Give train, val or test."
-            )
-        return split
-
-    def _numbers(self, cells: list[str], indices: list[int], place: str) -> list[float]:
-        # A comma is a decimal one, except before three digits, where it might mark thousands.
-        texts = (re.sub(r"^(0(?=,)|-?\d+(?!,\d{3}$)),(\d+)$", r"\1.\2", cells[i]) for i in indices)
-        return [
-            annotation_files.number(text, f"{place}: {self.header[index]}")
-            for text, index in zip(texts, indices, strict=True)
-        ]
+        cell = "" if self.split is None else cells[self.split]
+        if self.split is not None and not splits.named(cell):
+            raise InputError(f"{place} has the split {cell!r}. Give train, val or test.")
+        return splits.named(cell)
 
 
 def header_among(rows: list[list[str]], width: int) -> int | None:
-    """Which of the rows before the first known image is the header, if any is.
+    """Returns which of the rows before the first known image is the header, if any is.
 
     A title may stand above it, and rows of missing images below.
     """
     known = "|".join([*_IMAGE, *_CLASS])
-    wide = [
-        index
-        for index, row in enumerate(rows)
-        if len(row) >= width and sum(map(bool, row)) > 1 and not _has_data(row)
-    ]
+    full = [i for i, row in enumerate(rows) if len(row) >= width and sum(map(bool, row)) > 1]
+    wide = [i for i in full if not any(image_files.has_image_suffix(Path(x)) for x in rows[i])]
     return next((i for i in wide if _find(rows[i], known) is not None), wide[-1] if wide else None)
 
 
 def identify_columns(
     path: Path, header: list[str], body: list[list[str]], hits: list[int], label_column: str | None
 ) -> Columns | None:
-    """`hits` counts the names of images in each column of `body`. None if there are no labels."""
+    """Returns None if there are no labels. `hits` counts the images named in each column."""
     width = max(map(len, body))
-    header = header or _usual_header(body[0]) or [f"column {n + 1}" for n in range(width)]
+    header = header or next(filter(None, map(_usual_header, body)), [])
+    is_headless, header = not header, header or [f"column {n + 1}" for n in range(width)]
     likely = [index for index, count in enumerate(hits) if 2 * count > max(hits)]
     named = (_find(header, pattern, likely) for pattern in _IMAGE)
     image = next((index for index in named if index is not None), likely[0])
-    values = {
-        index: {_flag(row[index]) for row in body if row[index:]} - {""}
-        for index in range(len(header))
-    }
-    free = [index for index in values if index != image and values[index]]
-    split = _find(header, _SPLIT, [i for i in free if all(map(splits.named, values[i]))])
-    columns = Columns(header, image, [], [], split=split)
-    for form, patterns in _BOX_FORMS.items():
-        box = [index for each in patterns if (index := _find(header, each, free)) is not None]
-        if len(box) == 4:
-            # Beside corners, a plain width and height may be the box's own or the image's.
-            sides = (_find(header, f"(image|img){side}", free) for side in ("width", "height"))
-            size = [index for index in sides if index is not None]
-            columns = dataclasses.replace(
-                columns, box=box, box_form=form, size=size * (len(size) == 2)
-            )
-            break
+    values = [{_flag(row[i]) for row in body if row[i:]} - {""} for i in range(len(header))]
+    free = [index for index in range(len(header)) if index != image and values[index]]
+    unnamed = [i for i in free if _plain(header[i]) != _plain(label_column or "?")]
+    split = next((i for i in unnamed if _holds_splits(header[i], values[i])), None)
+    boxes = {form: _box_columns(header, patterns, free) for form, patterns in _BOX_FORMS.items()}
+    form, box = next(((form, box) for form, box in boxes.items() if len(box) == 4), ("", []))
+    # Beside corners, a plain width and height may be the box's own or the image's.
+    sides = (_find(header, f"(image|img){side}", free) for side in ("width", "height"))
+    size = [index for index in sides if index is not None]
+    columns = Columns(header, image, [], box, form, size * (len(size) == 2), split)
     known = f"{_INDEX}|(image|img)?(width|height)|{'|'.join(_IMAGE[:1])}"
     free = [index for index in free if index not in (split, *columns.box)]
     rest = [index for index in free if _find(header, known, [index]) is None]
@@ -166,42 +145,73 @@ def identify_columns(
         problem = f"{path} has no column {label_column}. Choose from: {', '.join(header)}."
         labels = [] if chosen is None else [chosen]
         return dataclasses.replace(columns, labels=labels, problem="" if labels else problem)
-    if not columns.box and (odd := _find(header, _PART_OF_A_BOX, rest)) is not None:
+    odd = _find(header, _PART_OF_A_BOX, rest)
+    numeric = [i for i in rest if all(map(_is_number, values[i])) and values[i] - {*_YES, *_NO}]
+    if is_headless and len(numeric) >= 4:
+        odd = numeric[0]
+    if not columns.box and odd is not None:
         problem = (
-            f"{path} has the column {header[odd]}, but no four that plainly give a box. Name them "
-            "xmin, ymin, xmax, ymax; or left, top, width, height; or x_center, y_center, width, "
-            "height. To read classes alone, add --label_column."
+            f"{path} has the column {header[odd]}, but no four that plainly give a box. In a "
+            "header, name them xmin, ymin, xmax, ymax; or left, top, width, height; or x_center, "
+            "y_center, width, height. To read classes alone, add --label_column."
         )
-        return dataclasses.replace(columns, box=[odd] * 4, problem=problem)
+        is_plain = any(_find(header, each) is not None for each in _CLASS) or is_headless
+        return dataclasses.replace(columns, box=[odd] * 4, is_plain=is_plain, problem=problem)
     for pattern in (*_CLASS, _CLASS_NUMBER):
         if (label := _find(header, pattern, rest)) is not None:
             return dataclasses.replace(columns, labels=[label])
-    if len(rest) == 1 or (rest and all(values[index] <= {*_YES, *_NO} for index in rest)):
-        return dataclasses.replace(columns, labels=rest)
-    if rest:
-        choices = ", ".join(header[index] for index in rest)
-        problem = f"In {path}, the class could be in {choices}. Choose one with --label_column."
-        return dataclasses.replace(columns, problem=problem)
-    return columns if columns.box else None
+    if not rest:
+        return columns if columns.box else None
+    are_flags = all(values[index] <= {*_YES, *_NO} for index in rest)
+    is_plain = bool(columns.box) or (is_headless if len(rest) == 1 else are_flags)
+    if not is_plain and body[0][image].isdigit() and _find(header, "|".join(_IMAGE)) != image:
+        return None  # Any table may count its rows, as images may be numbered.
+    if len(rest) == 1 or are_flags:
+        return dataclasses.replace(columns, labels=rest, is_plain=is_plain)
+    choices = ", ".join(header[index] for index in rest)
+    problem = f"In {path}, the class could be in {choices}. Choose one with --label_column."
+    return dataclasses.replace(columns, is_plain=is_plain, problem=problem)
+
+
+def _holds_splits(name: str, values: set[str]) -> bool:
+    """Says whether a column gives the split, though some of its values may be wrong."""
+    found = {splits.named(value) for value in values if splits.is_bare(value)}
+    if re.fullmatch(_SPLIT, _plain(name)):
+        return bool(found) or _plain(name) == "split" or all(map(splits.named, values))
+    is_plain = len(found) > 1 or all(map(splits.is_bare, values))
+    return is_plain and not re.fullmatch("|".join(_CLASS), _plain(name))
+
+
+def _box_columns(header: list[str], patterns: tuple[str, ...], free: list[int]) -> list[int]:
+    """Of two widths, takes that which is named as the box's, or else that nearer to the box."""
+    box: list[int] = []
+    for pattern in patterns:
+        matches = {i: re.fullmatch(f"{_OF_A_BOX}?({pattern})", _plain(header[i])) for i in free}
+        ranked = [
+            (not x[1], abs(i - box[-1] - 1) if box else 0, i) for i, x in matches.items() if x
+        ]
+        box += [min(ranked)[-1]] if ranked else []
+    return box
 
 
 def _usual_header(row: list[str]) -> list[str]:
-    """That of keras-retinanet's files of boxes, which have none."""
-    is_number = [bool(re.fullmatch(r"[-\d.]+", cell)) for cell in row]
-    if is_number[1:] == [True] * 4 + [False]:
-        return ["image", "xmin", "ymin", "xmax", "ymax", "class"]
-    return []
+    """Returns the header that keras-retinanet's files of boxes lack, if `row` is from one."""
+    is_usual = list(map(_is_number, row[1:])) == [True] * 4 + [False]
+    return ["image", "xmin", "ymin", "xmax", "ymax", "class"] * is_usual
 
 
-def _has_data(row: list[str]) -> bool:
-    return any(re.search(r"\.(jpe?g|png|webp|bmp|gif|tiff?)$", cell.lower()) for cell in row)
+def _with_point(cell: str) -> str:
+    """Reads a comma as a decimal one, except before three digits, where it might mark thousands."""
+    return re.sub(r"^(0(?=,)|-?\d+(?!,\d{3}$)),(\d+)$", r"\1.\2", cell)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-\d.,]+", cell))
 
 
 def _find(header: list[str], pattern: str, among: list[int] | None = None) -> int | None:
-    indices = range(len(header)) if among is None else among
-    return next(
-        (i for i in indices if re.fullmatch(pattern, _plain("".join(header[i : i + 1])))), None
-    )
+    found = (index for index, name in enumerate(header) if re.fullmatch(pattern, _plain(name)))
+    return next((index for index in found if among is None or index in among), None)
 
 
 def _plain(name: str) -> str:

@@ -3,128 +3,136 @@
 import csv
 import dataclasses
 import functools
-import io
 import itertools
-import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from official_revnet.data import examples
+from official_revnet.data.examples import Certainty
 from official_revnet.data.formats import annotation_files, splits, table_columns
 from official_revnet.data.formats.table_columns import Columns
-from official_revnet.data.formats.tree import Tree
+from official_revnet.data.formats.tree import TABLE_SUFFIXES, Tree
 from official_revnet.errors import InputError
+from official_revnet.files import text_files
 
-FORMAT = "CSV"
-_ROWS_SAMPLED = 200
-_DELIMITERS = ",;\t|"
+_ROWS_SAMPLED, _LONGEST_LINE = 200, 100_000
+_DELIMITERS = "\t;,|"  # If a header has several, the first of these separates its columns.
+_DELIMITER = re.compile(f"[{_DELIMITERS}]")
+_OF_LABELS = re.compile(r"label|annot|class|truth|train|^(val|test)", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Table:
-    """A file whose rows name images. Its data starts after `skipped` rows."""
+    """A file whose rows name images. Its data starts after the line `header_line`."""
 
     path: Path
     delimiter: str
-    skipped: int
+    header_line: int
     columns: Columns
 
     def rows(self, tree: Tree) -> Iterator[tuple[str, Path | None, list[str]]]:
         """Yields each row's place, for messages, with its image and its cells."""
-        columns = self.columns
-        for line, row in itertools.islice(_rows(self.path, self.delimiter), self.skipped, None):
-            if row != columns.header:  # Joined files repeat it.
-                cells = row + [""] * (len(columns.header) - len(row))
-                image = tree.locate(cells[columns.image], self.path)
-                yield f"{self.path}, line {line}", image, cells
+        header, line = self.columns.header, 1
+        with text_files.opened(self.path) as text:
+            reader = _reader(text, self.delimiter, strict=True)
+            try:
+                for row in reader:
+                    # Two stray quotes close one another, and swallow the rows between them.
+                    if any(_names_an_image(tree, x.partition("\n")[2]) for x in row if "\n" in x):
+                        raise csv.Error("a cell holds whole rows")
+                    cells = [cell.strip() for cell in row] + [""] * (len(header) - len(row))
+                    # Joined files repeat the header.
+                    if line > self.header_line and any(cells) and cells != header:
+                        image = tree.locate(cells[self.columns.image], self.path)
+                        yield f"{self.path}, line {line}", image, cells
+                    line = reader.line_num + 1
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.path}, line {line}, is not valid CSV ({error}). Close its quotes."
+                ) from error
 
 
 def find(tree: Tree, label_column: str | None) -> examples.Reading | None:
-    files = [path for path in tree.files(".csv", ".tsv") if "submission" not in path.name.lower()]
-    tables = list(filter(None, (_table(tree, path, label_column) for path in files)))
-    tasks = {each.columns.task for each in tables}
-    if not tables:
+    files = [path for path in tree.files(*TABLE_SUFFIXES) if "submission" not in path.name.lower()]
+    found = list(filter(None, (_table(tree, path, label_column) for path in files)))
+    # Beside a table that plainly holds labels, another is about something else.
+    usable = [each for each in found if not each.columns.problem]
+    plain = [x for x in usable or found if x.columns.is_plain or _OF_LABELS.search(x.path.stem)]
+    if not (tables := plain or usable or found):
         return None
-    return examples.Reading(
-        f"labels in {annotation_files.some(tree.inside(each.path) for each in tables)}",
-        [task for task in (examples.DETECTION, examples.CLASSIFICATION) if task in tasks],
-        functools.partial(_read, tree, tables),
-        examples.Certainty.DOUBTFUL
-        if not label_column and _repeats_the_folders(tree, tables)
-        else examples.Certainty.LIKELY,
-    )
+    certainty = Certainty.LIKELY if plain else Certainty.POSSIBLE
+    if plain and not label_column and _repeats_the_folders(tree, tables):
+        certainty = Certainty.DOUBTFUL
+    description = f"labels in {annotation_files.some(tree.inside(each.path) for each in tables)}"
+    tasks = sorted({each.columns.task for each in tables}, key=examples.TASKS.index, reverse=True)
+    return examples.Reading(description, tasks, functools.partial(_read, tree, tables), certainty)
 
 
 def _table(tree: Tree, path: Path, label_column: str | None) -> _Table | None:
-    """Finds the delimiter and the header by where the names of images stand."""
-    found = []
-    for delimiter in _DELIMITERS:
-        rows = [row for _, row in itertools.islice(_rows(path, delimiter), _ROWS_SAMPLED)]
-        names_images = [
-            {index for index, cell in enumerate(row) if _is_image(tree, cell)} for row in rows
-        ]
-        first = next((i for i, row in enumerate(rows) if names_images[i] and row[1:]), None)
-        if first is not None:
-            found.append((len(rows[first]), delimiter, first, rows, names_images))
-    if not found:
+    """Finds the header by where the names of images stand. Returns None if there are no labels.
+
+    A damaged file may be unrelated, so it is refused only once its rows are read.
+    """
+    with text_files.opened(path, errors="replace") as text:
+        numbered = ((n, line[:_LONGEST_LINE]) for n, line in enumerate(text, 1) if line.strip())
+        sample = [x for x in itertools.islice(numbered, _ROWS_SAMPLED) if _DELIMITER.search(x[1])]
+    first = next((i for i, (_, line) in enumerate(sample) if _names_an_image(tree, line)), None)
+    if first is None:
         return None
-    _, delimiter, first, rows, names_images = max(found, key=lambda each: each[0])
-    above = table_columns.header_among(rows[:first], len(rows[first]))
-    header, start = ([], 0) if above is None else (rows[above], above + 1)
-    body = [row for row, named in zip(rows, names_images, strict=True) if named and row[1:]]
-    hits = [sum(index in named for named in names_images) for index in range(len(rows[first]))]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    unquoted = re.sub("[\"']", "", sample[max(first - 1, 0)][1])
+    delimiter = sniffer.sniff(unquoted, _DELIMITERS).delimiter
+    rows = [[cell.strip() for cell in next(_reader([line], delimiter))] for _, line in sample]
+    if not (body := [row for row in rows if row[1:] and any(_is_image(tree, x) for x in row)]):
+        return None
+    above = table_columns.header_among(rows[: rows.index(body[0])], len(body[0]))
+    header, header_line = ([], 0) if above is None else (rows[above], sample[above][0])
+    hits = [sum(_is_image(tree, row[i]) for row in body if row[i:]) for i in range(len(body[0]))]
     columns = table_columns.identify_columns(path, header, body, hits, label_column)
-    return _Table(path, delimiter, start, columns) if columns else None
+    return _Table(path, delimiter, header_line, columns) if columns else None
+
+
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+    unpadded = (re.sub(f'" +(?=[{delimiter}]|$)', '"', line) for line in lines)
+    return csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _names_an_image(tree: Tree, line: str) -> bool:
+    parts = _DELIMITER.split(line.replace('"', ""))
+    return len(parts) > 1 and any(_is_image(tree, part) for part in parts + line.split('"'))
 
 
 def _is_image(tree: Tree, cell: str) -> bool:
     name = Path(examples.clean_name(cell).replace("\\", "/"))
-    return name.name in tree.images or (not name.suffix[1:].isdigit() and name.stem in tree.images)
-
-
-def _rows(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Yields each row that is not empty, and the number of its line."""
-    try:
-        with path.open("rb") as file:
-            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), newline="")
-            reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-            for row in reader:
-                if any(cells := [cell.strip() for cell in row]):
-                    yield reader.line_num, cells
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as CSV UTF-8.") from error
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV ({error}). Fix or remove it.") from error
+    return bool(tree.named(name.name) or (not name.suffix[1:].isdigit() and tree.named(name.stem)))
 
 
 def _repeats_the_folders(tree: Tree, tables: list[_Table]) -> bool:
-    """Whether the tables only say what class folders say already."""
-    pairs = set()
-    for table in tables:
-        if table.columns.task == examples.DETECTION:
-            return False
-        for _, image, cells in table.rows(tree):
-            if image:
-                pairs.add((image.parent.name, *(cells[index] for index in table.columns.labels)))
+    """Says whether the tables only repeat what class folders say."""
+    if any(table.columns.box for table in tables):
+        return False
+    rows = ((x.columns.labels, image, cells) for x in tables for _, image, cells in x.rows(tree))
+    pairs = {(x.parent.name, *(cells[i] for i in labels)) for labels, x, cells in rows if x}
     folders = {folder for folder, *_ in pairs}
     return len(pairs) == len(folders) > 1 and not all(map(splits.named, folders))
 
 
 def _read(tree: Tree, tables: list[_Table], task: str, skip: examples.Skip) -> examples.Source:
     tables = [each for each in tables if each.columns.task == task]
-    found, in_shares, notes, used = set(), set(), [], set()
+    found, in_shares, notes = set(), set(), []
     for table in tables:  # Once through first, so that labels follow the alphabet.
         largest = 0.0
         for place, image, cells in table.rows(tree):
             if image:
-                used.add(image)
                 found.add(table.columns.class_of(cells, place))
                 largest = max([largest, *(table.columns.corners(cells, place) or ())])
         notes.append(f"In {tree.inside(table.path)}, {table.columns.describe()}.")
         if 0 < largest <= 1.5:
             in_shares.add(table.path)
             notes.append(f"The boxes in {table.path.name} are read as shares of the image.")
-    tree.report_unused(used, "is in no row", skip)
     names = sorted(filter(None, found), key=lambda name: (len(name) * name.isdigit(), name))
     names = [examples.BACKGROUND] * (task == examples.DETECTION) + names
     labels = {name: label for label, name in enumerate(names)}
@@ -133,7 +141,8 @@ def _read(tree: Tree, tables: list[_Table], task: str, skip: examples.Skip) -> e
         for table in tables
         for example in _examples(tree, table, labels, table.path in in_shares, skip)
     )
-    return examples.Source(FORMAT, task, names, every_example, notes=notes)
+    files = [table.path for table in tables]
+    return examples.Source("CSV", task, names, every_example, notes=notes, files=files)
 
 
 def _examples(
@@ -142,16 +151,16 @@ def _examples(
     columns = table.columns
     for place, image, cells in table.rows(tree):
         if image is None:
-            skip(place, f"the image {cells[columns.image]!r} was not found")
+            skip(f"{place}: {cells[columns.image]}", examples.NO_IMAGE)
             continue
-        split = columns.split_of(cells, place) or tree.split_of(table.path)
-        split = split or tree.split_of(image.parent) or "train"
+        by_name = None if tree.only_file else tree.split_of(table.path)
+        split = columns.split_of(cells, place) or by_name or tree.split_of(image.parent) or "train"
         example = examples.Example(str(tree.inside(image)), split, image, origin=str(table.path))
         name, corners = columns.class_of(cells, place), columns.corners(cells, place)
         if columns.task == examples.CLASSIFICATION and name:
             yield dataclasses.replace(example, label=labels[name])
         elif columns.task == examples.CLASSIFICATION:
-            skip(place, "has no class")
+            skip(image, f"has no class in {place}")
         elif corners and not name:
             raise InputError(f"{place} has a box but no class. Add one, or remove the row.")
         else:

@@ -7,7 +7,6 @@ import operator
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from official_revnet.data import examples
 from official_revnet.data.formats import splits
@@ -20,78 +19,92 @@ MASK_WORDS = re.compile(
     r"(train|val|test)?(masks?|labels?|annot|annotations?|anns?|gts?|truth|groundtruth|trimaps?"
     r"|segs?|segmentations?)"
 )
-_FILLERS = ("jpeg", "png", "class", "ground", "xml", "xmls")
-
-
-class Pair(NamedTuple):
-    name: str
-    split: str
-    image: Path
-    labels: Path
+TABLE_SUFFIXES = (".csv", ".tsv")
+_ROLE = re.compile(f"{IMAGE_WORDS.pattern}|{MASK_WORDS.pattern}|jpeg|png|class|ground|xmls?")
 
 
 class Tree:
     """Walks a source once. The names of its images are listed only if a reader asks for them.
 
     Attributes:
+      only_file: The source, if that is one file of labels. Its images lie in or beside its folder.
       base: The source, or the lone folder inside it that unpacking an archive often leaves.
       image_folders: Each folder that holds images, with their number.
     """
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        *self.wrappers, self.base = _unwrapped(root)
+    def __init__(self, source: Path) -> None:
+        self.only_file = source if source.is_file() else None
         self.image_folders: collections.Counter[Path] = collections.Counter()
         self._others: dict[str, list[Path]] = collections.defaultdict(list)
-        for path in image_files.files_under(root):
-            if image_files.has_image_suffix(path):
-                self.image_folders[path.parent] += 1
-            else:
-                self._others[path.suffix.lower()].append(path)
+        for root in source.absolute().parents[:2] if self.only_file else [source]:
+            *self.wrappers, self.base = _unwrapped(root)
+            if self.only_file and source.suffix.lower() not in TABLE_SUFFIXES:
+                break  # COCO's reader looks for its own images.
+            for path in image_files.files_under(root):
+                if image_files.has_image_suffix(path):
+                    self.image_folders[path.parent] += 1
+                else:
+                    self._others[path.suffix.lower()].append(path)
+            if self.image_folders:
+                break
+        if self.only_file:
+            self._others = {source.suffix.lower(): [source]}
+        self._children: dict[Path, set[Path]] = collections.defaultdict(set)
+        for folder in (x for each in self.image_folders for x in (each, *each.parents)[:-1]):
+            self._children[folder.parent].add(folder)
+        self._traits = functools.cache(self._find_traits)
 
     def files(self, *suffixes: str) -> list[Path]:
         return [path for suffix in suffixes for path in self._others.get(suffix, ())]
 
     @functools.cached_property
     def images(self) -> dict[str, list[Path]]:
-        """By name without the suffix."""
+        """The images, by the `name_key` of their names without the suffix."""
         found: dict[str, list[Path]] = {}
         for folder in self.image_folders:
             for path in images_in(folder):
-                found.setdefault(examples.clean_name(path.stem), []).append(path)
+                found.setdefault(name_key(path.stem), []).append(path)
         return found
 
+    def named(self, stem: str) -> list[Path]:
+        """Returns the images of this name: in its own letter case, or if none is, in any."""
+        found, exact = self.images.get(name_key(stem), []), examples.clean_name(stem)
+        return (found[1:] and [x for x in found if examples.clean_name(x.stem) == exact]) or found
+
+    def respelt(self, paths: list[Path]) -> Path | None:
+        """Returns the first of these images that exists in other letter case."""
+        alike = ((x, path) for path in paths for x in self.named(path.stem))
+        return next((x for x, path in alike if name_key(str(x)) == name_key(str(path))), None)
+
+    def subfolders(self, folder: Path) -> list[Path]:
+        """Returns the folders directly in `folder` that have an image at any depth."""
+        return sorted(self._children[folder])
+
+    def is_named_for(self, folder: Path, words: re.Pattern[str]) -> bool:
+        parts = self.inside(folder).parts
+        return any(words.fullmatch(word) for part in parts for word in splits.words(part))
+
     def inside(self, path: Path) -> Path:
-        """The path below `base`, whose own name must not be taken for a split's."""
+        """Returns the path below `base`, whose own name must not be taken for a split's."""
         return path.relative_to(self.base) if path.is_relative_to(self.base) else Path(path.name)
 
     def split_of(self, path: Path) -> str | None:
         return next(filter(None, map(splits.named, self.inside(path).parts)), None)
 
-    def pairs(self, label_files: Iterable[Path], skip: examples.Skip) -> list[Pair]:
-        """Gives each file the image of its name. Reports the files and images left over."""
-        found = []
-        for path in label_files:
-            if image := self.partner(path):
-                found.append(self.pair(image, path))
-            else:
-                skip(path, "has no image of the same name")
-        self.report_unused([pair.image for pair in found], "has no annotation", skip)
-        return found
+    def pairs(self, label_files: Iterable[Path]) -> Iterator[examples.Example]:
+        """Gives each file the image of its name; of several, that in the most similar folder."""
+        found = ((self.nearest(path, self.named(path.stem)), path) for path in label_files)
+        return (self.pair(image, path) for image, path in found if image)
 
-    def pair(self, image: Path, labels: Path) -> Pair:
-        folder = self.inside(image.parent)
-        own = [part for part in folder.parts if subject(part)]
-        split = self.split_of(image.parent) or self.split_of(labels.parent) or "train"
-        return Pair("/".join([*own, examples.clean_name(image.stem)]), split, image, labels)
-
-    def partner(self, label_file: Path) -> Path | None:
-        """The image with this file's name, and of several, the one in the most similar folder."""
-        candidates = self.images.get(examples.clean_name(label_file.stem), [])
-        return self.nearest(label_file, candidates)
+    def pair(self, image: Path, labels: Path | None) -> examples.Example:
+        """Returns an example, as yet without labels, for an image and the file that has them."""
+        own = filter(subject, self.inside(image.parent).parts)
+        name = "/".join([*own, examples.clean_name(image.stem)])
+        split = self.split_of(image.parent) or self.split_of((labels or image).parent) or "train"
+        return examples.Example(name, split, image, origin=str(labels or ""))
 
     def nearest(self, file: Path, candidates: Iterable[Path]) -> Path | None:
-        """The image whose folder goes best with `file`'s. It is never in another split."""
+        """Returns the image whose folder goes best with `file`'s, and is in no other split."""
         split, own = self._traits(file.parent)
         ranked: dict[tuple[bool, int, bool], list[Path]] = {}
         for image in candidates:
@@ -100,7 +113,13 @@ class Tree:
                 is_for_images = any(map(IMAGE_WORDS.fullmatch, splits.words(image.parent.name)))
                 rank = (image.parent != file.parent, len(own ^ other), not is_for_images)
                 ranked.setdefault(rank, []).append(image)
-        return _only(ranked[min(ranked)], file) if ranked else None
+        best = ranked[min(ranked)] if ranked else []
+        if rivals := [image for image in best if image.parent != best[0].parent]:
+            raise InputError(
+                f"{file} could mean {best[0]} or {rivals[0]}. Give the images names of their "
+                "own, or keep each one's labels in a folder that is named like its own."
+            )
+        return best[0] if best else None
 
     def locate(self, text: str, listed_in: Path) -> Path | None:
         """Finds an image that a list names, with or without its suffix and its folders.
@@ -109,7 +128,7 @@ class Tree:
         """
         wanted = Path(examples.clean_name(text).replace("\\", "/"))
         has_suffix = image_files.has_image_suffix(wanted)
-        candidates = self.images.get(wanted.stem if has_suffix else wanted.name, [])
+        candidates = self.named(wanted.stem if has_suffix else wanted.name)
         if len(candidates) < 2 and len(wanted.parts) < 2:
             return candidates[0] if candidates else None
 
@@ -126,41 +145,23 @@ class Tree:
             best = [path for path in best if self.split_of(path.parent) == split] or best
         return self.nearest(listed_in, best)
 
-    def report_unused(self, used: Iterable[Path], why: str, skip: examples.Skip) -> None:
-        """Reports each other image in the folders of those `used`."""
-        used = set(used)
-        for folder in sorted({path.parent for path in used}):
-            for path in images_in(folder):
-                if path not in used:
-                    skip(path, why)
-
-    @functools.cache  # noqa: B019 (A tree lives as long as its command.)
-    def _traits(self, folder: Path) -> tuple[str | None, set[tuple[str, ...]]]:
+    def _find_traits(self, folder: Path) -> tuple[str | None, set[tuple[str, ...]]]:
         parts = self.inside(folder).parts if folder.is_relative_to(self.base) else ()
         return self.split_of(folder), set(filter(None, map(subject, parts)))
 
 
+def name_key(name: str) -> str:
+    """Returns what is the same for all spellings of a file's name that Windows or macOS allows."""
+    return examples.clean_name(name).casefold()
+
+
 def images_in(folder: Path) -> list[Path]:
-    paths = image_files.entries(folder)
-    return [path for path in paths if image_files.has_image_suffix(path) and not path.is_dir()]
+    return [folder / name for name in image_files.image_names(folder)]
 
 
 def subject(name: str) -> tuple[str, ...]:
-    """The words of a name that do not just say whether it holds images or labels."""
-    return tuple(
-        word
-        for word in splits.words(name)
-        if not (IMAGE_WORDS.fullmatch(word) or MASK_WORDS.fullmatch(word) or word in _FILLERS)
-    )
-
-
-def _only(images: list[Path], file: Path) -> Path:
-    if other := next((each for each in images if each.parent != images[0].parent), None):
-        raise InputError(
-            f"{file} could mean {images[0]} or {other}. Give the images names of their own, or "
-            "keep each one's labels in a folder that is named like its own."
-        )
-    return images[0]
+    """Returns the words of a name that do not just say whether it holds images or labels."""
+    return tuple(word for word in splits.words(name) if not _ROLE.fullmatch(word))
 
 
 def _unwrapped(folder: Path) -> Iterator[Path]:

@@ -1,68 +1,55 @@
 """Pascal VOC: an XML file of boxes for each image, beside it or in a folder of its own."""
 
+import dataclasses
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from xml.etree import ElementTree
+
+from lxml import etree
 
 from official_revnet.data import examples
 from official_revnet.data.formats import annotation_files, voc_lists
-from official_revnet.data.formats.tree import Pair, Tree
+from official_revnet.data.formats.tree import Tree
 from official_revnet.errors import InputError
+from official_revnet.files import text_files
 
-FORMAT = "Pascal VOC"
 MAX_XML_BYTES = 4 * annotation_files.MIB
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_DECLARATION = re.compile(r"\A\s*<\?xml.*?\?>", re.DOTALL | re.IGNORECASE)
-_DECLARED_ENCODING = re.compile(rb"\A\s*<\?xml[^>]*encoding\s*=\s*[\"']([\w-]+)", re.IGNORECASE)
+# An editor that saves in UTF-8 may leave a declaration of UTF-16, so those are not followed.
+_DECLARED_ENCODING = re.compile(rb"(?i)\s*<\?xml[^>]*encoding=.(?!utf|unicode)([\w-]+)")
 
 
 def find(tree: Tree) -> examples.Reading | None:
-    files = [path for path in tree.files(".xml") if examples.clean_name(path.stem) in tree.images]
+    files = [path for path in tree.files(".xml") if tree.named(path.stem)]
     if not files:
         return None
-    folders = {path.parent for path in files}
 
     def read(task: str, skip: examples.Skip) -> examples.Source:
-        beside = (path for path in tree.files(".xml") if path.parent in folders)
-        pairs = list(voc_lists.split(tree.pairs(beside, skip), "Main", skip))
-        names, notes = [examples.BACKGROUND], list[str]()
-        return examples.Source(FORMAT, task, names, _examples(pairs, names, notes), notes=notes)
+        pairs, lists = voc_lists.split(tree.pairs(files), "Main", skip)
+        # Each file is read twice, so that labels follow the alphabet and no box is held meanwhile.
+        found = {name for pair in pairs for name, *_ in _parse(Path(pair.origin))[1]}
+        names = [examples.BACKGROUND, *sorted(found)]
+        every_example = (_labelled(pair, names) for pair in pairs)
+        return examples.Source("Pascal VOC", task, names, every_example, files=lists)
 
+    folders = {path.parent for path in files}
     is_standard = all(each == tree.base or each.name.lower() == "annotations" for each in folders)
     certainty = examples.Certainty.SURE if is_standard else examples.Certainty.LIKELY
     description = f"boxes in Pascal VOC files, such as {tree.inside(files[0])}"
     return examples.Reading(description, [examples.DETECTION], read, certainty)
 
 
-def _examples(
-    pairs: list[Pair], class_names: list[str], notes: list[str]
-) -> Iterator[examples.Example]:
-    """Reads each file twice, so that labels follow the alphabet and no box is held meanwhile."""
-    found = {name for pair in pairs for name, *_ in _parse(pair.labels)[1]}
-    class_names += sorted(found)
-    labels = {name: label for label, name in enumerate(class_names)}
-    difficult = 0
-    for name, split, image, path in pairs:
-        size, objects = _parse(path)
-        boxes = tuple(
-            examples.Box(labels[each], at, is_difficult=hard) for each, at, hard in objects
-        )
-        difficult += sum(box.is_difficult for box in boxes)
-        yield examples.Example(name, split, image, boxes=boxes, size=size, origin=str(path))
-    if difficult:
-        notes.append(f"{difficult:,} boxes are marked difficult. They are learnt, but not scored.")
+def _labelled(pair: examples.Example, names: list[str]) -> examples.Example:
+    size, objects = _parse(Path(pair.origin))
+    boxes = (examples.Box(names.index(x, 1), at, is_difficult=hard) for x, at, hard in objects)
+    return dataclasses.replace(pair, boxes=tuple(boxes), size=size)
 
 
 def _parse(path: Path) -> tuple[tuple[int, int] | None, list[tuple[str, tuple[float, ...], bool]]]:
-    """The image's stated size, and each object's class, corners and whether it is difficult."""
+    """Returns the stated size, and each object's class, corners and whether it is difficult."""
     root = _root(path)
-    sides = [(root.findtext(f"size/{side}") or "").strip() or 0 for side in ("width", "height")]
-    width, height = (round(annotation_files.number(each, f"{path}: <size>")) for each in sides)
-    elements = root.findall(".//object")
-    annotation_files.check_object_count(len(elements), path)
+    width, height = ((root.findtext(f"size/{side}") or "").strip() for side in ("width", "height"))
     objects = []
-    for count, element in enumerate(elements, 1):
+    for count, element in enumerate(root.findall(".//object"), 1):
         place = f"{path}: object {count}"
         names, boxes = element.findall("name"), element.findall("bndbox")
         name = examples.clean_name("".join(names[0].itertext())) if len(names) == 1 else ""
@@ -73,25 +60,24 @@ def _parse(path: Path) -> tuple[tuple[int, int] | None, list[tuple[str, tuple[fl
         )
         difficult = annotation_files.key(element.findtext("difficult")).lower() in ("1", "true")
         objects.append((name, corners, difficult))
-    return (width, height) if width and height else None, objects
+    return annotation_files.size(width, height, str(path)), objects
 
 
-def _root(path: Path) -> ElementTree.Element:
+def _root(path: Path) -> etree.ElementBase:
     """Parses an XML file, and puts its tags in lower case and without namespaces."""
     annotation_files.check_size(path, MAX_XML_BYTES)
-    data = path.read_bytes()
-    declared = _DECLARED_ENCODING.match(data)
-    text = annotation_files.decode(data, path, declared[1].decode() if declared else None)
-    if "<!ENTITY" in text:
-        raise InputError(f"{path} defines XML entities, which are not read. Write them out.")
+    declared = _DECLARED_ENCODING.match(path.read_bytes())
+    with text_files.opened(path, encoding=declared[1].decode() if declared else None) as text:
+        body = re.sub(r"\A\s*<\?xml[^>]*>", "", text.read())
+    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
     try:
-        root = ElementTree.fromstring(_DECLARATION.sub("", text))
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path} is not valid XML ({error}). Fix or remove it.") from error
-    for element in root.iter():
+        root = etree.fromstring(body, parser)
+    except etree.XMLSyntaxError as error:
+        raise InputError(f"{path} is not valid XML ({error.msg}). Fix or remove it.") from error
+    if (definitions := root.getroottree().docinfo.internalDTD) and definitions.entities():
+        raise InputError(f"{path} defines XML entities, which are not read. Write them out.")
+    for element in root.iter(etree.Element):
         element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag != "annotation":
-        raise InputError(
-            f"{path} starts with <{root.tag}>, not Pascal VOC's <annotation>. Move it."
-        )
+        raise InputError(f"{path} starts with <{root.tag}>, not VOC's <annotation>. Move it.")
     return root

@@ -1,46 +1,50 @@
 """Pascal VOC's lists, in `ImageSets`, of which images are in which split."""
 
+import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from official_revnet.data import examples
+from official_revnet.data.examples import Example, Skip
 from official_revnet.data.formats import annotation_files, splits
-from official_revnet.data.formats.annotation_files import child
-from official_revnet.data.formats.tree import Pair
+from official_revnet.data.formats.tree import name_key
 from official_revnet.files import image_files
 
 # A later list wins: trainval repeats val, and no held-out image may be trained on.
 _LISTS = ("trainval", "train", "test", "valid", "validation", "val")
 
 
-def split(pairs: Iterable[Pair], kind: str, skip: examples.Skip) -> Iterator[Pair]:
-    """Applies the lists in `ImageSets/KIND`, where a pair's folder has those beside or in it."""
-    unseen: dict[Path, set[str]] = {}
+def split(pairs: Iterable[Example], kind: str, skip: Skip) -> tuple[list[Example], list[Path]]:
+    """Applies the lists in `ImageSets/KIND`, in or beside each pair's folder. Returns those too."""
+    found, unseen = [], dict[Path, set[str]]()
 
     @functools.cache
     def lists_for(folder: Path) -> tuple[Path, dict[str, str]]:
-        for base in (folder, folder.parent):
-            if lists := child(child(base, "ImageSets"), kind):
-                listed = _read(lists)
+        for lists in _named(_named([folder, folder.parent], "imagesets"), kind.lower()):
+            if listed := _read(lists):
                 unseen.setdefault(lists, set(listed))
                 return lists, listed
         return folder, {}
 
     for pair in pairs:
-        lists, listed = lists_for(pair.labels.parent)
-        name = examples.clean_name(pair.labels.stem)
-        if not listed:
-            yield pair
-        elif name in listed:
+        lists, listed = lists_for((labels := Path(pair.origin)).parent)
+        if listed and (name := name_key(labels.stem)) in listed:
             unseen[lists].discard(name)
-            yield pair._replace(split=listed[name])
+            found.append(dataclasses.replace(pair, split=listed[name]))
+        elif listed:
+            for path in (pair.image, labels):
+                skip(path, f"is in no list of {lists}")
         else:
-            skip(pair.labels, f"is in no list of {lists}")
+            found.append(pair)
     for lists, names in unseen.items():
         for name in sorted(names):
             skip(name, f"is listed in {lists}, but lacks an image or an annotation")
+    return found, [path for lists in unseen for path in image_files.entries(lists)]
+
+
+def _named(folders: list[Path], name: str) -> list[Path]:
+    return [x for each in folders for x in each.iterdir() if x.name.lower() == name and x.is_dir()]
 
 
 def _read(folder: Path) -> dict[str, str]:
@@ -49,12 +53,11 @@ def _read(folder: Path) -> dict[str, str]:
     for prefix, flag in (("", ""), (".+_", r"\s+(-1|0|1)$")):
         listed = {}
         for word in _LISTS:
-            for path in files:
-                if re.fullmatch(rf"{prefix}{word}\.txt", path.name.lower()):
-                    for line in annotation_files.lines(path):
-                        file = Path(re.sub(flag, "", line).replace("\\", "/"))
-                        name = file.stem if image_files.has_image_suffix(file) else file.name
-                        listed[examples.clean_name(name)] = splits.named(word) or word
+            paths = [x for x in files if re.fullmatch(rf"{prefix}{word}\.txt", x.name.lower())]
+            for line in (line for path in paths for line in annotation_files.lines(path)):
+                file = Path(re.sub(flag, "", line).replace("\\", "/"))
+                name = file.stem if image_files.has_image_suffix(file) else file.name
+                listed[name_key(name)] = splits.named(word) or word
         if listed:
             return listed
     return {}

@@ -6,102 +6,115 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from official_revnet.data import examples
 from official_revnet.data.formats import annotation_files, yolo_settings
-from official_revnet.data.formats.tree import Pair, Tree
+from official_revnet.data.formats.tree import Tree, images_in
 from official_revnet.errors import InputError
+from official_revnet.files import text_files
 
-FORMAT = "YOLO"
 _FILES_SAMPLED = 200
-_STARTS_WITH_NUMBERS = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.eE]+){4}")
-# Tools round, and let a box reach a little past the image.
-_LARGEST_SHARE = 1.5
+_STARTS_WITH_NUMBERS = re.compile(r"\W*\d[\d.]*([\s,;]+[-+\d.eE]+){4}")
+_LARGEST_SHARE = 1.5  # Tools round, and let a box reach a little past the image.
 _MOST_CLASSES = 100_000
+_MARGIN = 0.02  # By which a keypoint may leave its box, and a box its image.
 
 
 def find(tree: Tree) -> examples.Reading | None:
-    files = [path for path in tree.files(".txt") if examples.clean_name(path.stem) in tree.images]
+    files = [path for path in tree.files(".txt") if tree.named(path.stem)]
     filled = itertools.islice((path for path in files if path.stat().st_size), _FILES_SAMPLED)
     if not (sample := list(filter(_looks_like_labels, filled))):
         return None
     settings = yolo_settings.read(tree)
-    objects = (box for path in sample for box in _boxes(path, settings.has_keypoints))
-    outlined = all(box.outline for box in objects)
+    rows = [values for path in sample for _, (_, *values) in _rows(path)]
+    outlined = not settings.has_keypoints and all(len(values) > 4 for values in rows)
+    may_be_poses = outlined and _may_be_poses(rows)
 
     def read(task: str, skip: examples.Skip) -> examples.Source:
-        source = examples.Source(FORMAT, task, [examples.BACKGROUND, *settings.names], ())
-        folders = {path.parent for path in files}
-        for path in sorted({*tree.files(".txt")} - {*files} - settings.files):
-            if path.parent in folders and _looks_like_labels(path):
-                skip(path, "has no image of the same name")
-        pairs = _pairs(tree, files, settings, source.notes, skip)
-        return dataclasses.replace(source, examples=_examples(pairs, settings, source))
+        names, notes = [examples.BACKGROUND, *settings.names], []
+        if may_be_poses and task == examples.DETECTION:
+            settings.has_keypoints = True
+            notes.append("Each line is read as a box, followed by keypoints that are not used.")
+        if not settings.names:
+            notes.append("No data.yaml or classes.txt names the classes, so they are numbered.")
+        found = _examples(_pairs(tree, files, settings, skip), settings, task, names)
+        return examples.Source("YOLO", task, names, found, notes=notes, files=settings.files)
 
+    doubt = (
+        f"The lines of {sample[0]} could be boxes with keypoints, or polygons. Choose:\n"
+        "  --task=detection for the boxes\n  --task=instance_segmentation for polygons"
+    )
     tasks = [examples.INSTANCE_SEGMENTATION] * outlined + [examples.DETECTION]
-    return examples.Reading(f"YOLO labels, such as {tree.inside(sample[0])}", tasks, read)
+    description = f"YOLO labels, such as {tree.inside(sample[0])}"
+    return examples.Reading(description, tasks, read, doubt=doubt if may_be_poses else "")
 
 
 def _looks_like_labels(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(1024).replace(b"\0", b"")  # Digits in UTF-16 have a zero byte each.
-    return any(map(_STARTS_WITH_NUMBERS.match, start.splitlines()))
+    with text_files.opened(path, errors="replace") as text:
+        return any(map(_STARTS_WITH_NUMBERS.match, text.read(1024).splitlines()))
+
+
+def _may_be_poses(rows: list[list[float]]) -> bool:
+    """Says whether every line could be a box in the image and as many points, mostly in the box."""
+    if len(set(map(len, rows))) > 1:
+        return False
+    centres, sizes, rest = np.split(np.array(rows), [2, 4], axis=1)
+    step = 3 if rest.shape[1] % 3 == 0 and np.isin(rest[:, 2::3], (0, 1, 2)).all() else 2
+    if rest.shape[1] % step or np.mean(abs(centres - 0.5) + sizes / 2 > 0.5 + _MARGIN) > 0.05:
+        return False
+    points = rest.reshape(len(rows), -1, step)[..., :2].transpose(1, 0, 2)
+    return np.mean((abs(points - centres) <= sizes / 2 + _MARGIN) | (points == 0)) >= 0.9
 
 
 def _pairs(
-    tree: Tree,
-    files: list[Path],
-    settings: yolo_settings.Settings,
-    notes: list[str],
-    skip: examples.Skip,
-) -> list[Pair]:
-    """An image without a label file is its own `labels`. In YOLO, it shows no object."""
-    pairs = []
-    for path in files:
-        if image := tree.partner(path):
-            pairs.append(tree.pair(image, path))
-        else:
-            skip(path, "has no image of the same name")
-    labelled = len(pairs)
-    used = [pair.image for pair in pairs]
-    tree.report_unused(used, "", lambda image, _: pairs.append(tree.pair(*[Path(str(image))] * 2)))
-    if len(pairs) > labelled:
-        notes.append(f"{len(pairs) - labelled:,} images have no label file, so show no object.")
-    if not (listed := settings.splits(tree, skip)):
-        return pairs
-    found = []
-    for pair in pairs:
-        if pair.image not in listed:
-            skip(pair.image, f"is in no split of {annotation_files.some(sorted(settings.files))}")
-        found += [pair._replace(split=split) for split in listed.get(pair.image, ())]
-    return found
+    tree: Tree, files: list[Path], settings: yolo_settings.Settings, skip: examples.Skip
+) -> Iterator[examples.Example]:
+    """Yields the images without a label file too. In YOLO, they show no object."""
+    listed, pairs = settings.splits(tree, skip), list(tree.pairs(files))
+    images = {pair.file for pair in pairs}
+    # A split in which nothing is labelled, as a contest's test set, is not one of empty images.
+    labelled = {split for image in images for split in listed.get(image, ())}
+    bare = {image for image, splits in listed.items() if labelled.intersection(splits)}
+    bare.update(*map(images_in, {image.parent for image in images}))
+    taken = {image.with_suffix("") for image in images}
+    for pair in pairs + [
+        tree.pair(x, None) for x in sorted(bare) if x.with_suffix("") not in taken
+    ]:
+        for split in listed.get(pair.file, ()) if listed else [pair.split]:
+            yield dataclasses.replace(pair, split=split, in_shares=True)
+        if listed and pair.file not in listed:
+            for path in dict.fromkeys((pair.file, Path(pair.origin or pair.file))):
+                skip(path, f"is in no split of {annotation_files.some(settings.files)}")
 
 
 def _examples(
-    pairs: list[Pair], settings: yolo_settings.Settings, source: examples.Source
+    pairs: Iterator[examples.Example], settings: yolo_settings.Settings, task: str, names: list[str]
 ) -> Iterator[examples.Example]:
-    highest = 0
-    for name, split, image, path in pairs:
-        boxes = () if path == image else tuple(_boxes(path, settings.has_keypoints))
+    highest = settings.count
+    for pair in pairs:
+        path = Path(pair.origin)
+        boxes = tuple(_boxes(path, settings.has_keypoints)) if pair.origin else ()
         highest = max([highest, *(box.label for box in boxes)])
-        if highest > (len(settings.names) or _MOST_CLASSES):
+        if highest > min(settings.count or _MOST_CLASSES, _MOST_CLASSES):
             raise InputError(
-                f"{path} has the class {highest - 1}, but {len(settings.names)} classes are named, "
+                f"{path} has the class {highest - 1}, but {settings.count} classes are named, "
                 "which count from 0. Correct the number, or name every class."
             )
-        if source.task == examples.INSTANCE_SEGMENTATION and not all(b.outline for b in boxes):
+        if task == examples.INSTANCE_SEGMENTATION and not all(box.outline for box in boxes):
             raise InputError(f"{path} has a box, and other files polygons. Add --task=detection.")
-        yield examples.Example(name, split, image, boxes=boxes, in_shares=True, origin=str(path))
-    if not settings.names:
-        source.class_names.extend(map(str, range(highest)))
-        source.notes.append("No data.yaml or classes.txt names the classes, so they are numbered.")
+        yield dataclasses.replace(pair, boxes=boxes)
+    names.extend(map(str, range(len(settings.names), highest)))
+
+
+def _rows(path: Path) -> Iterator[tuple[str, list[float]]]:
+    for line in dict.fromkeys(annotation_files.lines(path)):
+        place = f"{path}: a value in {line[:60]!r}"
+        yield line, [annotation_files.number(word, place) for word in line.split()]
 
 
 def _boxes(path: Path, has_keypoints: bool) -> Iterator[examples.Box]:
-    lines = annotation_files.lines(path)
-    annotation_files.check_object_count(len(lines), path)
-    for line in dict.fromkeys(lines):
-        place = f"{path}: a value in {line[:60]!r}"
-        label, *values = (annotation_files.number(word, place) for word in line.split())
+    for line, (label, *values) in _rows(path):
         values = values[:4] if has_keypoints else values
         if label < 0 or label % 1 or len(values) < 4 or len(values) % 2:
             raise InputError(

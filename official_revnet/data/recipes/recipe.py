@@ -77,7 +77,7 @@ class Recipe:
         return task["train_data"].setdefault("parser", {}) if has_parser else task["train_data"]
 
     def size_limit(self) -> SizeLimit:
-        """The size from which training, at its closest zoom, need not enlarge an image."""
+        """Returns the size from which training, at its closest zoom, need not enlarge an image."""
         if self._task_name != examples.CLASSIFICATION:
             height, width = (math.ceil(side * self._zoom) for side in self.input_size)
             return SizeLimit(height, width)
@@ -88,7 +88,7 @@ class Recipe:
         return SizeLimit(side, side, covers=True)
 
     def config(self, census: Census, class_count: int, folder: Path) -> Config:
-        """The contents of `experiment.yaml`, for the counted records in `folder`."""
+        """Returns the contents of `experiment.yaml`, for the counted records in `folder`."""
         task, count = copy.deepcopy(self._task), census.examples["train"]
         task["model"] = {"num_classes": class_count, **task["model"]}
         for key, split in (("train_data", "train"), ("validation_data", census.validation_split)):
@@ -101,6 +101,15 @@ class Recipe:
         elif self._task_name != examples.SEMANTIC_SEGMENTATION:
             most = max(census.most_objects, 100)
             task["model"]["detection_generator"] = {"max_num_detections": most}
+            if most > 100:  # Several candidates fall on each object, and all must get through.
+                task["model"]["detection_generator"]["pre_nms_top_k"] = max(20 * most, 5000)
+            if most > 100 and self._task_name == examples.INSTANCE_SEGMENTATION:
+                proposals = task["model"].setdefault("roi_generator", {})
+                usual = proposals.get("test_num_proposals", 1000)
+                proposals |= {
+                    "test_pre_nms_top_k": 10 * most,
+                    "test_num_proposals": max(2 * most, usual),
+                }
             for key in ("train_data", "validation_data"):
                 task[key].setdefault("parser", {})["max_num_instances"] = most
         if self._task_name == examples.INSTANCE_SEGMENTATION:

@@ -1,7 +1,6 @@
 """Reads YAML files and `--params_override` into YAML nodes, which keep values as typed."""
 
 import dataclasses
-import json
 import re
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import tensorflow as tf
 import yaml
 
 from official_revnet.errors import InputError
+from official_revnet.files import text_files
 
 _KEY = r"[A-Za-z_][\w.]*(?:\[\d+\])?"
 _ASSIGNMENT = re.compile(
@@ -41,7 +41,7 @@ def from_file(path: str) -> Source:
     except tf.errors.OpError as error:
         raise InputError(f"Cannot read the config file {path}: {error.message}") from error
     # Bytes of another encoding do no harm in comments. In a value they are refused later.
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    text = text_files.decode(data, errors="replace")
     return Source(path, _compose(text, path), has_lines=True)
 
 

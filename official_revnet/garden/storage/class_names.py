@@ -6,6 +6,7 @@ import tensorflow as tf
 from official.core import config_definitions
 
 from official_revnet.errors import InputError
+from official_revnet.files import text_files
 from official_revnet.garden.storage import model_dirs
 
 _FILE = "classes.txt"
@@ -14,7 +15,7 @@ _FILE = "classes.txt"
 def find_agreed_names(
     config: config_definitions.ExperimentConfig, model_dir: str, resumes: bool, mode: str
 ) -> list[str] | None:
-    """The names on which the trained weights and all the data that `mode` reads agree."""
+    """Returns the names on which the trained weights and all the data that `mode` reads agree."""
     task = config.task
     sources: dict[str, list[str] | None] = {}
     if resumes:
@@ -57,4 +58,4 @@ def _files_beside(data: config_definitions.DataConfig) -> list[str]:
 
 def _read(path: str) -> list[str]:
     with tf.io.gfile.GFile(path, "rb") as file:
-        return file.read().decode("utf-8-sig", errors="replace").splitlines()
+        return text_files.decode(file.read(), errors="replace").splitlines()

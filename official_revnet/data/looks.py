@@ -1,0 +1,45 @@
+"""Notices an image that shows nothing once it is 8-bit RGB, or that is no photo."""
+
+from pathlib import Path
+
+from PIL import Image
+
+from official_revnet.files import image_files
+
+BLACK, WHITE, FAINT, FLAT = "black", "white", "faint", "flat"
+_NEAR = 16
+_NEARLY_ALL = 0.999
+_COLOURS_OF_A_FLAT_IMAGE, _COLOURS_OF_A_MASK = 8, 64
+# Smoothing and JPEG blur a mask's edges, but leave the rest at or near black and white.
+_JPEG_MARGIN, _LEAST_SHARE_BLACK_OR_WHITE = 24, 0.9
+
+
+def judge(rgb: Image.Image, is_lossless: bool, is_deep: bool) -> str | None:
+    """Returns what is odd about an image, if anything. `is_deep` says that it had 16 bits."""
+    # A few pixels clear most images, at a small part of the cost of all.
+    sample = rgb.resize((8, 8), Image.Resampling.NEAREST).convert("L").tobytes()
+    if max(sample) - min(sample) < _NEAR:
+        counts = rgb.convert("L").histogram()
+        most = _NEARLY_ALL * sum(counts)
+        if sum(counts[:_NEAR]) >= most:
+            return BLACK
+        if sum(counts[-_NEAR:]) >= most:
+            return WHITE
+        if is_deep and any(sum(counts[low : low + _NEAR // 2]) >= most for low in range(256)):
+            return FAINT
+    return FLAT if is_lossless and rgb.getcolors(_COLOURS_OF_A_FLAT_IMAGE) else None
+
+
+def is_like_a_mask(path: Path) -> bool:
+    """Says whether an image has few colours, or is nearly all black and white."""
+    try:
+        image = image_files.load(path)
+    except image_files.UnreadableImageError:
+        return False
+    is_jpeg = image.format == "JPEG"
+    if image.mode.startswith("I"):
+        return bool(image.convert("I").getcolors(_COLOURS_OF_A_MASK))
+    if not is_jpeg and image.convert("RGBA").getcolors(_COLOURS_OF_A_MASK):
+        return True
+    counts, margin = image.convert("L").histogram(), _JPEG_MARGIN if is_jpeg else 1
+    return sum(counts[:margin]) + sum(counts[-margin:]) >= _LEAST_SHARE_BLACK_OR_WHITE * sum(counts)
