@@ -1,7 +1,6 @@
 """The RevNet backbone (Gomez, Ren, Urtasun and Grosse 2017, arXiv:1707.04585)."""
 
 import dataclasses
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,13 +8,11 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.files import resnet_weights
-from official_revnet.modeling import inner_blocks, options, shortcuts
+from official_revnet.modeling import inner_blocks, options
 from official_revnet.modeling.data_format import channel_axis
 from official_revnet.modeling.factories import Activation, LayerFactory
-from official_revnet.modeling.inner_blocks import BottleneckResidualInner, ResidualInner
-from official_revnet.modeling.resnet import building
-from official_revnet.modeling.reversible_layers import ReversibleLayer
+from official_revnet.modeling.families.description import Blueprint, StageSpec
+from official_revnet.modeling.revnet import family as revnets
 from official_revnet.modeling.stages import Stage
 from official_revnet.modeling.stem import Stem
 from official_revnet.reversible.compat import keras_versions
@@ -51,47 +48,48 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         **kwargs: Any,
     ) -> None:
         given = {name: kwargs.pop(name) for name in options.FIELDS if name in kwargs}
-        chosen, published = _resolve(options.Options(model_id, **given), {*given, "model_id"})
-        specs, is_resnet = options.stages(chosen), chosen.layout in options.RESNET_LAYOUTS
+        chosen = options.Options(model_id, **given)
+        options.settle(chosen, {*given, "model_id"})
+        options.stages(chosen)  # Bad options are refused before a download.
         inner_blocks.check_drop_rate(chosen.stochastic_depth_drop_rate)
+        family, publisher = options.family_of(chosen), options.pretrained_family_of(chosen)
+        if publisher:
+            weights, shape = publisher.read_weights(chosen)
+            chosen = dataclasses.replace(chosen, **shape)
         norm = (use_sync_bn, norm_momentum, norm_epsilon, chosen.bn_trainable)
-        stem_factory = LayerFactory(kernel_initializer, kernel_regularizer, activation, *norm)
-        if is_resnet:
-            stem_factory = building.published_factory(stem_factory)
-        plain = LayerFactory(kernel_regularizer=kernel_regularizer, bn_trainable=norm[-1])
-        self._block_factory = plain if chosen.stem_only_options else stem_factory
-        self._options = chosen
-        self._data_format = data_format or tf_keras.backend.image_data_format()
-        self._axis = channel_axis(self._data_format)
-        self._policy = policy = as_policy(dtype)
+        factory = LayerFactory(kernel_initializer, kernel_regularizer, activation, *norm)
+        blueprint = Blueprint(
+            chosen,
+            options.stages(chosen),
+            family.fit_factory(factory),
+            as_policy(dtype),
+            data_format or tf_keras.backend.image_data_format(),
+        )
+        self._blueprint = blueprint
 
-        shape = _image_shape(input_specs, self._axis)
-        images = tf_keras.Input(shape[1:], dtype=policy.variable_dtype)
-        common = {"data_format": self._data_format, "dtype": policy, "name": "stem"}
-        recomputed, arguments = specs[0].backprop != "store", stem_factory.as_arguments()
-        width = options.resnet_shape(chosen).stem_filters if is_resnet else specs[0].filters
-        x = Stem(chosen.stem, width, recomputed, arguments, is_resnet, **common)(images)
-        if is_resnet:
-            stages = building.make_stages(chosen, stem_factory, policy, self._data_format)
-            outputs = [x := stage(x) for stage in stages]
-        else:
-            outputs = self._revnet_stages(x, specs)
-        endpoints = {str(spec.level): each for spec, each in zip(specs, outputs, strict=True)}
+        image_shape = _image_shape(input_specs, channel_axis(blueprint.data_format))
+        images = tf_keras.Input(image_shape[1:], dtype=blueprint.policy.variable_dtype)
+        outputs = family.apply_stages(blueprint, family.make_stem(blueprint)(images))
+        levels = (str(spec.level) for spec in blueprint.stages)
         trainable = kwargs.pop("trainable", True)
-        super().__init__(inputs=images, outputs=endpoints, **kwargs)
+        super().__init__(inputs=images, outputs=dict(zip(levels, outputs, strict=True)), **kwargs)
         if not trainable:
             self.trainable = False  # Unlike the argument, this reaches the norms.
-
-        self._stem_factory = stem_factory
-        if published:
-            building.assign(published, self)
+        if publisher:
+            publisher.assign_weights(weights, self)
 
     @tf_keras.Model.trainable.setter
     def trainable(self, value: bool) -> None:
-        chosen = self._options
-        if not value and chosen.pretrained and options.differs_from_published(chosen):
-            warnings.warn(f"{self.name}: {options.FROZEN_AND_REWIRED}", stacklevel=2)
+        chosen = self._blueprint.options
+        publisher = None if value else options.pretrained_family_of(chosen)
+        if publisher and (problem := publisher.explain_freezing(chosen)):
+            warnings.warn(f"{self.name}: {problem}", stacklevel=2)
         tf_keras.Model.trainable.fset(self, value)
+
+    @property
+    def bn_trainable(self) -> bool:
+        """The argument of that name."""
+        return self._blueprint.options.bn_trainable
 
     def stem_and_stages(self) -> tuple[Stem, list[Stage]]:
         """Returns those layers. As a property it would move their weights in `.keras` files."""
@@ -99,9 +97,10 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
 
     def set_backprop(self, backprop: str | Sequence[str]) -> None:
         """Changes the argument of that name. A step that has been traced must be traced again."""
-        chosen = dataclasses.replace(self._options, backprop=backprop)  # type: ignore[arg-type]
+        chosen = dataclasses.replace(self._blueprint.options, backprop=backprop)  # type: ignore[arg-type]
         specs, (stem, stages) = options.stages(chosen), self.stem_and_stages()
-        self._options, stem.recomputed = chosen, specs[0].backprop != "store"
+        self._blueprint = dataclasses.replace(self._blueprint, options=chosen, stages=specs)
+        stem.recomputed = specs[0].backprop != "store"
         for stage, spec in zip(stages, specs, strict=True):
             stage.backprop = spec.backprop
 
@@ -112,15 +111,17 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """Describes the network by its shape, so that loading it never needs `pretrained`."""
-        fields = vars(dataclasses.replace(self._options, pretrained=None, revision=None)).items()
+        blueprint = self._blueprint
+        by_shape = dataclasses.replace(blueprint.options, pretrained=None, revision=None)
+        fields = vars(by_shape).items()
         return {
             "name": self.name,
             "trainable": self.trainable,
             **{key: list(value) if tf.nest.is_nested(value) else value for key, value in fields},
-            **self._stem_factory.get_config(),
+            **blueprint.factory.get_config(),
             "input_specs": {"shape": [None, *self.input_shape[1:]]},
-            "data_format": self._data_format,
-            "dtype": self._policy.name,
+            "data_format": blueprint.data_format,
+            "dtype": blueprint.policy.name,
         }
 
     @classmethod
@@ -130,26 +131,6 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
             config["input_specs"] = tf_keras.layers.InputSpec(**config["input_specs"])
         with tf_keras.utils.custom_object_scope(custom_objects or {}):
             return cls(**config)
-
-    def _revnet_stages(self, x: tf.Tensor, specs: list[options.StageSpec]) -> list[tf.Tensor]:
-        """Applies new stages to the stem's output, and returns the output of each."""
-        chosen, outputs = self._options, []
-        bottleneck = options.NETWORKS[chosen.model_id].bottleneck
-        for index, spec in enumerate(specs):
-            x = self._block_group(
-                inputs=x,
-                filters=spec.filters,
-                strides=spec.strides,
-                inner_block_fn=BottleneckResidualInner if bottleneck else ResidualInner,
-                block_repeats=spec.block_repeats,
-                batch_norm_first=index > 0,
-                name=options.stage_name(specs, index),
-                backprop=spec.backprop,
-                drop_rate=chosen.stochastic_depth_drop_rate * (index + 1) / len(specs),
-                dilation_rate=spec.dilation_rate,
-            )
-            outputs.append(x)
-        return outputs
 
     def _block_group(
         self,
@@ -165,61 +146,15 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         drop_rate: float = 0.0,
         dilation_rate: int = 1,
     ) -> tf.Tensor:
-        """Applies a new stage of `block_repeats` units to `inputs`.
-
-        `batch_norm_first` puts a norm and an activation before the stage's first F; in the
-        `garden` layout, before its first G too. The `paper` layout has them before all the rest.
-        """
-        paper = self._options.layout == "paper"
-        common = {"data_format": self._data_format, "dtype": self._policy}
-        arguments = {**self._block_factory.as_arguments(), **common}
-        if drop_rate:
-            arguments["stochastic_depth_drop_rate"] = drop_rate
-        if dilation_rate > 1:
-            arguments["dilation_rate"] = dilation_rate
-
-        def inner(name: str, strides: int, norm_first: bool) -> tf_keras.layers.Layer:
-            own = {"filters": filters // 2, "strides": strides, "batch_norm_first": norm_first}
-            block = inner_block_fn(name=name, **own, **arguments)
-            # Only the first stage sets the peak, and only a bottleneck's input is its widest part.
-            is_first_stage = not batch_norm_first
-            block.drops_first_activation = is_first_stage and inner_block_fn is not ResidualInner
-            return block
-
-        f = inner("f", strides, batch_norm_first)
-        g = inner("g", 1, paper or batch_norm_first)
-        projections = None
-        if paper and isinstance(f, BottleneckResidualInner):
-            channels = f.output_channels(f.filters)
-            if strides > 1 or dilation_rate > 1 or inputs.shape[self._axis] != 2 * channels:
-                kernel = (arguments["kernel_initializer"], arguments["kernel_regularizer"])
-                projections = [
-                    shortcuts.Projection(
-                        channels, strides, *kernel, name=f"projection_{stream}", **common
-                    )
-                    for stream in (1, 2)
-                ]
-        units = [ReversibleLayer(f, g, projections=projections, name="unit_0", **common)]
-        for index in range(1, block_repeats):
-            f, g = inner("f", 1, paper), inner("g", 1, paper)
-            units.append(ReversibleLayer(f, g, name=f"unit_{index}", **common))
-        return Stage(units, backprop, self._options.exact, dtype=self._policy, name=name)(inputs)
-
-
-def _resolve(
-    chosen: options.Options, given: set[str]
-) -> tuple[options.Options, resnet_weights.Weights | None]:
-    """Settles the defaults, and reads any pretrained weights, which set the network's shape."""
-    options.settle(chosen, given)
-    if not chosen.pretrained:
-        return chosen, None
-    options.stages(chosen)  # Bad options are refused before a download.
-    weights = resnet_weights.read(os.fspath(chosen.pretrained), chosen.revision)
-    return dataclasses.replace(chosen, **options.fields_for(chosen, weights.shape)), weights
+        """Applies a new stage of reversible units, as Model Garden's method of this name does."""
+        spec = StageSpec(
+            filters, block_repeats, backprop, 0, strides, dilation_rate, drop_rate, name
+        )
+        return revnets.apply_stage(self._blueprint, spec, inputs, inner_block_fn, batch_norm_first)
 
 
 def as_policy(dtype: Any) -> tf_keras.mixed_precision.Policy:
-    """The policy that a `dtype` argument stands for."""
+    """Returns the policy that a `dtype` argument stands for."""
     if dtype is None:
         return tf_keras.mixed_precision.global_policy()
     if isinstance(dtype, tf_keras.mixed_precision.Policy):

@@ -7,10 +7,13 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, factories, pooling
-from official_revnet.modeling.options import STEM_LEVELS, check_choice
+from official_revnet.modeling.families.checks import check_choice
 from official_revnet.reversible import recompute
 from official_revnet.reversible.compat import keras_internals, tf_internals
 from official_revnet.reversible.replay import passes
+
+# log2 of the stride that each kind of stem leaves.
+STEM_LEVELS = {"imagenet": 2, "cifar": 0}
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")

@@ -8,7 +8,7 @@ from official.modeling import hyperparams
 from official.vision.configs import backbones
 
 from official_revnet.modeling.backbone import RevNet
-from official_revnet.modeling.options import FIELDS, RESNET_LAYOUTS, Options, settle
+from official_revnet.modeling.options import FIELDS, Options, family_of, settle
 
 
 @dataclasses.dataclass
@@ -30,22 +30,20 @@ def build_backbone(
     norm_activation_config: hyperparams.Config,
     l2_regularizer: tf_keras.regularizers.Regularizer | None = None,
 ) -> RevNet:
-    """The builder that Model Garden calls for `type: revnet`."""
+    """Builds the backbone when Model Garden asks for `type: revnet`."""
     options = Options(**backbone_config.revnet.as_dict())
     # Model Garden's own trainer cannot tell an experiment's defaults from what the user gave.
     before = dict(vars(options))
     settle(options, given=())
     for name, value in vars(options).items():
         if value != before[name]:
-            logging.warning("The backbone is a ResNet, so its %s is now %s.", name, value)
-    norms = norm_activation_config
-    # A ResNet keeps the published activation and epsilon. The heads take the experiment's.
-    free = {"activation": norms.activation, "norm_epsilon": norms.norm_epsilon}
+            logging.warning("To suit its other settings, the backbone's %s is %s.", name, value)
+    # Where the family fixes a setting, only the heads take the experiment's.
+    settings = {
+        name: norm_activation_config.get(name)
+        for name in ("activation", "use_sync_bn", "norm_momentum", "norm_epsilon")
+        if name not in family_of(options).fixed_arguments
+    }
     return RevNet(
-        input_specs=input_specs,
-        kernel_regularizer=l2_regularizer,
-        use_sync_bn=norms.use_sync_bn,
-        norm_momentum=norms.norm_momentum,
-        **({} if options.layout in RESNET_LAYOUTS else free),
-        **vars(options),
+        input_specs=input_specs, kernel_regularizer=l2_regularizer, **settings, **vars(options)
     )

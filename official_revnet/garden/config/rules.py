@@ -12,6 +12,7 @@ from official_revnet.garden.config import trainer_fields
 from official_revnet.garden.config.scalars import WrongValueError
 from official_revnet.garden.tasks import kinds
 from official_revnet.modeling import factories, options
+from official_revnet.modeling.families.checks import OptionError
 
 REVNET = "task.model.backbone.revnet"
 # Keys are patterns for the end of a dotted key.
@@ -127,10 +128,8 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
         prefix = REVNET
         try:
             stages = options.stages(revnet)
-        except ValueError as error:
-            names = [word for word in re.findall(r"\w+", str(error)) if word in options.FIELDS]
-            names += ["filters", "block_repeats", "model_id", "stem"]
-            yield [f"{prefix}.{name}" for name in names], f"in {prefix}, {error}"
+        except OptionError as error:
+            yield [f"{prefix}.{name}" for name in error.names], f"in {prefix}, {error}"
             return
         levels = sorted({stage.level for stage in stages})
         for name, level in _levels_read(task.model):
@@ -145,7 +144,7 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
 
 
 def revnet_of(config: config_definitions.ExperimentConfig) -> Any:
-    """The `revnet:` block, if that is the backbone."""
+    """Returns the `revnet:` block, or None if the backbone is another."""
     model = config.task.model
     backbone = model.get("backbone") if isinstance(model, hyperparams.Config) else None
     return backbone.revnet if backbone is not None and backbone.type == "revnet" else None
@@ -154,7 +153,7 @@ def revnet_of(config: config_definitions.ExperimentConfig) -> Any:
 def with_plain_backprop(
     config: config_definitions.ExperimentConfig,
 ) -> config_definitions.ExperimentConfig:
-    """The same network, with nothing rebuilt or recomputed."""
+    """Returns the config of the same network, with nothing rebuilt or recomputed."""
     task: dict[str, Any] = {"recompute_heads": False} if "recompute_heads" in config.task else {}
     if revnet_of(config):
         task["model"] = {"backbone": {"revnet": {"backprop": "store"}}}
@@ -162,7 +161,7 @@ def with_plain_backprop(
 
 
 def _levels_read(model: hyperparams.Config) -> Iterator[tuple[str, int]]:
-    """Each level that the decoder or head takes from the backbone, and the key that names it."""
+    """Yields each level that the decoder or head takes from the backbone, after its key."""
     decoder = model.get("decoder")
     head: Any = model.get("head") or {}
     if decoder is None:

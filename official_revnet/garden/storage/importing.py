@@ -9,7 +9,7 @@ import tensorflow as tf
 from official.vision.configs import backbones
 
 from official_revnet.errors import InputError
-from official_revnet.files import resnet_weights, staging
+from official_revnet.files import staging
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import checkpoints, model_dirs
 from official_revnet.garden.tasks import kinds
@@ -36,8 +36,8 @@ def import_run(source: str, out: Path, warn: Callable[[str], None]) -> tuple[str
     built_from = options.Options(**{**defaults, **backbone.get("revnet", {})})
     options.settle(built_from, given=())
     backbone["revnet"] = fields = vars(built_from)
-    if built_from.pretrained and not built_from.stem_filters:
-        fields |= vars(resnet_weights.shape_of(built_from.pretrained, built_from.revision))
+    if family := options.pretrained_family_of(built_from):
+        fields |= family.read_shape(built_from)
     params["task"]["init_checkpoint"] = None
     with staging.staged(out) as folder:
         folder.mkdir()

@@ -4,64 +4,72 @@ Model Garden's builder loads them whenever the config names them. So our command
 network's shape into the config, build from a copy `without_weights`, and load by themselves.
 """
 
-import dataclasses
+from collections.abc import Callable
 from typing import Any, TextIO
 
 from official.core.config_definitions import ExperimentConfig
 
-from official_revnet.files import resnet_weights
 from official_revnet.garden.config import rules
 from official_revnet.modeling import options
+from official_revnet.modeling.families.description import PretrainedFamily
 
-_RECORDED = ("revision", *(field.name for field in dataclasses.fields(resnet_weights.Shape)))
 
+def fetch(config: ExperimentConfig, bar: TextIO | None = None) -> tuple[ExperimentConfig, Any]:
+    """Returns the config with the weights' shape and revision, and the weights for `load_into`.
 
-def fetch(
-    config: ExperimentConfig, bar: TextIO | None = None
-) -> tuple[ExperimentConfig, resnet_weights.Weights | None]:
-    """Reads the weights, if any are named. The config comes back with their shape and revision."""
-    if not (revnet := _naming_weights(config)):
+    Those are None if the config names none. A download shows its progress on `bar`.
+    """
+    if not (family := _family(config)):
         return config, None
-    weights = resnet_weights.read(revnet.pretrained, revnet.revision, bar)
-    fields = options.fields_for(revnet, weights.shape)
-    return _changed(config, {**fields, "revision": weights.revision}), weights
+    weights, shape = family.read_weights(rules.revnet_of(config), bar)
+    return _changed(config, {**shape, "revision": weights.revision}), weights
+
+
+def load_into(
+    model: Any, config: ExperimentConfig, weights: Any, say: Callable[[str], None] | None = None
+) -> None:
+    """Gives the backbone of the config's model the weights that `fetch` returned, if any."""
+    if weights is None or not (family := _family(config)):
+        return
+    family.assign_weights(weights, model.backbone)
+    if say:
+        name = rules.revnet_of(config).pretrained
+        say(f"Loaded the backbone from {name}, revision {weights.revision}.")
 
 
 def as_recorded(config: ExperimentConfig, params: dict[str, Any] | None) -> ExperimentConfig:
     """Fills in the shape and revision from a run's `params.yaml`, where the config has none."""
-    if not (revnet := _naming_weights(config)):
+    if not (family := _family(config)):
         return config
     stored = params["task"].get("model", {}).get("backbone", {}).get("revnet", {}) if params else {}
-    fields = {name: revnet.get(name) or stored.get(name) for name in _RECORDED}
+    revnet, names = rules.revnet_of(config), ("revision", *family.shape_options)
+    fields = {name: revnet.get(name) or stored.get(name) for name in names}
     return with_shape(_changed(config, fields) if stored.get("pretrained") else config)
 
 
 def with_shape(config: ExperimentConfig) -> ExperimentConfig:
     """Fills in the shape from the weights' header, unless the config has it, as a run's does."""
-    revnet = _naming_weights(config)
-    if not revnet or all(revnet.get(name) for name in ("stem_filters", "filters", "block_repeats")):
-        return config
-    shape = resnet_weights.shape_of(revnet.pretrained, revnet.revision)
-    return _changed(config, options.fields_for(revnet, shape))
+    family = _family(config)
+    return _changed(config, family.read_shape(rules.revnet_of(config))) if family else config
 
 
 def without_weights(config: ExperimentConfig) -> ExperimentConfig:
-    """The same network, to be built without reading the weights."""
-    if not _naming_weights(config):
+    """Returns the config of the same network, to be built without reading the weights."""
+    if not _family(config):
         return config
     return _changed(with_shape(config), {"pretrained": None, "revision": None})
 
 
 def warnings(config: ExperimentConfig) -> list[str]:
-    revnet = _naming_weights(config)
-    if revnet and config.task.get("freeze_backbone") and options.differs_from_published(revnet):
-        return [f"warning: {options.FROZEN_AND_REWIRED}"]
-    return []
+    """Returns a warning if the config freezes weights that serve only once they are trained."""
+    family = _family(config) if config.task.get("freeze_backbone") else None
+    problem = family and family.explain_freezing(rules.revnet_of(config))
+    return [f"warning: {problem}"] if problem else []
 
 
-def _naming_weights(config: ExperimentConfig) -> Any:
+def _family(config: ExperimentConfig) -> PretrainedFamily | None:
     revnet = rules.revnet_of(config)
-    return revnet if revnet and revnet.pretrained else None
+    return options.pretrained_family_of(revnet) if revnet else None
 
 
 def _changed(config: ExperimentConfig, fields: dict[str, Any]) -> ExperimentConfig:

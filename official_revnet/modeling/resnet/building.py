@@ -1,43 +1,23 @@
 """Makes a ResNet's stages from the backbone's options, and gives them published weights."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from official_revnet.files import resnet_weights
-from official_revnet.modeling import options
-from official_revnet.modeling.factories import LayerFactory
+from official_revnet.modeling.families.description import Blueprint
 from official_revnet.modeling.resnet.rewiring import ResNetStage
 from official_revnet.modeling.resnet.units import ResNetUnit
 
-# Some published variances are far below it, so it is part of the function.
-NORM_EPSILON = 1e-5
-
-
-def published_factory(factory: LayerFactory) -> LayerFactory:
-    """Sets the published epsilon. Refuses another activation, or an epsilon that was chosen."""
-    if factory.activation != "relu" or factory.norm_epsilon not in (
-        NORM_EPSILON,
-        LayerFactory.norm_epsilon,
-    ):
-        raise ValueError(
-            f"A ResNet's layouts have the published activation, 'relu', and norm_epsilon, "
-            f"{NORM_EPSILON}. Leave both arguments out."
-        )
-    return dataclasses.replace(factory, norm_epsilon=NORM_EPSILON)
-
 
 def make_stages(
-    chosen: options.Options, factory: LayerFactory, dtype: Any, data_format: str
+    blueprint: Blueprint, shape: resnet_weights.Shape, rewired: bool
 ) -> Iterator[ResNetStage]:
-    specs, shape = options.stages(chosen), options.resnet_shape(chosen)
-    common = {"options": factory.as_arguments(), "dtype": dtype, "data_format": data_format}
+    common = {"options": blueprint.factory.as_arguments(), **blueprint.layer_arguments}
     channels, earlier_rate = shape.stem_filters, 1
-    for index, spec in enumerate(specs):
+    for index, spec in enumerate(blueprint.stages):
         inner = shape.bottleneck_filters[index] if shape.bottleneck_filters else None
-        drop_rate = chosen.stochastic_depth_drop_rate * (index + 1) / len(specs)
         rate, projects = spec.dilation_rate, index > 0 or channels != spec.filters
         # A convolution that gives up its stride still reads its input at the earlier spacing.
         wiring = [(spec.strides, (earlier_rate, rate), projects)]
@@ -49,15 +29,15 @@ def make_stages(
                 strides,
                 rates,
                 projected,
-                drop_rate,
+                spec.drop_rate,
                 name=f"unit_{number}",
                 **common,
             )
             for number, (strides, rates, projected) in enumerate(wiring)
         ]
-        rewired, name = chosen.layout == "rewired", options.stage_name(specs, index)
+        exact, policy = blueprint.options.exact, blueprint.policy
         yield ResNetStage(
-            units, spec.backprop, chosen.exact, rewired=rewired, dtype=dtype, name=name
+            units, spec.backprop, exact, rewired=rewired, dtype=policy, name=spec.name
         )
         channels, earlier_rate = spec.filters, rate
 

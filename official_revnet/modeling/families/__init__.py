@@ -1,0 +1,1 @@
+"""What the backbone asks of a family of networks. Each family has a folder beside this one."""
