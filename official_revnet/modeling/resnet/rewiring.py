@@ -23,9 +23,12 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import options, stages
+from official_revnet.modeling import stages
 from official_revnet.reversible import couplings, recompute
 from official_revnet.reversible.compat import keras_internals, tf_internals
+
+# A stage of up to this many units is not rewired.
+SHORT_STAGE = 3
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -35,7 +38,7 @@ class ResNetStage(stages.Stage):
     def __init__(self, units: Sequence[Any], *args: Any, rewired: bool, **kwargs: Any) -> None:
         super().__init__(units, *args, **kwargs)
         self._rewired = rewired
-        self._is_short = len(units) <= options.SHORT_STAGE
+        self._is_short = len(units) <= SHORT_STAGE
 
     @property
     def rebuilds(self) -> bool:
@@ -46,6 +49,10 @@ class ResNetStage(stages.Stage):
         units: list[Any] = [functools.partial(unit, training=training) for unit in self.units]
         if keras_internals.is_inferring_shapes():
             return units[0](inputs)
+        if self.backprop == "store":
+            # As in a replay, the first unit's two gradients of its input are then summed before
+            # any other reader's is added. In half precision another order rounds differently.
+            inputs = tf.identity(inputs)
         if self._rewired and not self._is_short:
             return self._on_two_streams(units, inputs)
         if self.backprop == "reverse" and len(units) == 3 and self.units[0].strides == 1:

@@ -85,12 +85,16 @@ def test_reverse_gives_stores_gradients(weights, options):
 
 
 def test_exact_rebuilding_adds_no_error_in_bfloat16(weights):
+    """Each level has three gradients here: the loss's, and two from the next stage's first unit.
+
+    Summed in another order, they round differently, which once put `store` 1.7 degrees from the
+    other two. Only the images' gradient may differ: the stem's replay sums it from two halves.
+    """
     model = RevNet(pretrained=weights, dtype="mixed_bfloat16", exact=True)
     rebuilt, stored = gradients_of(model, "reverse"), gradients_of(model, "store")
     assert compare.degrees(rebuilt, gradients_of(model, "recompute")) < 0.1
-    # Even `recompute`, which rebuilds nothing, rounds unlike `store`: by 1.7 degrees on some CPUs.
-    precise = gradients_of(RevNet(pretrained=weights, exact=True), "store")
-    assert compare.degrees(rebuilt, stored) < 0.1 * compare.degrees(stored, precise)
+    assert compare.degrees(rebuilt, stored) < 1
+    assert compare.degrees(rebuilt[1:], stored[1:]) < 0.1
 
 
 def test_with_stochastic_depth_the_gradient_is_the_slope_of_the_same_random_network(weights):
