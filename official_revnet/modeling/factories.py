@@ -127,7 +127,7 @@ class LayerFactory:
             momentum=self.norm_momentum,
             epsilon=self.norm_epsilon,
             synchronized=self.use_sync_bn,
-            trainable=self.bn_trainable,
+            always_frozen=not self.bn_trainable,
             dtype=dtype,
             name=name,
         )

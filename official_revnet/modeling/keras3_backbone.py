@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 import tf_keras
 
@@ -95,11 +96,16 @@ class RevNet(keras_versions.Guarded, keras.layers.Layer):
         network = self._network()
         if network.trainable != self.trainable:
             network.trainable = self.trainable
-            for layer in () if self._options().get("bn_trainable", True) else network.submodules:
-                if isinstance(layer, tf_keras.layers.BatchNormalization):
-                    layer.trainable = False
         with keras_internals.outside_keras_3():
             return network(inputs, training=training)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Loads saved weights, whichever `bn_trainable` they were saved with."""
+        if self.built and len(store.keys()) == len(self.weights):
+            saved = [store[str(index)] for index in range(len(self.weights))]
+            places = zip(_kernels_then_norms(self.weights), _kernels_then_norms(saved), strict=True)
+            store = {str(here): saved[there] for here, there in places}
+        super().load_own_variables(store)
 
     def get_config(self) -> dict[str, Any]:
         options = dict(self._options())
@@ -129,6 +135,20 @@ class RevNet(keras_versions.Guarded, keras.layers.Layer):
 
 
 _SERIALIZED = {"activation": keras.activations, "kernel_initializer": keras.initializers}
+
+
+def _kernels_then_norms(weights: list[Any]) -> list[int]:
+    """Returns the indices of the kernels, and then of each norm's scale, offset, mean and variance.
+
+    Keras lists the trainable weights first, so that is the order where the norms are frozen.
+    Otherwise the scales and offsets stand among the kernels, and all the statistics come last.
+    """
+    kernels = [index for index, weight in enumerate(weights) if len(weight.shape) > 1]
+    vectors = [index for index, weight in enumerate(weights) if len(weight.shape) == 1]
+    if kernels[-1] < vectors[0]:
+        return kernels + vectors
+    trained_and_statistics = np.reshape(vectors, [2, -1, 2])
+    return kernels + np.hstack(list(trained_and_statistics)).ravel().tolist()
 
 
 def _fresh(initializer: Any) -> Any:

@@ -20,14 +20,27 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
     The engine can replay the stock layer too, by rewinding its moving statistics. This one skips
     their update instead. Under XLA, and when synchronized, it also keeps the batch statistics,
     which saves the replay a pass over its input and an all-reduce.
+
+    Args:
+      always_frozen: Keeps it frozen when `trainable` is set, on it or on a model around it.
     """
+
+    def __init__(self, *, always_frozen: bool = False, **kwargs: Any) -> None:
+        self._always_frozen = always_frozen
+        super().__init__(**kwargs)
+
+    @tf_keras.layers.BatchNormalization.trainable.getter
+    def trainable(self) -> bool:
+        # A model sets its layers' flags without calling their setters, so only a getter can hold.
+        return super().trainable and not self._always_frozen
 
     def build(self, input_shape: tf.TensorShape) -> None:
         super().build(input_shape)
         self.input_spec = tf_keras.layers.InputSpec(ndim=4)  # A call may bring some channels only.
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "synchronized": self.synchronized}
+        own = {"synchronized": self.synchronized, "always_frozen": self._always_frozen}
+        return {**super().get_config(), **own}
 
     @tf_internals.unconverted
     def call(
