@@ -8,25 +8,17 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
 from official_revnet.errors import InputError
+from official_revnet.files import resnet_variants
 from official_revnet.files.weight_files import WeightFile
 
 Shapes = Mapping[str, tuple[int, ...]]
 _NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
 _UNUSED = re.compile(r".*\.num_batches_tracked|([a-z_.]+\.)?(fc|classifier)\..*")
-_TIMM_RESNET = re.compile(r"(wide_|tv_)?resnet\d+(_2)?")
-# Other values give another function under the same keys, so only config.json can tell.
-_EXPECTED_SETTINGS = {
-    "hidden_act": "relu",
-    "downsample_in_first_stage": False,
-    "downsample_in_bottleneck": False,
-    "mean": [0.485, 0.456, 0.406],
-    "std": [0.229, 0.224, 0.225],
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,14 +48,14 @@ class Weights:
 def shape_of(source: str, revision: str | None = None) -> Shape:
     """Checks the weights' description and header, without downloading them."""
     file = WeightFile(source, revision)
-    _check_description(source, file.description())
+    _check_description(source, file)
     return _recognize(source, file.shapes())[0]
 
 
 def read(source: str, revision: str | None = None, bar: TextIO | None = None) -> Weights:
     """Reads and checks all the weights. A download shows its progress on `bar`."""
     file = WeightFile(source, revision)
-    _check_description(source, file.description())
+    _check_description(source, file)
     tensors, revision = file.read(bar)
     shape, keys = _recognize(source, {key: each.shape for key, each in tensors.items()})
     for key in itertools.chain(*keys):
@@ -86,14 +78,9 @@ def _not_a_resnet(source: str, reason: str) -> InputError:
     )
 
 
-def _check_description(source: str, description: dict[str, Any]) -> None:
-    architecture = description.get("architecture", description.get("model_type", "resnet"))
-    if architecture != "resnet" and not _TIMM_RESNET.fullmatch(str(architecture)):
-        raise _not_a_resnet(source, f"its architecture is {architecture}")
-    settings = {**description, **description.get("pretrained_cfg", {})}
-    for name, expected in _EXPECTED_SETTINGS.items():
-        if settings.get(name, expected) != expected:
-            raise _not_a_resnet(source, f"its {name} is {settings[name]}, not {expected}")
+def _check_description(source: str, file: WeightFile) -> None:
+    if difference := resnet_variants.find_difference(file):
+        raise _not_a_resnet(source, difference)
 
 
 def _timm_key(key: str) -> str:

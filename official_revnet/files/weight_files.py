@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from official_revnet.errors import InputError
 
-_WEIGHTS, _DESCRIPTION = "model.safetensors", "config.json"
+_WEIGHTS = "model.safetensors"
 _PICKLE_SUFFIXES = (".bin", ".ckpt", ".pkl", ".pt", ".pth", ".tar")
 _CONVERT = (
     "A pickle is never opened, since it can run code. Convert it in PyTorch: "
@@ -38,21 +38,36 @@ class WeightFile:
         self._source, self._revision = source, revision
         self._local = _local_file(source)
 
-    def description(self) -> dict[str, Any]:
-        """The `config.json` that is published with the weights. It is empty if there is none."""
-        path = None
-        with self._explained(), contextlib.suppress(hub_errors.EntryNotFoundError):
-            if self._local is None:
-                path = self._fetch(_DESCRIPTION)
-            elif self._local.name == _WEIGHTS:
-                path = self._local.with_name(_DESCRIPTION)
+    def description(self, name: str) -> dict[str, Any]:
+        """Returns the JSON file `name` that is published with the weights, or {} if there is none.
+
+        Raises an error where the Hub cannot be asked, since the file may then exist.
+        """
+        path = self._local.with_name(name) if self._local else None
+        if path is None and not self._is_known_missing(name):
+            with self._explained(), contextlib.suppress(hub_errors.RemoteEntryNotFoundError):
+                path = self._fetch(name)
         try:
             return dict(json.loads(path.read_bytes())) if path and path.exists() else {}
         except (ValueError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error}). Download it again.") from error
+            raise InputError(
+                f"{path} is damaged ({error}). Download it again, or if it does not describe the "
+                "weights, move them to a folder of their own."
+            ) from error
+
+    @property
+    def is_local(self) -> bool:
+        return self._local is not None
+
+    @property
+    def names(self) -> list[str]:
+        """What the weights are called: their name on the Hub, or their file's and its folder's."""
+        if self._local is None:
+            return [self._source]
+        return [self._local.name, self._local.absolute().parent.name]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Each tensor's shape. From the Hub, this downloads the file's header only."""
+        """Returns each tensor's shape. From the Hub, this downloads the file's header only."""
         with self._explained():
             if path := self._local or self._cached(_WEIGHTS):
                 with _opened(path) as file:
@@ -84,6 +99,14 @@ class WeightFile:
         found = huggingface_hub.try_to_load_from_cache(self._source, name, revision=self._revision)
         return Path(found) if isinstance(found, str) else None
 
+    def _is_known_missing(self, name: str) -> bool:
+        """Returns whether the cache has noted that the Hub lacks the file."""
+        with self._explained():
+            found = huggingface_hub.try_to_load_from_cache(
+                self._source, name, revision=self._revision
+            )
+        return found is not None and not isinstance(found, str)
+
     def _fetch(self, name: str, **options: Any) -> Path:
         return self._cached(name) or Path(
             huggingface_hub.hf_hub_download(self._source, name, revision=self._revision, **options)
@@ -108,7 +131,8 @@ class WeightFile:
         except (OSError, hub_errors.HTTPError, hub_errors.SafetensorsParsingError) as error:
             raise InputError(
                 f"Cannot get {source} from huggingface.co ({error}). Check the name and the "
-                f"network, or download its {_WEIGHTS} elsewhere and give that file."
+                f"network, or download its {_WEIGHTS} and .json files elsewhere and give their "
+                "folder."
             ) from error
 
 

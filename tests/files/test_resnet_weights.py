@@ -2,9 +2,11 @@ import json
 import pickle
 import re
 
+import huggingface_hub
 import ml_dtypes
 import numpy as np
 import pytest
+from support import hub
 from support.reference_resnet import generate, save
 
 from official_revnet.errors import InputError
@@ -88,20 +90,79 @@ def test_other_tensors_are_refused(changes, message, tmp_path):
         resnet_weights.read(str(save(tmp_path, tensors)))
 
 
+TIMM = {"architecture": "resnet50"}
+CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "mine.safetensors"])
 @pytest.mark.parametrize(
-    "description",
+    ("file", "description", "named"),
     [
-        {"architecture": "resnetblur50"},
-        {"model_type": "resnet", "downsample_in_bottleneck": True},
-        {"model_type": "resnet", "hidden_act": "silu"},
-        {"architecture": "resnet50", "pretrained_cfg": {"mean": [0.5, 0.5, 0.5]}},
+        (CONFIG, {"architecture": "resnetblur50"}, "architecture is resnetblur50"),
+        (CONFIG, {"pretrained_cfg": {"architecture": "resnetaa50"}}, "architecture is resnetaa50"),
+        (CONFIG, {"model_type": "resnet", "downsample_in_bottleneck": True}, "downsample_in_b"),
+        (CONFIG, {"model_type": "resnet", "hidden_act": "silu"}, "hidden_act is silu"),
+        (CONFIG, TIMM | {"pretrained_cfg": {"mean": [0.5, 0.5, 0.5]}}, "mean is"),
+        (CONFIG, TIMM | {"model_args": {"act_layer": "silu"}}, "act_layer is silu"),
+        (CONFIG, TIMM | {"model_args": {"output_stride": 8}}, "output_stride is 8"),
+        (CONFIG, TIMM | {"model_args": {"aa_layer": "blur"}}, "model_args set aa_layer to blur"),
+        (PREPROCESSOR, {"image_std": [0.5, 0.5, 0.5]}, "image_std is"),
+        (PREPROCESSOR, {"image_mean": 0.5}, "image_mean is"),
+        (PREPROCESSOR, {"do_normalize": False}, "do_normalize is False"),
+        (PREPROCESSOR, {"rescale_factor": 1 / 127.5}, "rescale_factor is"),
     ],
-    ids=str,
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_another_function_under_the_same_keys_is_refused(description, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(description))
-    with pytest.raises(InputError, match="not a plain ImageNet ResNet: its"):
-        resnet_weights.read(str(save(tmp_path)))
+def test_another_function_under_the_same_keys_is_refused(file, description, named, name, tmp_path):
+    (tmp_path / file).write_text(json.dumps(description))
+    with pytest.raises(InputError, match=f"not a plain ImageNet ResNet: its {named}.*its {file}"):
+        resnet_weights.read(str(save(tmp_path, name=name)))
+
+
+@pytest.mark.parametrize("path", ["resnetblur50.bt_in1k/model", "weights/resnetaa50"])
+def test_a_variant_without_a_description_is_refused_by_its_name(path, tmp_path):
+    folder, name = path.split("/")
+    with pytest.raises(InputError, match=r"architecture is resnet(blur|aa)50, by its name"):
+        resnet_weights.read(str(save(tmp_path / folder, name=f"{name}.safetensors")))
+
+
+@pytest.mark.parametrize(
+    ("file", "description"),
+    [
+        (CONFIG, TIMM | {"pretrained_cfg": None, "model_args": None}),
+        (CONFIG, TIMM | {"model_args": {"act_layer": "relu", "aa_layer": None, "drop_rate": 0.1}}),
+        (PREPROCESSOR, {"image_mean": np.float32([0.485, 0.456, 0.406]).tolist(), "size": 224}),
+    ],
+    ids=["null", "model_args", "float32"],
+)
+def test_settings_that_leave_the_function_alone_are_taken(file, description, tmp_path):
+    (tmp_path / file).write_text(json.dumps(description))
+    assert resnet_weights.read(str(save(tmp_path))).shape.block_repeats == [1, 4, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("file", "description"),
+    [(CONFIG, {"architecture": "resnetblur50"}), (PREPROCESSOR, {"do_normalize": False})],
+    ids=[CONFIG, PREPROCESSOR],
+)
+def test_weights_from_the_hub_are_never_taken_unchecked(file, description, tmp_path):
+    weights, cache = save(tmp_path / "hub"), tmp_path / "cache"
+    weights.with_name(file).write_text(json.dumps(description))
+    with hub.serving(weights, cache):
+        huggingface_hub.hf_hub_download(hub.NAME, weights.name)  # As another library would.
+        with hub.offline(cache), pytest.raises(InputError, match=f"Cannot get {hub.NAME}"):
+            resnet_weights.read(hub.NAME)
+        with pytest.raises(InputError, match=f"by its {file}"):
+            resnet_weights.read(hub.NAME)
+    with hub.offline(cache), pytest.raises(InputError, match=f"by its {file}"):
+        resnet_weights.read(hub.NAME)
+
+
+def test_weights_that_were_read_once_are_read_offline(tmp_path):
+    with hub.serving(save(tmp_path / "hub"), tmp_path / "cache"):
+        resnet_weights.read(hub.NAME)
+    with hub.offline(tmp_path / "cache"):
+        assert resnet_weights.read(hub.NAME).revision == hub.COMMIT
 
 
 @pytest.mark.parametrize("read", [resnet_weights.read, resnet_weights.shape_of])
