@@ -16,11 +16,11 @@ _FROZEN_AND_PUBLISHED = {"bn_trainable": False, "layout": "resnet"}
 
 
 def fit_for_fine_tuning(
-    task_name: str, task: Config, count: int, batch: int, wishes: Wishes
+    task_name: str, task: Config, image_count: int, from_scratch_batch_size: int, wishes: Wishes
 ) -> Schedule:
-    """Changes the `task:` block for `count` training images. `batch` is that from scratch."""
-    classifies = task_name == examples.CLASSIFICATION
-    is_large = count >= (_MANY_LABELLED_IMAGES if classifies else _MANY_ANNOTATED_IMAGES)
+    """Changes the `task:` block to start from trained weights, and returns the schedule for it."""
+    classifies, batch = task_name == examples.CLASSIFICATION, from_scratch_batch_size
+    is_large = image_count >= (_MANY_LABELLED_IMAGES if classifies else _MANY_ANNOTATED_IMAGES)
     model = task["model"]
     if wishes.init:
         revnet = dict(wishes.init.revnet)
@@ -32,29 +32,36 @@ def fit_for_fine_tuning(
         revnet["output_stride"] = stride
     model["backbone"]["revnet"] = revnet
     task["losses"] = {**task.get("losses", {}), "l2_weight_decay": 0.0}
-    adam = {"type": "adam"}
     if classifies:
         is_tiny = task["train_data"].pop("aug_crop", True) is False
         task["train_data"]["crop_area_range"] = [0.6 if is_tiny else 0.25, 1.0]
         _enlarge(task, wishes.image_size or (wishes.init.side if wishes.init else None))
-    if wishes.pretrained == "" and not is_large and max(model["input_size"]) <= _LARGEST_STORED:
-        revnet["backprop"] = "store"  # This job is too small to be short of memory.
-    if classifies:
         if is_tiny and not is_large and not wishes.init:
             # Enlarged images lack fine detail, and their own statistics would amplify the noise
-            # in its place. Frozen norms need short steps, which could not undo a random head.
+            # in its place.
             revnet |= _FROZEN_AND_PUBLISHED
-            model["kernel_initializer"] = "zeros"
             for key in ("train_data", "validation_data"):
                 task[key]["tf_resize_method"] = "bicubic"
-            return Schedule(batch, 10, adam, 0.0003)
-        return Schedule(min(batch, 64), 10, adam, 0.0005 if is_large else 0.001)
-    rate = 0.0003 if is_large else 0.002
-    if batch < batches.SMALLEST_FOR_NORMS:
-        # Frozen norms no longer undo a change in a kernel's scale, so the steps must be shorter.
-        revnet |= {"bn_trainable": False} if wishes.init else _FROZEN_AND_PUBLISHED
-        rate = 0.0001
-    return Schedule(batch, 12 if is_large else 60, adam, rate)
+    elif batch < batches.SMALLEST_FOR_NORMS:
+        if not wishes.init:
+            revnet |= _FROZEN_AND_PUBLISHED
+        elif revnet.get("layout") != "rewired":
+            # A rewired run keeps its norms as they were. Frozen ones train it less well, and the
+            # published layout would change the features that it has learnt.
+            revnet["bn_trainable"] = False
+    if wishes.pretrained == "" and not is_large and max(model["input_size"]) <= _LARGEST_STORED:
+        revnet["backprop"] = "store"  # This job is too small to be short of memory.
+
+    # Frozen norms no longer undo a change in a kernel's scale, so their steps must be shorter.
+    is_frozen, adam = revnet.get("bn_trainable") is False, {"type": "adam"}
+    if not classifies:
+        has_short_steps = is_frozen or batch < batches.SMALLEST_FOR_NORMS
+        rate = 0.0001 if has_short_steps else 0.0003 if is_large else 0.002
+        return Schedule(batch, 12 if is_large else 60, adam, rate)
+    if is_frozen:
+        model["kernel_initializer"] = "zeros"  # Short steps could not undo a random head.
+    rate = 0.0003 if is_frozen else 0.0005 if is_large else 0.001
+    return Schedule(min(batch, 64), 10, adam, rate)
 
 
 def _enlarge(task: Config, side: int | None) -> None:

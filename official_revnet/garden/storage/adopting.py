@@ -12,11 +12,11 @@ from official_revnet.garden.tasks import kinds
 from official_revnet.modeling import options
 
 # These suit the run's own task and data, and leave the meaning of the weights alone.
-_NOT_ADOPTED = ("output_stride", "bn_trainable", "backprop", "pretrained", "revision")
+_NOT_ADOPTED = ("output_stride", "backprop", "pretrained", "revision")
 
 
 def read_network_settings(model_dir: Path, warn: Callable[[str], None]) -> dict[str, Any]:
-    """The fields of a recipe's `Origin`."""
+    """Returns the fields of a recipe's `Origin`."""
     description = model_dirs.read(str(model_dir))
     config = pretrained.without_weights(description.config)
     model, revnet, kind = config.task.model, rules.revnet_of(config), kinds.find(config.task)
@@ -26,6 +26,8 @@ def read_network_settings(model_dir: Path, warn: Callable[[str], None]) -> dict[
             f"data has. {model_dir} is not one."
         )
     fields = {name: revnet.get(name) for name in options.FIELDS if name not in _NOT_ADOPTED}
+    if fields["bn_trainable"]:
+        del fields["bn_trainable"]  # The new run may yet have to freeze them.
     checkpoint = choosing.choose(str(model_dir), description, None, warn).path
     return {
         "revnet": {name: value for name, value in fields.items() if value is not None},
@@ -38,6 +40,7 @@ def read_network_settings(model_dir: Path, warn: Callable[[str], None]) -> dict[
 
 
 def check_fit(experiment: str, config_file: Path) -> None:
+    """Refuses an experiment whose heads need what the adopted backbone lacks."""
     try:
         loading.load(experiment, [str(config_file)], on_this_machine=False)
     except ConflictError as error:
