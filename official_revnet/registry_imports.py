@@ -5,11 +5,16 @@ For Model Garden's own trainer: `--gin_params='import official_revnet.registry_i
 
 # Model Garden must register first: it refuses a name that is already taken.
 import official.vision.registry_imports  # noqa: F401
+from official.vision.configs import image_classification
 
 from official_revnet.garden import garden_internals
-from official_revnet.garden.config import backbone_fields
-from official_revnet.garden.tasks import experiments
+from official_revnet.garden.config import backbone_fields, stock_overrides
+from official_revnet.garden.tasks import classifiers, experiments
 
 backbone_fields.add_fields()
+stock_overrides.install()
 garden_internals.BACKBONE_BUILDERS["revnet"] = backbone_fields.build_backbone
+garden_internals.TASKS[image_classification.ImageClassificationTask] = (
+    classifiers.ClassificationTask
+)
 garden_internals.EXPERIMENTS.update(experiments.FACTORIES)

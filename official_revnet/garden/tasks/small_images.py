@@ -11,10 +11,9 @@ import tensorflow as tf
 import tf_keras
 from official.core import input_reader, task_factory
 from official.vision.configs import image_classification as stock_config
-from official.vision.tasks import image_classification as stock_task
 
 from official_revnet.errors import InputError
-from official_revnet.garden.tasks import small_image_sources
+from official_revnet.garden.tasks import classifiers, small_image_sources
 from official_revnet.modeling import head
 
 _STOCK_PARSER_FIELDS = (
@@ -68,7 +67,7 @@ class TaskConfig(stock_config.ImageClassificationTask):
 
 
 @task_factory.register_task_cls(TaskConfig)
-class SmallImageTask(stock_task.ImageClassificationTask):
+class SmallImageTask(classifiers.ClassificationTask):
     @functools.cached_property
     def mean_image(self) -> np.ndarray | None:
         """The mean of the training images, if `subtract_mean_image` is set."""
@@ -96,7 +95,10 @@ class SmallImageTask(stock_task.ImageClassificationTask):
             "kernel_initializer": config.kernel_initializer,
             "kernel_regularizer": stock.get_config()["kernel_regularizer"],
         }
-        paper_head = head.Head(config.num_classes, options, config.dropout_rate, name="head")
+        frozen = classifiers.has_frozen_norms(stock.backbone)
+        paper_head = head.Head(
+            config.num_classes, options, config.dropout_rate, frozen_statistics=frozen, name="head"
+        )
         return head.HeadedBackbone(stock.backbone, paper_head)
 
     def build_inputs(
