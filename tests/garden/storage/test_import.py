@@ -1,5 +1,6 @@
 """Runs that Model Garden's own trainer and RevNet wrote."""
 
+import re
 import shlex
 
 import numpy as np
@@ -7,9 +8,10 @@ import pytest
 import tensorflow as tf
 from official.vision.modeling import classification_model
 from official.vision.modeling.backbones import revnet as stock_revnet
-from support import commands, tiny
+from support import commands, jobs, tiny
 
 from official_revnet import registry_imports  # noqa: F401
+from official_revnet.errors import InputError
 from official_revnet.serving import trained
 
 SMALL = [("residual", 8, 2), ("residual", 16, 1)]
@@ -66,4 +68,5 @@ def test_its_checkpoint_is_refused_with_the_command(use, garden_run, photo_data,
     if use == "init_checkpoint":
         changes |= {"task.init_checkpoint": garden_run, "task.init_checkpoint_modules": "backbone"}
         model_dir = tmp_path
-    commands.train("revnet_imagenet", model_dir, changes).refused(f"revnet import {garden_run} OUT")
+    with pytest.raises(InputError, match=re.escape(f"revnet import {garden_run} OUT")):
+        jobs.train(None, changes, experiment="revnet_imagenet", model_dir=model_dir)
