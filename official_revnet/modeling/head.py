@@ -13,13 +13,20 @@ from official_revnet.reversible.compat import tf_internals
 class Head(data_format.ImageLayer):
     """Norm, activation, average pool and a dense layer. Model Garden's head has no activation.
 
-    `options` holds the fields of `factories.LayerFactory`.
+    `options` holds the fields of `factories.LayerFactory`. With `frozen_statistics` the norm uses
+    its stored statistics in training too, while its scale and offset still train.
     """
 
     def __init__(
-        self, num_classes: int, options: dict[str, Any], dropout_rate: float = 0.0, **kwargs: Any
+        self,
+        num_classes: int,
+        options: dict[str, Any],
+        dropout_rate: float = 0.0,
+        frozen_statistics: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self._frozen_statistics = frozen_statistics
         self._factory = factories.LayerFactory(**options)
         self._activation_fn = self._factory.activation_function()
         self._batch_norm = self._factory.norm(self.dtype_policy, "norm")
@@ -35,7 +42,8 @@ class Head(data_format.ImageLayer):
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         x = inputs if self.channel_axis == -1 else tf.transpose(inputs, [0, 2, 3, 1])
-        x = self._activation_fn(self._batch_norm(x, training=training))
+        x = self._batch_norm(x, training=False if self._frozen_statistics else training)
+        x = self._activation_fn(x)
         return self._dense(self._dropout(tf.reduce_mean(x, [1, 2]), training=training))
 
     def get_config(self) -> dict[str, Any]:
@@ -44,6 +52,7 @@ class Head(data_format.ImageLayer):
             "num_classes": self._dense.units,
             "options": self._factory.get_config(),
             "dropout_rate": self._dropout.rate,
+            "frozen_statistics": self._frozen_statistics,
         }
 
 
