@@ -56,7 +56,10 @@ def _text(results: dict[str, Any]) -> str:
         for name, value in results.items()
         if name.endswith(("accuracy", "AP", "AP50", "mean_iou"))
     ]
+    if "max_detections" in results:
+        scores.append(f"up to {results['max_detections']:,} boxes an image")
     step = "" if results["step"] is None else f" at step {results['step']}"
     title = f"evaluation of {results['examples']:,} examples{step}"
     table = tabulate(rows, "keys", floatfmt=".3f", disable_numparse=[0])
-    return f"{table}\n\n{' | '.join([title, *scores])}"
+    notes = (f"note: {note}" for note in results["notes"])
+    return "\n".join([table, "", " | ".join([title, *scores]), *notes])

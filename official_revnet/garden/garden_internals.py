@@ -1,7 +1,6 @@
 """Every private name that the plugin needs, of Model Garden and of the checkpoint format."""
 
 import types
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -58,19 +57,6 @@ def masks_from_tower(head: Any, features: tf.Tensor, classes: tf.Tensor) -> tf.T
 def annotations_of(evaluator: Any) -> Any:
     """Returns the annotation file that a `COCOEvaluator` has read, or None if it has none."""
     return evaluator._coco_gt if evaluator._annotation_file else None
-
-
-def supply_category_stats(evaluator: Any, compute: Callable[[Any], Any]) -> None:
-    """Has a `COCOEvaluator` report `compute(evaluation)` as its figures by category."""
-    if not hasattr(evaluator, "_retrieve_per_category_metrics"):
-        return
-    stock = evaluator._retrieve_per_category_metrics
-
-    def retrieve(evaluation: Any, prefix: str = "") -> Any:
-        evaluation.category_stats = compute(evaluation)
-        return stock(evaluation, prefix)
-
-    evaluator._retrieve_per_category_metrics = retrieve
 
 
 def count_saved_weights(path: str, name: str) -> int:

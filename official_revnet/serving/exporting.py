@@ -1,4 +1,4 @@
-"""Runs `revnet export`."""
+"""Writes a run as a SavedModel, an ONNX file or a TFLite file."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -9,7 +9,14 @@ import tensorflow as tf
 from official_revnet.errors import InputError
 from official_revnet.files import image_files, staging
 from official_revnet.garden.storage import model_dirs
-from official_revnet.serving import onnx_files, predictors, saved_models, tflite_files, trained
+from official_revnet.serving import (
+    given_images,
+    onnx_files,
+    predictors,
+    saved_models,
+    tflite_files,
+    trained,
+)
 
 
 def export(
@@ -26,23 +33,28 @@ def export(
         writer = tflite_files if target == trained.TFLITE else onnx_files
         writer.check_task(model_dirs.read(model_dir).config.task)
     with staging.staged(out) as path:
-        model = trained.load(model_dir, warn, checkpoint, target)
+        model = trained.load(model_dir, warn, checkpoint, target, int8)
         if target is None:
             saved_models.write(model, path)
         elif target == trained.ONNX:
             onnx_files.write(model, path)
         elif calibration:
-            tflite_files.write(model, path, _prepared(model, image_files.expand([calibration])))
+            samples = _read_samples(model, image_files.expand([calibration]), warn)
+            tflite_files.write(model, path, samples)
         else:
             tflite_files.write(model, path, tflite_files.validation_images(model) if int8 else None)
     return model.checkpoint
 
 
-def _prepared(model: trained.Trained, paths: list[Path]) -> Iterator[tf.Tensor]:
+def _read_samples(
+    model: trained.Trained, paths: list[Path], warn: Callable[[str], None]
+) -> Iterator[tf.Tensor]:
+    """Yields the images as the network will get them, for calibration."""
+    facts = model.interface
     random.Random(0).shuffle(paths)  # Only the first are used, and folders sort by class.
     for path in paths:
         try:
-            image = image_files.read(path)
+            image = image_files.read(path, facts.pixel_rule, given_images.naming(path, warn))
         except image_files.UnreadableImageError as error:
             raise InputError(f"{path}: {error}. Remove it from --calibration.") from error
-        yield model.interface.prepare(predictors.pixels(image, model.interface))[0]
+        yield facts.prepare(predictors.to_tensor(image, facts))[0]

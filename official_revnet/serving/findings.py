@@ -4,12 +4,11 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from official.vision.ops import mask_ops
 from PIL import Image
-from pycocotools import mask as coco_masks
 
 from official_revnet.data.drawing import Mark
 from official_revnet.errors import InputError
+from official_revnet.garden.scoring import coco_scores, detections
 from official_revnet.garden.tasks import kinds
 from official_revnet.serving import interface
 from official_revnet.serving.predictors import Outputs
@@ -33,17 +32,18 @@ class Finding:
 
 
 def as_json(finding: Finding) -> dict[str, Any]:
-    """A mask becomes COCO's compressed run-length encoding."""
+    """Returns a finding as `--json` prints it, with any mask in COCO's run-length encoding."""
     fields = {"label": finding.label, "name": finding.name, "score": round(finding.score, 6)}
     if finding.box:
         fields["box"] = [round(each, 1) for each in finding.box]
     if finding.mask is not None:
-        runs = coco_masks.encode(np.asfortranarray(finding.mask, np.uint8))
+        runs = coco_scores.encode_mask(finding.mask)
         fields["mask"] = {"size": runs["size"], "counts": runs["counts"].decode()}
     return fields
 
 
 def mark(finding: Finding) -> Mark:
+    """Returns what to draw for a finding."""
     text = f"{finding.name} {finding.score:.2f}" if finding.box else finding.name
     return Mark(finding.label, text, finding.box, finding.mask)
 
@@ -55,22 +55,22 @@ def read(
     top_k: int,
     threshold: float,
 ) -> list[Finding]:
-    """The best first. `top_k` limits classes, and `threshold` detections."""
+    """Returns one image's findings, the best first. `top_k` limits classes, `threshold` boxes."""
     if facts.kind == kinds.CLASSIFIER:
         scores = outputs["probs"]
         best = np.argsort(-scores, kind="stable")[:top_k].tolist()
         return [Finding(label, facts.class_names[label], float(scores[label])) for label in best]
     if facts.kind == kinds.DETECTOR:
-        found = _objects(outputs, facts, size, threshold)
-    else:
-        found = _regions(outputs, facts, size)
-    return sorted(found, key=lambda finding: -finding.score)
+        return [
+            name_detection(each, facts) for each in read_detections(outputs, facts, size, threshold)
+        ]
+    return sorted(_regions(outputs, facts, size), key=lambda finding: -finding.score)
 
 
 def labels_of_pixels(
     outputs: Outputs, facts: interface.Interface, size: tuple[int, int]
 ) -> np.ndarray:
-    """A segmenter's labels at its own resolution, without the padding."""
+    """Returns a segmenter's labels at its own resolution, without the padding."""
     labels = outputs["logits"].argmax(-1)
     if facts.keeps_aspect and not facts.rescaled_logits:
         height, width = np.round(outputs["image_info"][2] * size[::-1]).astype(int)
@@ -78,33 +78,17 @@ def labels_of_pixels(
     return labels
 
 
-def _objects(
+def read_detections(
     outputs: Outputs, facts: interface.Interface, size: tuple[int, int], threshold: float
-) -> list[Finding]:
+) -> list[detections.Detection]:
+    """Returns a detector's boxes of at least `threshold` in one image, the best first."""
     if "detection_boxes" not in outputs:
         raise InputError("This detector gives raw boxes. Set its detection_generator.apply_nms.")
-    limits = np.tile(size[::-1], 2)
-    scale = limits if facts.normalized_boxes else 1 / np.tile(outputs["image_info"][2], 2)
-    boxes = np.clip(outputs["detection_boxes"] * scale, 0, limits)
-    # Masks are predicted for a larger box, if the model has one.
-    frames = outputs.get("detection_outer_boxes", outputs["detection_boxes"]) * scale
-    found = []
-    for index in range(int(outputs["num_detections"])):
-        top, left, bottom, right = boxes[index].tolist()
-        label, score = int(outputs["detection_classes"][index]), outputs["detection_scores"][index]
-        if label and right > left and bottom > top and score >= threshold:
-            masks = outputs.get("detection_masks")
-            mask = None if masks is None else _pasted(masks[index], frames[index], size)
-            box = (left, top, right, bottom)
-            found.append(Finding(label, facts.class_names[label], float(score), box, mask))
-    return found
+    return detections.read(outputs, size, threshold, facts.normalized_boxes)
 
 
-def _pasted(odds: np.ndarray, frame: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Lays a box's small mask over the whole image, as Model Garden's evaluation does."""
-    top, left, bottom, right = frame
-    box = np.array([[left, top, right - left, bottom - top]])
-    return mask_ops.paste_instance_masks(odds[None], box, *size[::-1])[0].astype(bool)
+def name_detection(found: detections.Detection, facts: interface.Interface) -> Finding:
+    return Finding(found.label, facts.class_names[found.label], found.score, found.box, found.mask)
 
 
 def _regions(outputs: Outputs, facts: interface.Interface, size: tuple[int, int]) -> list[Finding]:

@@ -9,11 +9,15 @@ import tensorflow as tf
 from official.vision.ops import preprocess_ops
 
 from official_revnet.errors import InputError
+from official_revnet.files import pixel_scale
+from official_revnet.garden.scoring import coco_scores
 from official_revnet.garden.storage import model_dirs
 from official_revnet.garden.tasks import kinds
 
 FILE_NAME = "revnet.json"
 FORMAT = 1
+# These are written only where they are set, since earlier releases refuse a field they do not know.
+_LATER_FIELDS = ("pixels", "chosen_on_test", "training_precision", "boxes_scored")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Interface:
       size_limit: If the training images were scaled down, the fields of that `SizeLimit`.
       top_k: That of a classifier's top-k accuracy.
       step: That of the checkpoint.
+      pixels: If the training images had a scale of their own, the fields of that `Pixels`.
+      chosen_on_test: If a test split chose this checkpoint as the best, how many images it has.
+      training_precision: The 16-bit type of training and its validation, if it had one.
+      boxes_scored: How many boxes of a class count for AP, if the run set that itself.
     """
 
     kind: str
@@ -47,6 +55,15 @@ class Interface:
     size_limit: dict[str, Any] | None = None
     top_k: int = 5
     step: int | None = None
+    pixels: dict[str, Any] | None = None
+    chosen_on_test: int | None = None
+    training_precision: str | None = None
+    boxes_scored: int | None = None
+
+    @property
+    def pixel_rule(self) -> pixel_scale.Pixels | None:
+        """How to turn an image into 8-bit RGB, as `prepare` did for the training images."""
+        return pixel_scale.from_stored(self.pixels)
 
     def prepare(self, image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the network's input, as in evaluation, and its scale against the image."""
@@ -66,12 +83,14 @@ class Interface:
         return image, scale
 
     def filled_share(self, size: tuple[int, int]) -> np.ndarray:
-        """The shares of the input's height and width that an image of `size` fills, unpadded."""
+        """Returns the shares of the input's height and width that an image of `size` fills."""
         ratios = np.divide(size[::-1], self.input_size[:2])
         return ratios / ratios.max() if self.keeps_aspect else np.ones(2)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2) + "\n"
+        fields = dataclasses.asdict(self).items()
+        kept = {name: value for name, value in fields if value or name not in _LATER_FIELDS}
+        return json.dumps({"format": FORMAT, **kept}, indent=2) + "\n"
 
 
 def from_json(text: bytes, place: object) -> Interface:
@@ -85,6 +104,7 @@ def from_json(text: bytes, place: object) -> Interface:
 
 
 def describe_run(description: model_dirs.Description, step: int) -> Interface:
+    """Returns the interface of a run's checkpoint at `step`."""
     task, names = description.config.task, description.class_names or []
     if not (kind := kinds.find(task)):
         raise InputError(
@@ -93,7 +113,7 @@ def describe_run(description: model_dirs.Description, step: int) -> Interface:
         )
     if task.get("subtract_mean_image") and description.mean_image is None:
         raise InputError("This run's revnet.json has lost its mean_image. Resume the run.")
-    count = task.model.num_classes
+    count, precision = task.model.num_classes, description.config.runtime.mixed_precision_dtype
     defaults: dict[str, Any] = {
         "class_names": names if len(names) == count else [str(label) for label in range(count)],
         "input_size": list(task.model.input_size),
@@ -102,6 +122,9 @@ def describe_run(description: model_dirs.Description, step: int) -> Interface:
         "mean_image": description.mean_image,
         "size_limit": description.size_limit,
         "step": step,
+        "pixels": description.pixels,
+        "training_precision": precision if precision in ("float16", "bfloat16") else None,
+        "boxes_scored": coco_scores.chosen_limit(task),
     }
     if kind.output == kinds.CLASSIFIER:
         defaults["top_k"] = task.evaluation.top_k

@@ -6,6 +6,7 @@ import functools
 import io
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,11 +25,12 @@ Outputs = dict[str, np.ndarray]
 Item = TypeVar("Item")
 # A batch is closed at any of these: images, pixels of the network's input, pixels of the images.
 _MOST_IMAGES, _MOST_INPUT_PIXELS, _MOST_IMAGE_PIXELS = 32, 2**19, 2**24
+_loading = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    """A loaded model.
+    """A loaded model. Several threads may use it at once.
 
     Attributes:
       run: Maps images to Model Garden's outputs. Unless `mixes_sizes`, they must share a size.
@@ -75,6 +77,7 @@ class Predictor:
     def batches(
         self, items: Iterable[tuple[Item, Image.Image]]
     ) -> Iterator[list[tuple[Item, Image.Image]]]:
+        """Groups the images, in their order, into batches that the network takes."""
         fitting = _MOST_INPUT_PIXELS // math.prod(self.interface.input_size[:2])
         most = 1 if self.one_at_a_time else min(fitting, _MOST_IMAGES)
         for _, alike in itertools.groupby(items, lambda each: self.mixes_sizes or each[1].size):
@@ -89,7 +92,8 @@ class Predictor:
                 yield batch
 
 
-def pixels(image: Image.Image, facts: interface.Interface) -> tf.Tensor:
+def to_tensor(image: Image.Image, facts: interface.Interface) -> tf.Tensor:
+    """Returns an RGB image's 8-bit values, in grey if the network takes one channel."""
     rgb = tf.constant(np.asarray(image))
     return tf.image.rgb_to_grayscale(rgb) if facts.input_size[-1] == 1 else rgb
 
@@ -110,7 +114,7 @@ def load(model: str, warn: Callable[[str], None], checkpoint: str | int | None =
     path = Path(model)
     is_saved_model = (path / tf.saved_model.SAVED_MODEL_FILENAME_PB).is_file()
     if not (path.is_file() or is_saved_model):
-        with _in_float32():
+        with _loading, _in_float32():
             return _from_run(trained.load(model, warn, checkpoint))
     if checkpoint is not None:
         raise InputError(f"{path} is an export, with one set of weights. Choose no checkpoint.")
@@ -120,7 +124,8 @@ def load(model: str, warn: Callable[[str], None], checkpoint: str | int | None =
     facts, network = (onnx_files if is_onnx else tflite_files).load(path)
 
     def run(images: Sequence[Image.Image]) -> Outputs:
-        inputs, scales = zip(*(facts.prepare(pixels(each, facts)) for each in images), strict=True)
+        prepared = (facts.prepare(to_tensor(each, facts)) for each in images)
+        inputs, scales = zip(*prepared, strict=True)
         info = [
             [image.size[::-1], facts.input_size[:2], scale, [0, 0]]
             for image, scale in zip(images, scales, strict=True)
@@ -136,7 +141,17 @@ def _from_run(loaded: trained.Trained) -> Predictor:
     def signature(name: str) -> Any:
         return loaded.module.get_inference_signatures({name: name})[name]
 
-    backbone = tf.function(loaded.module.model.backbone, reduce_retracing=True)
+    @functools.cache
+    def traced_backbone() -> Any:
+        images = tf.TensorSpec([None, *loaded.interface.input_size], tf.float32)
+        return tf.function(loaded.module.model.backbone).get_concrete_function(images)
+
+    def backbone(images: tf.Tensor) -> Mapping[str, tf.Tensor]:
+        with tracing:  # Only `embed` needs it, so it is traced late, but by one thread.
+            function = traced_backbone()
+        return function(images)
+
+    tracing = threading.Lock()
     return _from_signatures(loaded.interface, signature, backbone)
 
 
@@ -155,12 +170,12 @@ def _from_saved_model(path: Path) -> Predictor:
 def _from_signatures(
     facts: interface.Interface, signature_named: Callable[[str], Any], backbone: Any
 ) -> Predictor:
-    """A classifier takes encoded images, since those of one batch may then differ in size."""
+    # A classifier takes encoded images, since those of one batch may then differ in size.
     classifies = facts.kind == kinds.CLASSIFIER
     name = "image_bytes" if classifies else "image_tensor"
 
     def run(images: Sequence[Image.Image]) -> Mapping[str, Any]:
-        batch = [_bitmap(each) if classifies else pixels(each, facts) for each in images]
+        batch = [_bitmap(each) if classifies else to_tensor(each, facts) for each in images]
         return signature_named(name)(tf.stack(batch))
 
     one_at_a_time = signature_named(name).inputs[0].shape[0] == 1

@@ -1,20 +1,22 @@
 """Loads a model directory into one of Model Garden's export modules."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import json
+import posixpath
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from official.core import task_factory
-from official.vision.serving import detection, export_base, semantic_segmentation
+from official.vision.serving import export_base, semantic_segmentation
 
+from official_revnet.files import manifest
 from official_revnet.garden import optimizers
 from official_revnet.garden.config import rules
 from official_revnet.garden.storage import checkpoints, choosing, model_dirs, pretrained
 from official_revnet.garden.tasks import kinds
-from official_revnet.serving import interface
+from official_revnet.serving import export_modules, interface
 
-Outputs = Mapping[str, tf.Tensor]
 TFLITE, ONNX = "tflite", "onnx"
 _FLOAT32 = {"mixed_precision_dtype": None}
 
@@ -34,6 +36,7 @@ def load(
     warn: Callable[[str], None],
     which: str | int | None = None,
     target: str | None = None,
+    for_int8: bool = False,
 ) -> Trained:
     """Builds the network from plain float32 ops, so that no export needs this package.
 
@@ -42,6 +45,10 @@ def load(
     description = model_dirs.read(model_dir)
     checkpoint, step, is_best = choosing.choose(model_dir, description, which, warn)
     facts = interface.describe_run(description, step)
+    if is_best:
+        facts = dataclasses.replace(
+            facts, chosen_on_test=_count_test_images(model_dir, description)
+        )
     config = rules.with_plain_backprop(pretrained.without_weights(description.config))
     config = config.replace(task=_serving_changes(config, target))
     task = task_factory.get_task(config.task)
@@ -66,9 +73,10 @@ def load(
         "input_type": "tflite" if target else "image_tensor",
     }
     if facts.kind == kinds.CLASSIFIER:
-        module = _ClassifierModule(None if target else facts.prepare, **arguments)
+        module = export_modules.ClassifierModule(None if target else facts.prepare, **arguments)
     elif facts.kind == kinds.DETECTOR:
-        module = detection.DetectionModule(**arguments)
+        normalized = facts.normalized_boxes and not target
+        module = export_modules.DetectorModule(normalized, for_int8, **arguments)
     else:
         module = semantic_segmentation.SegmentationModule(**arguments)
     # Model Garden's default leaves `training` to whatever surrounds the call.
@@ -76,7 +84,22 @@ def load(
     return Trained(module, facts, task, checkpoint)
 
 
+def _count_test_images(model_dir: str, description: model_dirs.Description) -> int | None:
+    """Returns how many images the run validated on, if those were a prepared test split."""
+    records = description.config.task.validation_data.input_path
+    if posixpath.basename(str(records)) != manifest.records_pattern("test"):
+        return None
+    if (prepared := manifest.beside(records)) and prepared.checksum == description.data_checksum:
+        return prepared.images.get("test")
+    try:  # The data has gone, or changed.
+        with tf.io.gfile.GFile(posixpath.join(model_dir, "metrics.json"), "rb") as file:
+            return json.loads(file.read()).get("examples")
+    except (tf.errors.NotFoundError, ValueError):
+        return None
+
+
 def _serving_changes(config: Any, target: str | None) -> dict[str, Any]:
+    """Returns the changes to the `task:` block that serving in the `target` format needs."""
     for_tflite = target == TFLITE
     changes: dict[str, Any] = {"freeze_backbone": False} if "freeze_backbone" in config.task else {}
     model: dict[str, Any] = {"norm_activation": {"use_sync_bn": False}}
@@ -93,7 +116,7 @@ def _serving_changes(config: Any, target: str | None) -> dict[str, Any]:
 
 
 def _tflite_suppression(generator: Any) -> dict[str, Any]:
-    """TFLite's own op for it, set to keep the boxes that evaluation keeps."""
+    """Returns settings for TFLite's own suppression op that keep the boxes of evaluation."""
     settings = {
         "use_regular_nms": True,
         "max_classes_per_detection": 1,
@@ -103,41 +126,3 @@ def _tflite_suppression(generator: Any) -> dict[str, Any]:
         "nms_iou_threshold": generator.nms_iou_threshold,
     }
     return {"nms_version": "tflite", "tflite_post_processing": settings}
-
-
-class _ClassifierModule(export_base.ExportModule):
-    """Serves a classifier, preparing images, grey ones too, exactly as evaluation does."""
-
-    def __init__(self, prepare: Callable[..., Any] | None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._prepare = prepare
-        self._channels = kwargs["num_channels"]
-
-    def serve(self, images: tf.Tensor) -> Outputs:
-        return self._classify(self._prepared(images, tf.identity) if self._prepare else images)
-
-    @tf.function
-    def inference_from_image_bytes(self, inputs: tf.Tensor) -> Outputs:
-        return self._classify(self._prepared(inputs, self._decode))
-
-    @tf.function
-    def inference_from_tf_example(self, inputs: tf.Tensor) -> Outputs:
-        feature = {"image/encoded": tf.io.FixedLenFeature((), tf.string)}
-        encoded = tf.io.parse_example(inputs, feature)["image/encoded"]
-        return self._classify(self._prepared(encoded, self._decode))
-
-    def _decode(self, encoded: tf.Tensor) -> tf.Tensor:
-        image = tf.io.decode_image(encoded, channels=3, expand_animations=False)
-        return tf.image.rgb_to_grayscale(image) if self._channels == 1 else image
-
-    def _prepared(self, batch: tf.Tensor, to_image: Callable[..., tf.Tensor]) -> tf.Tensor:
-        prepare = self._prepare
-        assert prepare
-        return tf.map_fn(
-            lambda each: prepare(to_image(each))[0], batch, fn_output_signature="float32"
-        )
-
-    def _classify(self, images: tf.Tensor) -> Outputs:
-        logits = self.inference_step(images)
-        squash = tf.sigmoid if self.params.task.train_data.is_multilabel else tf.nn.softmax
-        return {"logits": logits, "probs": squash(logits)}

@@ -14,9 +14,10 @@ from official.modeling import optimization
 
 from official_revnet import batches
 from official_revnet.errors import InputError, Stopped
-from official_revnet.garden import devices, garden_internals
+from official_revnet.garden import devices
+from official_revnet.garden.scoring import validation
 from official_revnet.garden.step import TrainStep
-from official_revnet.garden.tasks import category_metrics, inputs, kinds
+from official_revnet.garden.tasks import inputs, kinds
 from official_revnet.training import drift, empty_batches, faults
 
 _SLICE_SECONDS = 1.0
@@ -45,10 +46,7 @@ class Trainer(base_trainer.Trainer):
             raise InputError(problem)
         for pipeline in self.pipelines.values():
             pipeline.check_first_records()
-        if evaluator := getattr(self.task, "coco_metric", None):
-            garden_internals.supply_category_stats(
-                evaluator, category_metrics.summarize_by_category
-            )
+        validation.use_own_scorer(self.task)
         self._drift = drift.Monitor(self.model)
         self.stop_request = faults.StopRequest()
         self.stopping = 0

@@ -1,6 +1,7 @@
 """Model Garden's detection and segmentation tasks, with the pyramid and heads recomputed.
 
 Once the backbone keeps little, they would set the peak. Their weights and checkpoints are stock.
+The detectors are scored as `revnet evaluate` scores them.
 """
 
 import dataclasses
@@ -11,6 +12,7 @@ import tf_keras
 from official.core import task_factory
 from official.vision import configs, tasks
 
+from official_revnet.garden.scoring import limits, validation
 from official_revnet.garden.tasks import lean_heads, level_losses
 
 
@@ -39,8 +41,19 @@ class _RecomputedHeads:
         return model
 
 
+class _OwnScoring:
+    def __init__(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        fitted = limits.fit_to_detections(params)
+        super().__init__(fitted, *args, **kwargs)  # type: ignore[call-arg]
+
+    def build_metrics(self, training: bool = True) -> list[Any]:
+        metrics = super().build_metrics(training)  # type: ignore[misc]
+        validation.use_own_scorer(self)
+        return metrics
+
+
 @task_factory.register_task_cls(RetinaNetConfig)
-class RetinaNetTask(_RecomputedHeads, tasks.RetinaNetTask):
+class RetinaNetTask(_RecomputedHeads, _OwnScoring, tasks.RetinaNetTask):
     def build_losses(self, outputs: Any, labels: Any, aux_losses: Any = None) -> tuple:
         config = self.task_config
         if not config.recompute_heads or config.model.head.attribute_heads:
@@ -51,7 +64,7 @@ class RetinaNetTask(_RecomputedHeads, tasks.RetinaNetTask):
 
 
 @task_factory.register_task_cls(MaskRCNNConfig)
-class MaskRCNNTask(_RecomputedHeads, tasks.MaskRCNNTask):
+class MaskRCNNTask(_RecomputedHeads, _OwnScoring, tasks.MaskRCNNTask):
     pass
 
 

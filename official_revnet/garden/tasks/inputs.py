@@ -16,7 +16,8 @@ from official.vision.dataloaders import classification_input, input_reader_facto
 from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.garden import devices
-from official_revnet.garden.tasks import labels
+from official_revnet.garden.scoring import validation
+from official_revnet.garden.tasks import kinds, labels
 from official_revnet.reversible.compat import tf_internals
 
 # Reading this many records first is quick. A bad one in validation would otherwise show late.
@@ -92,6 +93,11 @@ class Pipeline:
             config = self._task.task_config
             steps["decoder_fn"] = labels.checking_decoder(steps["decoder_fn"], config)
             steps["parser_fn"] = labels.checking_parser(steps["parser_fn"], config)
+            is_detector = (kind := kinds.find(config)) and kind.output == kinds.DETECTOR
+            if is_detector and self._files and self.key == "validation_data":
+                steps["decoder_fn"], steps["parser_fn"] = validation.carrying_area_scale(
+                    steps["decoder_fn"], steps["parser_fn"]
+                )
             if tf_internals.is_op_determinism_enabled():
                 steps["parser_fn"] = _in_one_piece(steps["parser_fn"])
             self._steps = steps

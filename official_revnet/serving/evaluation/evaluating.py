@@ -1,6 +1,6 @@
-"""Runs `revnet evaluate`."""
+"""Runs a model over labelled images, scores it, and draws its mistakes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,9 @@ from PIL import Image
 from official_revnet.data.annotated import Annotated
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
+from official_revnet.garden.scoring import coco_scores
 from official_revnet.garden.tasks import kinds
-from official_revnet.serving import predictors
+from official_revnet.serving import interface, predictors
 from official_revnet.serving.evaluation import pictures, scorers, truth
 
 MATRIX_FILE, MISTAKES_FILE = "confusion_matrix.png", "worst_mistakes.jpg"
@@ -41,11 +42,11 @@ def evaluate(
             raise InputError(f"{one.name} in {source} {error}.") from error
 
     worst, count = pictures.WorstMistakes(names), 0
-    labelled = truth.read(source, request, facts, with_masks, say)
-    for one, outputs in predictor.on_each(map(checked, labelled)):
-        count += 1
-        if mistake := scorer.add(one, outputs):
-            worst.add(one, mistake)
+    with truth.reading(source, request, facts, with_masks, say) as (split, images):
+        for one, outputs in predictor.on_each(map(checked, images)):
+            count += 1
+            if mistake := scorer.add(one, outputs):
+                worst.add(one, mistake)
     if not count:
         raise InputError(f"{source} has no usable image to score. Mend those that were skipped.")
     try:
@@ -61,4 +62,23 @@ def evaluate(
         for label, name in enumerate(names)
         if label or not detects
     ]
-    return {"step": facts.step, "examples": count, **overall, "classes": classes}
+    totals = {"step": facts.step, "split": split, "examples": count, **overall}
+    return {**totals, "notes": list(_notes(facts, totals)), "classes": classes}
+
+
+def _notes(facts: interface.Interface, totals: Mapping[str, Any]) -> Iterator[str]:
+    """Yields what a reader of these scores must know to trust them."""
+    # The images may come prepared, as their source or as its test folder. The count holds for all.
+    if totals["split"] in ("test", None) and totals["examples"] == facts.chosen_on_test:
+        yield (
+            f"The test split of {facts.chosen_on_test:,} images also chose this checkpoint as the "
+            "best, which flatters its score there. For a fair one, prepare the data with a val "
+            "split too, or give --checkpoint=last."
+        )
+    if ceiling := coco_scores.find_ceiling(totals):
+        yield ceiling
+    if facts.training_precision:
+        yield (
+            f"These scores are computed in float32. Training's were in "
+            f"{facts.training_precision}, so they may differ a little."
+        )

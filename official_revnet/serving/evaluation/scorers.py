@@ -11,8 +11,9 @@ from pycocotools import mask as coco_masks
 from official_revnet.data import examples
 from official_revnet.data.annotated import Annotated, Object
 from official_revnet.data.drawing import Mark
+from official_revnet.garden.scoring import coco_scores
+from official_revnet.garden.scoring.detections import Detection
 from official_revnet.serving import findings
-from official_revnet.serving.evaluation import coco_scores
 from official_revnet.serving.evaluation.confusion import Confusion
 from official_revnet.serving.interface import Interface
 from official_revnet.serving.predictors import Outputs
@@ -96,45 +97,53 @@ class ObjectScorer(Scorer):
     def __init__(self, facts: Interface, threshold: float) -> None:
         super().__init__(facts)
         self._threshold = threshold
-        self._boxes, self._masks = map(coco_scores.CocoScores, (False, True))
-        self._has_masks = True
+        self._scores = coco_scores.CocoScores(facts.boxes_scored)
 
     def add(self, truth: Annotated, outputs: Outputs) -> Mistake | None:
-        self._has_masks &= "detection_masks" in outputs
-        self._has_masks &= all(each.mask is not None for each in truth.objects)
-        found = findings.read(outputs, self._facts, truth.image.size, top_k=1, threshold=0)
-        self._boxes.add(truth.objects, found)
-        if self._has_masks:
-            self._masks.add(truth.objects, found)
+        found = findings.read_detections(outputs, self._facts, truth.image.size, threshold=0)
+        with_masks = "detection_masks" in outputs and all(x.mask is not None for x in truth.objects)
+        objects = [
+            coco_scores.TrueObject(
+                x.label, x.box, x.area, x.is_crowd, coco_scores.encode_mask(x.mask)
+            )
+            for x in truth.objects
+        ]
+        self._scores.add(
+            objects,
+            found,
+            model_limit=len(outputs["detection_scores"]),
+            with_masks=with_masks,
+            area_scale=truth.area_scale,
+        )
         sure = [each for each in found if each.score >= self._threshold]
         pairs = _paired(truth.objects, sure)
         self.confusion.counts.update(pairs)
         missed = sum(true not in (guess, _BACKGROUND) for true, guess in pairs)
         false = sum(guess not in (true, _BACKGROUND) for true, guess in pairs)
         caption = f"{missed} missed, {false} false"
-        marks = [findings.mark(each) for each in sure]
+        marks = [findings.mark(findings.name_detection(each, self._facts)) for each in sure]
         return Mistake(missed + false, caption, marks) if missed + false else None
 
     def scores(self) -> Scores:
-        overall, by_class = {}, self._by_class()
-        for prefix, scorer in (("", self._boxes), ("mask_", self._masks)):
-            table = scorer.by_class(len(self._names))
-            if not prefix or self._has_masks:
-                for name, row in zip(coco_scores.NAMES, table, strict=True):
-                    overall[prefix + name] = float(row[row >= 0].mean()) if row.max() >= 0 else -1.0
-                by_class |= {f"{prefix}AP": table[0], f"{prefix}AP50": table[1]}
+        (overall, by_label), by_class = self._scores.summarize(), self._by_class()
+        for name in filter(overall.__contains__, ("AP", "AP50", "mask_AP", "mask_AP50")):
+            labels = range(len(self._names))
+            by_class[name] = np.array([by_label.get(x, {}).get(name, -1.0) for x in labels])
         return Scores(overall, by_class)
 
 
-def _paired(objects: Sequence[Object], found: Sequence[findings.Finding]) -> list[tuple[int, int]]:
-    """The true and the predicted label of each object and each false box.
+def _paired(objects: Sequence[Object], found: Sequence[Detection]) -> list[tuple[int, int]]:
+    """Returns the true and the predicted label of each object and each false box.
 
-    Boxes take objects of their own class first, and then of any. A box on a crowd does not count.
+    Boxes take objects of their own class first, and then of any. Crowds and difficult objects,
+    whose area is negative, do not count, and neither do the boxes on them.
     """
-    boxes = [[coco_scores.corner_and_size(x.box or ()) for x in side] for side in (found, objects)]
+    boxes = [[coco_scores.corner_and_size(x.box) for x in side] for side in (found, objects)]
     crowds = [each.is_crowd for each in objects]
     overlaps = np.reshape(coco_masks.iou(*boxes, crowds), (len(found), len(objects)))
-    free, unpaired = {i for i, crowd in enumerate(crowds) if not crowd}, set(range(len(found)))
+    ignored = [each.is_crowd or each.area < 0 for each in objects]
+    free = {column for column in range(len(objects)) if not ignored[column]}
+    unpaired = set(range(len(found)))
     pairs = []
     for same_class in (True, False):
         for row in sorted(unpaired):
@@ -147,7 +156,7 @@ def _paired(objects: Sequence[Object], found: Sequence[findings.Finding]) -> lis
             if takeable := [column for column in near if column in free]:
                 free.remove(column := max(takeable, key=overlaps[row].__getitem__))
                 pairs.append((objects[column].label, label))
-            if takeable or (same_class and any(crowds[column] for column in near)):
+            if takeable or (same_class and any(ignored[column] for column in near)):
                 unpaired.remove(row)
     pairs += [(_BACKGROUND, found[row].label) for row in unpaired]
     return pairs + [(objects[column].label, _BACKGROUND) for column in free]

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from official_revnet.data.formats.annotation_files import some
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
+from official_revnet.files.pixel_scale import Pixels
 from official_revnet.files.size_limit import SizeLimit
 from official_revnet.garden.tasks import kinds
 from official_revnet.serving.interface import Interface
 
+_DOUBTS_SHOWN = 5
 _TASKS = {
     kinds.CLASSIFIER: examples.CLASSIFICATION,
     kinds.DETECTOR: examples.DETECTION,
@@ -30,17 +33,29 @@ class Request(sources.Choices):
     split: str | None = None
 
 
-def read(
+class Labelled(NamedTuple):
+    """The images to score. `split` is None where the source is not split."""
+
+    split: str | None
+    images: Iterator[annotated.Annotated]
+
+
+@contextlib.contextmanager
+def reading(
     path: Path, request: Request, facts: Interface, with_masks: bool, say: Callable[[str], None]
-) -> Iterator[annotated.Annotated]:
-    """`say` is told what was assumed and skipped. `with_masks` asks for objects' outlines too."""
+) -> Iterator[Labelled]:
+    """Opens a source, and tells `say` what was assumed and skipped.
+
+    `with_masks` asks for the objects' outlines too, if the source has them.
+    """
     with contextlib.ExitStack() as stack:
         if manifest.is_prepared(path):
             if request.format or request.label_column:
                 raise InputError(f"{path} is prepared already. Remove --format and --label_column.")
+            _compare_pixels(path, facts, say)
             names = (path / manifest.CLASSES_FILE).read_text("utf-8-sig").splitlines()
             present = [x for x in examples.SPLITS if any(path.glob(manifest.records_pattern(x)))]
-            stream = records.read(path, _split(path, request.split, present, say))
+            stream = records.read(path, split := _split(path, request.split, present, say))
         else:
 
             def skip(what: object, why: str) -> None:
@@ -50,11 +65,43 @@ def read(
             spool = stack.enter_context(contextlib.closing(Spool(source.examples, seed=0)))
             for note in (*source.notes, *spool.notes):
                 say(note)
-            names, split = source.class_names, _split(path, request.split, [*spool.counts()], say)
+            names, present = source.class_names, [*spool.counts()]
+            split = _split(path, request.split, present, say)
             chosen = (dataclasses.replace(each, split="val") for each in spool.shuffled(split))
             limit = SizeLimit(**facts.size_limit) if facts.size_limit else None
-            stream = (each.values for each in features.of_each(source, chosen, limit, skip))
-        yield from _relabelled(map(annotated.decode_record, stream), path, names, facts)
+            stream = _values(features.of_each(source, chosen, limit, skip, facts.pixel_rule), say)
+        images = _relabelled(map(annotated.decode_record, stream), path, names, facts)
+        yield Labelled(None if present == ["train"] else split, images)
+
+
+def _compare_pixels(path: Path, facts: Interface, say: Callable[[str], None]) -> None:
+    """Warns if the records were made 8-bit in another way than the model's training images."""
+    prepared = manifest.read(path)
+    theirs, own = (prepared and prepared.pixels) or Pixels(), facts.pixel_rule or Pixels()
+    # Without `bits`, the records came from 8-bit images or an earlier release: there is no telling.
+    if theirs.bits not in (None, own.bits or 16) or theirs.fourth_band != own.fourth_band:
+        say(
+            f"warning: {path} was prepared with {_describe(theirs)}, and the model's images with "
+            f"{_describe(own)}. Give the folder of original images, to read them as the model's."
+        )
+
+
+def _describe(pixels: Pixels) -> str:
+    return f"{pixels.bits or 16} bits in 16-bit files and a fourth band as {pixels.fourth_band}"
+
+
+def _values(
+    converted: Iterable[features.Features], say: Callable[[str], None]
+) -> Iterator[features.Values]:
+    """Yields the records' values, and says the first few doubts about their pixels."""
+    doubted = 0
+    for each in converted:
+        doubted += bool(each.doubts)
+        for doubt in each.doubts if doubted <= _DOUBTS_SHOWN else ():
+            say(f"warning: {each.values['image/filename'][0].decode()} {doubt}.")
+        yield each.values
+    if doubted > _DOUBTS_SHOWN:
+        say(f"warning: {doubted:,} images in all may have been misread like that.")
 
 
 def _source(
