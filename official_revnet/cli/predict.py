@@ -1,7 +1,6 @@
 """`revnet predict`."""
 
 import argparse
-import itertools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -54,41 +53,29 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def _results(
     paths: list[Path], options: argparse.Namespace, console: terminal.Terminal
 ) -> Iterator[dict[str, Any]]:
+    """Yields what `--json` prints for each readable image, and draws it."""
+    from official_revnet import registry_imports  # noqa: F401
     from official_revnet.garden.tasks import kinds
-    from official_revnet.serving import findings, model, predictors
+    from official_revnet.serving import findings, given_images, picture_files, predictors
 
     predictor = predictors.load(options.model, console.warn, options.checkpoint)
-    loaded, taken = model.Model(predictor), set[Path]()
+    facts, pictures = predictor.interface, picture_files.PictureFolder(options.output_dir)
 
     def readable() -> Iterator[tuple[Path, Image.Image]]:
         for path in paths:
+            warn = given_images.naming(path, console.warn)
             try:
-                yield path, predictor.check(image_files.read(path))
+                yield path, predictor.check(image_files.read(path, facts.pixel_rule, warn))
             except image_files.UnreadableImageError as error:
                 console.warn(f"{path}: {error}")
 
-    for batch in predictor.batches(readable()):
-        each_found = loaded.predict([image for _, image in batch], options.top_k, options.threshold)
-        for (path, image), found in zip(batch, each_found, strict=True):
-            result = {"image": str(path), "predictions": [*map(findings.as_json, found)]}
-            if predictor.interface.kind != kinds.CLASSIFIER:
-                picture = drawing.draw(image, [*map(findings.mark, found)])
-                result["picture"] = _save(picture, path, options.output_dir, taken)
-            yield result
-
-
-def _save(picture: Image.Image, source: Path, folder: Path, taken: set[Path]) -> str:
-    """Writes the picture and returns its path. Images of one name get a number."""
-    numbers = itertools.chain([""], (f"-{count}" for count in itertools.count(2)))
-    paths = (folder / f"{source.stem}{number}.predicted.jpg" for number in numbers)
-    path = next(each for each in paths if each not in taken)
-    taken.add(path)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        picture.save(path, quality=90, subsampling=0)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error}. Choose another --output_dir.") from error
-    return str(path)
+    for (path, image), outputs in predictor.on_each((each, each[1]) for each in readable()):
+        found = findings.read(outputs, facts, image.size, options.top_k, options.threshold)
+        result = {"image": str(path), "predictions": [*map(findings.as_json, found)]}
+        if facts.kind != kinds.CLASSIFIER:
+            picture = drawing.draw(image, [*map(findings.mark, found)])
+            result["picture"] = str(pictures.save(picture, path))
+        yield result
 
 
 def _rows(result: dict[str, Any]) -> str:

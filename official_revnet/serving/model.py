@@ -2,8 +2,8 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,16 @@ from PIL import Image
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
-from official_revnet.serving import findings, predictors
-
-ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+from official_revnet.serving import findings, given_images, predictors
+from official_revnet.serving.given_images import ImageLike
 
 
 class Model:
     """A classifier, a detector or a segmenter.
 
-    Its methods take a list of images, or one alone. An image is a path, a PIL image, or an array of
-    8-bit values shaped `[height, width]` or `[height, width, channels]`, in RGB order.
+    Its methods take a list of images, or one alone. An image is a path, a PIL image, or an array
+    shaped `[height, width]` or `[height, width, channels]`, in RGB order. An array is uint8, or
+    uint16 on the scale of the training images. Several threads may use one model at once.
 
     Attributes:
       class_names: By label. A detector's first is the background.
@@ -55,8 +55,8 @@ class Model:
             )
         for batch in predictor.batches((None, image) for image in self._read(images)):
             small = [predictor.shrunk(image) for _, image in batch]
-            inputs = tf.stack([facts.prepare(predictors.pixels(each, facts))[0] for each in small])
-            levels = predictor.backbone(inputs)
+            inputs = [facts.prepare(predictors.to_tensor(each, facts))[0] for each in small]
+            levels = predictor.backbone(tf.stack(inputs))
             for image, maps in zip(small, levels[max(levels, key=int)].numpy(), strict=True):
                 height, width = np.ceil(facts.filled_share(image.size) * maps.shape[:2]).astype(int)
                 rows.append(maps[:height, :width].mean((0, 1)))
@@ -65,13 +65,17 @@ class Model:
         return np.stack(rows)
 
     def _read(self, images: Any) -> Iterator[Image.Image]:
-        is_one = isinstance(images, str | os.PathLike | Image.Image)
-        for index, image in enumerate([images] if is_one or _is_one_array(images) else images):
+        for index, image in enumerate(given_images.as_several(images)):
+            name = image if isinstance(image, str | os.PathLike) else f"image {index}"
+            doubts: list[str] = []
             try:
-                yield self._predictor.check(_to_rgb(image))
+                rgb = given_images.to_rgb(image, self._facts.pixel_rule, doubts.append)
+                self._predictor.check(rgb)
             except image_files.UnreadableImageError as error:
-                name = image if isinstance(image, str | os.PathLike) else f"image {index}"
                 raise InputError(f"{name}: {error}") from error
+            for doubt in doubts:
+                warnings.warn(f"{name} {doubt}.", stacklevel=1)
+            yield rgb
 
 
 def load(model: str | os.PathLike[str], checkpoint: str | int | None = None) -> Model:
@@ -82,23 +86,3 @@ def load(model: str | os.PathLike[str], checkpoint: str | int | None = None) -> 
     """
     place = os.path.expanduser(model)  # noqa: PTH111 (It may be a URL.)
     return Model(predictors.load(place, logging.getLogger(__name__).warning, checkpoint))
-
-
-def _is_one_array(images: Any) -> bool:
-    """Three dimensions are a stack of grey images, unless the last could be channels."""
-    shape = tuple(getattr(images, "shape", ()))
-    return len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4)
-
-
-def _to_rgb(image: Any) -> Image.Image:
-    if isinstance(image, str | os.PathLike):
-        return image_files.read(Path(image).expanduser())
-    if isinstance(image, Image.Image):
-        return image_files.to_rgb(image_files.upright(image_files.with_orientation(image.copy())))
-    array = np.asarray(image)
-    if array.dtype != np.uint8 or not _is_one_array(array) or not array.size:
-        raise image_files.UnreadableImageError(
-            f"is {array.dtype} of shape {array.shape}; give uint8 values from 0 to 255, shaped "
-            "[height, width] or [height, width, channels]"
-        )
-    return image_files.to_rgb(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array))

@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+import threading
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -60,4 +61,10 @@ def load(path: Path) -> tuple[interface.Interface, Callable[[np.ndarray], dict[s
     except (zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"{path} is not a whole TFLite file of `revnet export`.") from error
     runner = tf.lite.Interpreter(str(path)).get_signature_runner()
-    return facts, lambda inputs: runner(inputs=inputs)
+    running = threading.Lock()
+
+    def network(inputs: np.ndarray) -> dict[str, np.ndarray]:
+        with running:  # An interpreter has one set of buffers.
+            return runner(inputs=inputs)
+
+    return facts, network

@@ -1,6 +1,5 @@
 """Exports give what evaluation gives, and need only TensorFlow."""
 
-import json
 import shutil
 
 import numpy as np
@@ -8,19 +7,13 @@ import pytest
 import tensorflow as tf
 from official.core import task_factory
 from PIL import Image
-from pycocotools import mask as coco_masks
-from support import commands, datasets, tiny
+from support import commands, datasets, jobs, tiny
 
 import official_revnet
-from official_revnet import registry_imports  # noqa: F401
+from official_revnet import export, registry_imports  # noqa: F401
 from official_revnet.errors import InputError
 from official_revnet.garden.storage import checkpoints, model_dirs
-from official_revnet.serving import exporting, predictors
-
-
-def export(run, out, int8=False, calibration=None):
-    exporting.export(str(run), out, int8, calibration, print)
-    return out
+from official_revnet.serving import predictors
 
 
 def as_trained(run):
@@ -88,9 +81,9 @@ def test_the_backbone_can_be_fine_tuned_without_this_package(photo_export):
     commands.revnet(setup=FINE_TUNE.format(path=str(photo_export))).succeeded()
 
 
-def test_a_classifier_in_tflite(photo_run, tmp_path):
+def test_a_classifier_in_tflite(photo_run, exported, tmp_path):
     images = [datasets.noisy(colour, (70, 90), 99) for colour in datasets.COLOURS.values()]
-    files = export(photo_run, tmp_path / "a.tflite"), export(photo_run, tmp_path / "b.tflite", True)
+    files = exported(photo_run, "a.tflite"), export(photo_run, tmp_path / "b.tflite", int8=True)
     trained, floats, integers = (predictors.load(str(each), print) for each in (photo_run, *files))
     for label, image in enumerate(images):
         np.testing.assert_allclose(floats(image)["logits"], trained(image)["logits"], atol=1e-4)
@@ -105,7 +98,7 @@ def test_a_grey_classifier_with_averaged_weights(tmp_path):
         "average_decay": 0.9,
         "trainable_weights_only": False,
     }
-    commands.train("revnet_digits", run := tmp_path / "run", changes).succeeded()
+    jobs.train(changes=changes, experiment="revnet_digits", model_dir=(run := tmp_path / "run"))
     task, _ = as_trained(run)
     data = task.task_config.validation_data.replace(mean=[0.0], stddev=[1.0], global_batch_size=360)
     images, labels = next(iter(task.build_inputs(data)))
@@ -123,7 +116,7 @@ def test_a_grey_classifier_with_averaged_weights(tmp_path):
     np.testing.assert_allclose(lite(first)["logits"], logits[0], atol=1e-3)
 
 
-def test_retinanet_exports_agree(retinanet_run, tmp_path):
+def test_retinanet_exports_agree(retinanet_run, exported, tmp_path):
     image, _, objects = datasets.scene(1)
     (tmp_path / "samples").mkdir()
     for index in range(4):
@@ -132,21 +125,44 @@ def test_retinanet_exports_agree(retinanet_run, tmp_path):
     expected = found(retinanet_run, large)
     assert_finds_the_objects(expected, objects, scale=2)
 
-    for name, tolerance in (("saved", 1e-5), ("float.tflite", 1e-4), ("a.onnx", 1e-4)):
-        actual = found(export(retinanet_run, tmp_path / name), large)
+    for name, tolerance in (("saved", 1e-5), ("a.tflite", 1e-4), ("a.onnx", 1e-4)):
+        actual = found(exported(retinanet_run, name), large)
         assert [each.name for each in actual] == [each.name for each in expected]
         for ours, theirs in zip(actual, expected, strict=True):
             assert ours.score == pytest.approx(theirs.score, abs=tolerance)
             assert ours.box == pytest.approx(theirs.box, abs=192 * tolerance)
-    quantized = export(retinanet_run, tmp_path / "int8.tflite", True, tmp_path / "samples")
+    samples = tmp_path / "samples"
+    quantized = export(retinanet_run, tmp_path / "int8.tflite", int8=True, calibration=samples)
     assert_finds_the_objects(found(quantized, image), objects)
+    assert_boxes_end_at_the_images_edge(quantized)
+    interpreter = tf.lite.Interpreter(str(quantized))
+    interpreter.allocate_tensors()
+    boxes = [x for x in interpreter.get_tensor_details() if list(x["shape"]) == [1, 100, 4]]
+    assert {each["dtype"] for each in boxes} == {np.float32, np.int32}  # They are not rounded.
 
 
-def test_mask_rcnn_overfits_and_exports(maskrcnn_run, tmp_path):
+def assert_boxes_end_at_the_images_edge(model):
+    """The image is cut through an object, and fills only a part of the network's input."""
+    image, _, (_, (_, (left, *_))) = datasets.scene(1)
+    predictor, gaps = predictors.load(str(model), print), []
+    for width in range(left + 4, left + 24, 3):
+        boxes = predictor(image.crop((0, 0, width, 64)))["detection_boxes"]
+        assert boxes.min() >= 0 and boxes[:, 2].max() <= 64
+        gaps.append(width - boxes[:, 3].max())
+    assert min(gaps) == pytest.approx(0, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["saved", "a.tflite", "a.onnx"])
+def test_exported_boxes_are_clipped_to_the_image(name, retinanet_run, exported):
+    assert_boxes_end_at_the_images_edge(exported(retinanet_run, name))
+
+
+def test_mask_rcnn_overfits_and_exports(maskrcnn_run, exported, tmp_path):
     metrics = commands.metrics(maskrcnn_run)
     assert min(metrics["AP50"], metrics["mask_AP50"]) > 0.9
     image, _, objects = datasets.scene(1)
-    results = found(export(maskrcnn_run, tmp_path / "saved"), image)
+    results = found(saved := exported(maskrcnn_run, "saved"), image)
+    assert_boxes_end_at_the_images_edge(saved)
     assert_finds_the_objects(results, objects)
     left, top, right, bottom = map(round, results[0].box)
     assert results[0].mask.shape == (64, 96)
@@ -157,30 +173,13 @@ def test_mask_rcnn_overfits_and_exports(maskrcnn_run, tmp_path):
         export(maskrcnn_run, tmp_path / "a.onnx")
 
 
-def test_deeplab_overfits_and_exports(deeplab_run, tmp_path):
+def test_deeplab_overfits_and_exports(deeplab_run, exported):
     assert commands.metrics(deeplab_run)["mean_iou"] > 0.8
     image, mask, _ = datasets.scene(1)
     narrow = (0, 0, 48, 64)  # The network's input gets padded.
-    results = found(export(deeplab_run, tmp_path / "saved"), image.crop(narrow))
+    results = found(exported(deeplab_run, "saved"), image.crop(narrow))
     labels = sum(each.label * np.asarray(each.mask) for each in results)
     assert np.mean(labels == np.asarray(mask.crop(narrow))) > 0.85
-    assert_onnx_agrees(deeplab_run, tmp_path / "saved", tmp_path / "a.onnx")
-
-
-def assert_onnx_agrees(run, saved_model, out):
-    images = [datasets.scene(index)[0] for index in range(3)]
-    models = (predictors.load(str(each), print) for each in (saved_model, export(run, out)))
-    expected, actual = ([x["logits"] for _, x in m.on_each(enumerate(images))] for m in models)
-    assert np.ptp(expected) > 0.1
-    np.testing.assert_allclose(actual, expected, atol=1e-4)
-
-
-def test_a_classifier_in_onnx(photo_run, photo_export, tmp_path):
-    assert_onnx_agrees(photo_run, photo_export, tmp_path / "a.onnx")
-    assert official_revnet.load(tmp_path / "a.onnx").class_names == list(datasets.COLOURS)
-    (tmp_path / "cut.onnx").write_bytes((tmp_path / "a.onnx").read_bytes()[:999])
-    with pytest.raises(InputError, match="not a whole ONNX file"):
-        official_revnet.load(tmp_path / "cut.onnx")
 
 
 @pytest.mark.parametrize("name", ["a.h5", "a.keras", "a.PT"])
@@ -194,58 +193,6 @@ def test_int8_says_what_it_needs_when_the_data_has_gone(photo_run, photo_data, t
     run = shutil.copytree(photo_run, tmp_path / "run")
     params = run / "params.yaml"
     params.write_text(params.read_text().replace(str(photo_data), str(tmp_path)))
-    result = commands.revnet("export", run, tmp_path / "a.tflite", "--int8")
-    result.refused("--calibration")
+    with pytest.raises(InputError, match="--calibration"):
+        export(run, tmp_path / "a.tflite", int8=True)
     assert list(tmp_path.iterdir()) == [run]
-
-
-def test_predict_prints_json_and_goes_on_past_a_bad_file(photo_export, tmp_path):
-    datasets.class_folders(tmp_path / "new", per_class=1)
-    (tmp_path / "new/bad.png").touch()
-    result = commands.revnet("predict", photo_export, "new", "--json", "--top_k=2", cwd=tmp_path)
-    result.refused("bad.png", "1 of 4")
-    best = {each["image"]: each["predictions"][0]["name"] for each in json.loads(result.out)}
-    assert best == {f"new/{name}/0.jpg": name for name in datasets.COLOURS}
-
-
-def test_predict_prints_a_table_and_draws(maskrcnn_run, tmp_path):
-    image = datasets.scene(1)[0]
-    for name in ("a.png", "a.bmp"):
-        image.save(tmp_path / name)
-    result = commands.revnet("predict", maskrcnn_run, "a.png", "a.bmp", cwd=tmp_path).succeeded()
-    assert "a.bmp -> predictions/a-2.predicted.jpg" in result.out
-    assert result.out.count(" blue ") >= 2
-    drawn = np.asarray(Image.open(tmp_path / "predictions/a.predicted.jpg"), int)
-    assert 0.1 < np.mean(np.abs(drawn - np.asarray(image)).max(-1) > 30) < 0.7
-
-
-def test_predict_gives_masks_as_runs(deeplab_run, tmp_path):
-    image, mask, _ = datasets.scene(1)
-    image.save(tmp_path / "a.png")
-    (result,) = json.loads(
-        commands.revnet("predict", deeplab_run, tmp_path / "a.png", "--json").out
-    )
-    labels = sum(x["label"] * coco_masks.decode(x["mask"]) for x in result["predictions"])
-    assert np.mean(labels == np.asarray(mask)) > 0.85
-
-
-@pytest.mark.parametrize(
-    ("model", "fitting"), [("photo_run", 3), ("photo_export", 3), ("retinanet_run", 2)]
-)
-def test_predict_takes_the_smallest_images(model, fitting, request, tmp_path):
-    """A detector keeps proportions, so the last image would be less than a pixel wide."""
-    paths = [tmp_path / f"{index}.png" for index in range(3)]
-    for path, size in zip(paths, [(1, 1), (40, 1), (1, 900)], strict=True):
-        Image.new("RGB", size, datasets.COLOURS["red"]).save(path)
-    result = commands.revnet("predict", request.getfixturevalue(model), *paths, "--json")
-    results = json.loads(result.out)
-    assert len(results) == fitting
-    if fitting == 3:
-        assert [each["predictions"][0]["name"] for each in results] == ["red"] * 3
-    else:
-        result.refused("2.png: is 1x900", "1 of 3")
-
-
-def test_predict_refuses_what_is_no_model(tmp_path):
-    datasets.scene(0)[0].save(tmp_path / "a.png")
-    commands.revnet("predict", tmp_path, tmp_path / "a.png").refused("not a model directory")

@@ -1,6 +1,7 @@
 """`official_revnet.load`."""
 
 import dataclasses
+from concurrent import futures
 
 import numpy as np
 import pytest
@@ -54,3 +55,31 @@ def test_boxes_are_in_the_pixels_of_an_image_that_was_scaled_down(retinanet_run)
         boxes = [next(x.box for x in found if x.name == name) for found in (small, large)]
         np.testing.assert_allclose(np.multiply(boxes[0], 10), boxes[1], atol=15)
     assert loaded.embed([image, image.crop((0, 0, 30, 64))]).shape == (2, 16)
+
+
+@pytest.mark.parametrize("name", ["a.tflite", "a.onnx"])
+def test_threads_that_share_a_model_get_their_own_answers(name, photo_run, exported):
+    loaded = official_revnet.load(exported(photo_run, name))
+    images = [datasets.noisy(x, (80, 70), n) for n in range(4) for x in datasets.COLOURS.values()]
+
+    def scores(image):
+        return {each.name: each.score for each in loaded.predict(image)[0]}
+
+    with futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(scores, images * 20)) == list(map(scores, images)) * 20
+
+
+@pytest.mark.parametrize(
+    ("shape", "in_a_list"),
+    [((3, 64, 96), False), ((3, 64, 96), True), ((4, 64, 96), True), ((2, 3, 64, 96), False)],
+)
+def test_channels_first_are_refused(shape, in_a_list, photo_export):
+    array, loaded = np.zeros(shape, np.uint8), official_revnet.load(photo_export)
+    for method in (loaded.predict, loaded.embed):
+        with pytest.raises(InputError, match=r"channels first.*np.moveaxis"):
+            method([array] if in_a_list else array)
+
+
+def test_a_stack_of_grey_images_is_several(photo_export):
+    loaded, stack = official_revnet.load(photo_export), np.zeros((5, 64, 96), np.uint8)
+    assert [len(loaded.predict(each)) for each in (stack, stack[:1], list(stack[:3]))] == [5, 1, 3]
