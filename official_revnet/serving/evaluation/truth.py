@@ -63,7 +63,7 @@ def reading(
 
             source = _source(path, request, facts, with_masks, skip)
             spool = stack.enter_context(contextlib.closing(Spool(source.examples, seed=0)))
-            for note in (*source.notes, *spool.notes):
+            for note in (*source.notes, *source.warnings, *spool.notes):
                 say(note)
             names, present = source.class_names, [*spool.counts()]
             split = _split(path, request.split, present, say)
