@@ -17,7 +17,7 @@ _GZIP = b"\x1f\x8b"
 
 
 def find(folder: Path, split: str, content: str) -> Path | None:
-    """The file of a split's `images` or `labels`, compressed or not."""
+    """Returns the file of a split's `images` or `labels`, compressed or not."""
     pattern = re.compile(rf"{_PREFIXES[split]}-{content}[-.]idx\d-ubyte(\.gz)?", re.IGNORECASE)
     paths = sorted(folder.iterdir()) if folder.is_dir() else []
     return next((path for path in paths if pattern.fullmatch(path.name) and path.is_file()), None)

@@ -17,7 +17,7 @@ class SizeLimit:
     covers: bool = False
 
     def scale(self, size: tuple[int, int]) -> float:
-        """The factor that brings an image of this width and height to the frame."""
+        """Returns the factor that brings an image of this width and height to the frame."""
         return (max if self.covers else min)(self.width / size[0], self.height / size[1])
 
     def size_for(self, size: tuple[int, int]) -> tuple[int, int]:

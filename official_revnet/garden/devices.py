@@ -45,7 +45,7 @@ def reset_device_defaults(runtime: config_definitions.RuntimeConfig) -> None:
 
 
 def count(runtime: config_definitions.RuntimeConfig) -> int | None:
-    """How many devices share the batch, if that can be told without connecting to them."""
+    """Returns how many devices share the batch, or None if only connecting to them would tell."""
     local = max(runtime.num_gpus, 1)
     if runtime.distribution_strategy == "tpu":
         return None
@@ -117,7 +117,7 @@ def _shared(settings: str, start: Callable[[], tf.distribute.Strategy]) -> tf.di
 
 
 def _uses_xla_by_default(runtime: config_definitions.RuntimeConfig) -> bool:
-    """Whether to compile. On a CPU, XLA is slower and keeps most activations."""
+    """Says whether to compile. On a CPU, XLA is slower and keeps most activations."""
     return bool(runtime.num_gpus) and not _uses_ring(runtime)
 
 
@@ -135,7 +135,7 @@ def _refuse_xla(runtime: config_definitions.RuntimeConfig, cause: str, other_fix
 
 
 def _cluster() -> dict[str, list[str]]:
-    """The addresses in `TF_CONFIG`, by job."""
+    """Returns the addresses in `TF_CONFIG`, by job."""
     try:
         cluster = json.loads(os.environ["TF_CONFIG"])
         cluster["cluster"][cluster["task"]["type"]][int(cluster["task"]["index"])]
@@ -149,14 +149,14 @@ def _cluster() -> dict[str, list[str]]:
 
 
 def workers(strategy: tf.distribute.Strategy) -> int:
-    """The number of processes that run this program in step."""
+    """Returns the number of processes that run this program in step."""
     if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         return 1
     return strategy.num_replicas_in_sync // len(strategy.extended.worker_devices)
 
 
 def from_all_workers(strategy: tf.distribute.Strategy, values: Sequence[float]) -> np.ndarray:
-    """One row of `values` for each worker's replicas. All workers must call it together."""
+    """Gathers a row of `values` from each worker's replicas. All must call it together."""
     if workers(strategy) == 1:
         return np.array([values], np.float64)
     row = tf.constant([[float(value) for value in values]], tf.float64)
@@ -178,7 +178,7 @@ def is_cpu(runtime: config_definitions.RuntimeConfig) -> bool:
 
 
 def free_gpu_bytes(runtime: config_definitions.RuntimeConfig) -> int:
-    """What TensorFlow found free on the fullest of the run's GPUs."""
+    """Returns what TensorFlow found free on the fullest of the run's GPUs."""
     gpus = [each for each in tf_internals.list_local_devices() if each.device_type == "GPU"]
     return min(each.memory_limit for each in gpus[: runtime.num_gpus])
 
@@ -194,7 +194,7 @@ def reset_peak(runtime: config_definitions.RuntimeConfig) -> None:
 
 
 def peak_bytes(runtime: config_definitions.RuntimeConfig) -> int:
-    """The most that tensors have taken on any one device, or 0 if that is not tracked.
+    """Returns the most that tensors have taken on any one device, or 0 if that is not tracked.
 
     On a CPU it is tracked if `TF_CPU_ALLOCATOR_USE_BFC=true` was set before TensorFlow loaded.
     """

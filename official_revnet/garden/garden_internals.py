@@ -34,7 +34,7 @@ def averaged_optimizer(average: optimization.ExponentialMovingAverage) -> Any:
 
 
 def averages(optimizer: Any) -> list[tuple[tf.Variable, tf.Variable]]:
-    """Each moving average that the optimizer keeps, with its weight."""
+    """Returns each moving average that the optimizer keeps, with its weight."""
     if not isinstance(optimizer, optimization.ExponentialMovingAverage):
         return []
     return list(zip(optimizer._average_weights, optimizer._model_weights, strict=True))
@@ -60,7 +60,7 @@ def annotations_of(evaluator: Any) -> Any:
 
 
 def count_saved_weights(path: str, name: str) -> int:
-    """The floating-point variables that a checkpoint holds under its top-level object `name`."""
+    """Counts the floating-point variables that a checkpoint holds under its object `name`."""
     reader = tf.train.load_checkpoint(path)
     dtypes = reader.get_variable_to_dtype_map()
     if "_CHECKPOINTABLE_OBJECT_GRAPH" not in dtypes:

@@ -145,7 +145,7 @@ def _plain_value(value: Any) -> Any:
 
 @contextlib.contextmanager
 def _hiding_prints(hides: bool) -> Iterator[None]:
-    """Orbit prints every loop's logs, which would bury the progress lines."""
+    """Discards what is printed inside. Orbit's logs of every loop would bury the progress."""
     with contextlib.ExitStack() as stack:
         if hides:
             stack.enter_context(

@@ -83,7 +83,7 @@ def forward(
 def forward_joined(
     couplings: Sequence[Coupling], inputs: tf.Tensor, axis: int, options: Options
 ) -> tf.Tensor:
-    """`forward`, for streams that come and go as the halves of one tensor."""
+    """Runs `forward` on streams that come and go as the halves of one tensor."""
     streams = forward(couplings, halves.split(inputs, axis, options.name), options)
     return halves.join(streams, axis, options.backprop == "reverse" and segment.is_worthwhile())
 

@@ -24,6 +24,6 @@ def require(holds: tf.Tensor, message: str, tensors: Sequence[tf.Tensor]) -> lis
 
 
 def describe(function: object) -> str:
-    """A callable's name, for messages."""
+    """Returns a callable's name, for messages."""
     name = getattr(function, "name", None) or getattr(function, "__name__", None)
     return name if isinstance(name, str) else type(function).__name__

@@ -166,7 +166,7 @@ class Keras3Recomputed(_Shell, keras.layers.Layer):
     """What `recompute_grad` makes of a Keras 3 layer or model."""
 
     def build(self) -> None:
-        """The layer inside builds itself at its first call."""
+        """Builds nothing: the layer inside builds itself at its first call."""
 
     @tf_internals.unconverted
     def call(self, *args: Any, **kwargs: Any) -> Any:

@@ -58,7 +58,7 @@ def rev_block(
 
 
 def in_order(f: Functions, g: Functions, num_layers: int) -> list[Callable[..., tf.Tensor]]:
-    """The first layer's F and G, then the second's, and so on."""
+    """Returns the first layer's F and G, then the second's, and so on."""
     if isinstance(num_layers, bool) or not hasattr(num_layers, "__index__") or num_layers < 1:
         raise ValueError(f"num_layers is {num_layers!r}. It must be a whole number, at least 1.")
     columns = []
@@ -85,7 +85,7 @@ def run(
     training: Any = None,
     inverse: bool = False,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """What `rev_block` and `RevBlock` share."""
+    """Applies the couplings to both streams, for `rev_block` and `RevBlock` alike."""
     streams = [tf.convert_to_tensor(stream) for stream in streams]
     if not streams[0].dtype.is_floating or streams[0].dtype != streams[1].dtype:
         raise TypeError(

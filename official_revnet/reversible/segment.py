@@ -21,7 +21,7 @@ _NO_SECOND_DERIVATIVE = (
 
 
 def is_worthwhile() -> bool:
-    """Whether to record and replay here, and not to run plain ops.
+    """Says whether to record and replay here. If not, plain ops are run.
 
     In eager mode with no tape there will be no backward pass. A SavedModel cannot hold a Python
     replay; with plain ops it loads without this package and can be trained further.

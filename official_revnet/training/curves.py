@@ -32,7 +32,10 @@ def plot(model_dir: str, summary_folders: Sequence[str], scores: Sequence[str]) 
 
 
 def _scalars(folders: Sequence[str]) -> dict[str, dict[int, float]]:
-    """By name and step. Steps that a resumed run has repeated get their later values."""
+    """Reads the summaries by name and step.
+
+    Steps that a resumed run has repeated get their later values.
+    """
     found: dict[str, dict[int, float]] = collections.defaultdict(dict)
     for folder in filter(tf.io.gfile.isdir, folders):
         for name in sorted(each for each in tf.io.gfile.listdir(folder) if "tfevents" in each):

@@ -17,7 +17,7 @@ def size_of(batch: Any) -> tf.Tensor:
 
 
 def stand_in(strategy: tf.distribute.Strategy, batches: Any) -> Any:
-    """One example from the first replica, which always has some. None if none can be needed."""
+    """Returns one example to fill an empty batch with, or None where no batch can be empty."""
     first, *others = strategy.experimental_local_results(batches)
     if not others or isinstance(strategy, tf.distribute.TPUStrategy):
         return None
@@ -38,6 +38,6 @@ def filled(batch: Any, example: Any, metrics: Sequence[tf_keras.metrics.Metric])
 
 
 def without_stand_ins(by_replica: Sequence[tuple[Any, tf.Tensor]]) -> Any:
-    """From each replica's outputs and batch size, makes the nest of tuples that tasks expect."""
+    """Drops the outputs of borrowed examples, and makes the nest of tuples that tasks expect."""
     real = [outputs for outputs, size in by_replica if size > 0]
     return tf.nest.map_structure(lambda *values: values, *real)

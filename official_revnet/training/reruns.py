@@ -233,4 +233,4 @@ def _learning_rate_at(step: int, settings: optimization.OptimizationConfig) -> f
 
 
 def _ignore(warning: str) -> None:
-    """The run itself warns of damaged checkpoints, once it holds the folder's lock."""
+    """Drops a warning of damaged checkpoints. The run gives it, once it holds the folder's lock."""

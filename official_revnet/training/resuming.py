@@ -84,7 +84,7 @@ class Manager(tf.train.CheckpointManager):
         return super().save(checkpoint_number, False, options)
 
     def _due_after(self, step: int) -> int:
-        """The next multiple of the interval, where an evaluation falls too."""
+        """Returns the next multiple of the interval, where an evaluation falls too."""
         return (step // self.checkpoint_interval + 1) * self.checkpoint_interval
 
     def _restore(self, path: str) -> None:

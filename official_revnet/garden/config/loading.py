@@ -174,7 +174,7 @@ def _settle_untouched(config: config_definitions.ExperimentConfig, given: Contai
 
 
 def _keep_best(config: config_definitions.ExperimentConfig) -> None:
-    """Patience counts from the best checkpoint, so one must be kept."""
+    """Has the run keep its best checkpoint, from which patience counts."""
     trainer, kind = config.trainer, kinds.find(config.task)
     trainer.best_checkpoint_export_subdir = trainer.best_checkpoint_export_subdir or "best"
     if not trainer.best_checkpoint_eval_metric:

@@ -145,7 +145,7 @@ class Reader:
         return result
 
     def _entries(self, node: yaml.Node, key: str) -> Iterator[tuple[yaml.Node, yaml.Node]]:
-        """A mapping's own entries, and those that `<<` brings in unless it has its own."""
+        """Yields a mapping's own entries, and those that `<<` brings in unless it has its own."""
         seen: set[str] = set()
         for name, value in node.value:
             if not isinstance(name, yaml.ScalarNode):

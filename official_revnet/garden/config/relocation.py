@@ -15,7 +15,7 @@ from official_revnet.files import manifest
 
 
 def follow(task: Any, config_file: str) -> None:
-    """Call it right after that file has been applied."""
+    """Moves the data paths along with the folder of `config_file`, which has just been applied."""
     file = Path(config_file).expanduser()
     folder = Path(os.path.abspath(file.parent))  # noqa: PTH100 (Links are to be kept.)
     if prepared := manifest.read(folder):
@@ -42,7 +42,7 @@ def _paths(task: Any) -> Iterator[tuple[Any, str, Path]]:
 
 
 def _recorded_place(model_dir: Path) -> str | None:
-    """Where the run was when it last trained. `model_dirs` reports a damaged file."""
+    """Returns where the run was when it last trained. `model_dirs` reports a damaged file."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
         return json.loads((model_dir / "revnet.json").read_bytes()).get("trained_in")
     return None

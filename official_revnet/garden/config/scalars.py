@@ -42,7 +42,7 @@ def element_kinds(kinds: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def scalar(node: yaml.Node, kinds: tuple[Any, ...]) -> Any:
-    """The node's value as one of `kinds`. With none of them known, as it looks."""
+    """Returns the node's value as one of `kinds`. If none of them is known, its looks decide."""
     text = node.value.strip()
     if "\N{REPLACEMENT CHARACTER}" in text:
         raise WrongValueError(f"is {text!r}, which is not UTF-8. Save the file as UTF-8.")

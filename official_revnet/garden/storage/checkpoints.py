@@ -17,7 +17,7 @@ _GARDEN_REVNET_KEY = re.compile(r"layer_with_weights-\d+/_f/_conv2d_1/")
 
 
 def steps_in(folder: str) -> list[int]:
-    """The step of everything that looks like a checkpoint, in rising order."""
+    """Returns the step of everything that looks like a checkpoint, in rising order."""
     names = tf.io.gfile.listdir(folder) if tf.io.gfile.isdir(folder) else []
     return sorted({int(match[1]) for name in names if (match := _FILE.fullmatch(name))})
 
@@ -95,7 +95,7 @@ def load(checkpoint: tf.train.Checkpoint, path: str, parts: dict[str, Any], fix:
 
 
 def mark_unloaded(variables: Sequence[tf.Variable]) -> None:
-    """Fills them with NaN. One that is still NaN after loading got no value."""
+    """Fills the variables with NaN, so that those a checkpoint leaves out can be found."""
     for variable in variables:
         variable.assign(tf.fill(variable.shape, tf.cast(float("nan"), variable.dtype)))
 

@@ -68,7 +68,7 @@ def write(
 
 
 def read(model_dir: str) -> Description:
-    """The config comes back set for one CPU, whatever it was trained on."""
+    """Reads a run's description. Its config is set for one CPU, whatever it was trained on."""
     params = posixpath.join(model_dir, "params.yaml")
     stored = _stored_description(model_dir)
     if stored is None:
@@ -115,7 +115,7 @@ def _stored_description(model_dir: str) -> dict[str, Any] | None:
 
 
 def stored_params(model_dir: str) -> dict[str, Any] | None:
-    """`params.yaml` as it stands, whoever wrote it."""
+    """Returns `params.yaml` as it stands, whoever wrote it."""
     path = posixpath.join(model_dir, "params.yaml")
     if not tf.io.gfile.exists(path):
         return None
@@ -139,7 +139,7 @@ _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _SEQUENCE)
 
 
 def numbers_in(logs: Mapping[str, Any]) -> dict[str, Any]:
-    """The single numbers among an evaluation's results."""
+    """Returns the single numbers among an evaluation's results."""
     arrays = {name: np.asarray(each) for name, each in logs.items() if np.ndim(each) == 0}
     return {name: each.item() for name, each in arrays.items() if each.dtype.kind in "fiu"}
 

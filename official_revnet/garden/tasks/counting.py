@@ -11,7 +11,7 @@ from official_revnet.garden.tasks import inputs, small_images
 
 
 def training_examples(config: Any) -> int:
-    """Data that has a manifest, or comes as small images, is not read for this."""
+    """Counts the training images. Records are read for it only if they have no manifest."""
     data = config.task.train_data
     if isinstance(config.task, small_images.TaskConfig):
         if config.runtime.distribution_strategy == "multi_worker_mirrored":

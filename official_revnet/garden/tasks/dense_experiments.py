@@ -17,7 +17,7 @@ def maskrcnn_revnetfpn_coco() -> ExperimentConfig:
 
 
 def seg_revnet_pascal() -> ExperimentConfig:
-    """DeepLabv3."""
+    """Returns the experiment of DeepLabv3 on a RevNet."""
     stock = semantic_segmentation.seg_deeplabv3_pascal()
     config = _on_revnet(stock, dense_tasks.SegmentationConfig)
     config.task.model.backbone.revnet.output_stride = 16

@@ -53,7 +53,7 @@ def checking_parser(parse: Callable[..., Any], task_config: Any) -> Callable[...
 
 
 def problem_in(error: tf.errors.OpError) -> str | None:
-    """The sentence of a failed check, if that is what `error` is."""
+    """Returns the sentence of a failed check, if that is what `error` is."""
     match = _MESSAGE.search(error.message)
     return match[1] if match else None
 

@@ -48,5 +48,5 @@ def _by_level(labels: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]
 
 
 def _divisor(labels: Mapping[str, Any]) -> tf.Tensor:
-    """What Model Garden divides by: one more than the anchors that have an object."""
+    """Returns what Model Garden divides by: one more than the anchors that have an object."""
     return tf.reduce_sum(labels["box_weights"]) + 1

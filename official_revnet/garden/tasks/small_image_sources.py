@@ -36,7 +36,7 @@ def from_idx(folder: str, split: str) -> tf.data.Dataset:
 
 
 def from_digits(split: str) -> tf.data.Dataset:
-    """The test split is a fixed fifth of each class."""
+    """Returns a split of scikit-learn's digits. The test split is a fixed fifth of each class."""
     from sklearn import datasets, model_selection  # Slow to import.
 
     _check_split(split)

@@ -14,7 +14,7 @@ KERAS_LAYERS = (tf_keras.layers.Layer, keras.layers.Layer)
 
 
 def takes(function: Callable[..., Any], argument: str) -> bool:
-    """Whether `function` has a parameter of that name."""
+    """Says whether `function` has a parameter of that name."""
     return argument in _parameters(function)
 
 
@@ -32,7 +32,7 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
 
 
 def is_stateful(function: object) -> bool:
-    """Whether `function` is an object that owns its variables."""
+    """Says whether `function` is an object that owns its variables."""
     return isinstance(function, tf.Module | keras.layers.Layer)
 
 

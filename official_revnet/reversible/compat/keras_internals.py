@@ -41,7 +41,7 @@ def capture_call_context() -> Callable[[], contextlib.AbstractContextManager[Non
 
 
 def calling_layers() -> list[Any]:
-    """The innermost `tf_keras` layer and the outermost Keras 3 layer now being called, if any."""
+    """Returns the innermost `tf_keras` layer and the outermost Keras 3 layer being called."""
     context = _get_context()
     layers = (
         context["call_state"]["layer"],
@@ -51,7 +51,7 @@ def calling_layers() -> list[Any]:
 
 
 def is_inferring_shapes() -> bool:
-    """Whether `tf_keras` is calling a layer only to learn its outputs' shapes and types.
+    """Says whether `tf_keras` is calling a layer only to learn its outputs' shapes and types.
 
     It does so in a graph that it then discards. A `tf.function` of such a name has a signature.
     """
@@ -63,7 +63,10 @@ def is_inferring_shapes() -> bool:
 
 
 def tf_variable(variable: Any) -> Any:
-    """The `tf.Variable` inside a Keras variable. While Keras 3 infers shapes there may be none."""
+    """Returns the `tf.Variable` inside a Keras variable.
+
+    While Keras 3 infers shapes there may be none.
+    """
     if isinstance(variable, autocast_variable.AutoCastVariable):
         return variable._variable
     inner = variable._value if isinstance(variable, keras.Variable) else None
@@ -96,7 +99,7 @@ def outside_keras_3() -> Iterator[None]:
 
 
 def has_stateless_values(weights: Sequence[keras.Variable]) -> bool:
-    """Whether a `stateless_call` has given other values for any of these weights."""
+    """Says whether a `stateless_call` has given other values for any of these weights."""
     scope = global_state.get_global_attribute("stateless_scope")
     return scope is not None and any(id(weight) in scope.state_mapping for weight in weights)
 

@@ -27,7 +27,7 @@ class Guarded:
 
 
 def library_of(value: object) -> ModuleType | None:
-    """The Keras that a layer or a symbolic tensor belongs to."""
+    """Returns the Keras that a layer or a symbolic tensor belongs to."""
     if isinstance(value, keras.layers.Layer | keras.KerasTensor):
         return keras
     if isinstance(value, tf_keras.layers.Layer | keras_internals.KerasTensor):
@@ -36,7 +36,7 @@ def library_of(value: object) -> ModuleType | None:
 
 
 def is_symbolic(values: Any) -> bool:
-    """Whether a nest holds a tensor of a functional model under construction."""
+    """Says whether a nest holds a tensor of a functional model under construction."""
     kinds = (keras.KerasTensor, keras_internals.KerasTensor)
     return any(isinstance(value, kinds) for value in tf.nest.flatten(values))
 

@@ -90,7 +90,7 @@ def with_current_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def current_graph() -> tf.Graph | None:
-    """The graph being built, or None in eager mode."""
+    """Returns the graph being built, or None in eager mode."""
     return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
 
 
@@ -113,7 +113,10 @@ def in_xla_context() -> bool:
 
 
 def keeps_writes_in_order() -> bool:
-    """Whether variable ops run in order: not in v1, nor in a taped function's backward graph."""
+    """Says whether variable ops run in order.
+
+    They do not in v1, nor in a taped function's backward graph.
+    """
     graph = current_graph()
     return graph is None or list(outside_control_flow(graph))[-1]._add_control_dependencies  # type: ignore[union-attr]
 
@@ -127,7 +130,7 @@ def outside_branches(graph: tf.Graph | None) -> Iterator[tf.Graph | None]:
 
 
 def outside_control_flow(graph: tf.Graph | None) -> Iterator[tf.Graph | None]:
-    """Like `outside_branches`, but leaves loop bodies too."""
+    """Yields `graph`, then each graph around it that is reached by leaving a branch or a loop."""
     yield graph
     while graph is not None and getattr(graph, "is_control_flow_graph", False):
         graph = graph.outer_graph
@@ -178,7 +181,7 @@ def creation_mark() -> int:
 
 
 def is_written_since(handle: tf.Tensor, mark: int) -> bool:
-    """Whether an op of the handle's graph, made after `creation_mark`, may write the variable."""
+    """Says whether an op that was made after `creation_mark` may write the variable."""
     later = (op for op in handle.consumers() if op._id > mark)
     return any(
         handle in auto_control_deps_utils.get_read_write_resource_inputs(op)[1] for op in later
@@ -193,18 +196,18 @@ def forget_and_stop_recording(tensors: Sequence[tf.Tensor]) -> None:
 
 
 def bodies_of(op: tf.Operation) -> list[tf.Graph]:
-    """The graphs of a `tf.cond` or `tf.while_loop`."""
+    """Returns the graphs of a `tf.cond` or `tf.while_loop`."""
     names = ("_true_graph", "_false_graph", "_cond_graph", "_body_graph")
     return [getattr(op, name) for name in names if hasattr(op, name)]
 
 
 def wraps_control_flow(graph: tf.Graph) -> bool:
-    """Whether it is the function that a persistent tape puts around a `tf.cond` or loop."""
+    """Says whether this is the function that a persistent tape puts around a branch or loop."""
     return "cflow_gradient_wrapper" in graph.name
 
 
 def own_outputs(graph: tf.Graph) -> list[tf.Tensor]:
-    """A function's outputs, without those that were added for its gradient."""
+    """Returns a function's outputs, without those that were added for its gradient."""
     leaves = tf.nest.flatten(graph.structured_outputs, expand_composites=True)
     return graph.outputs[: sum(leaf is not None for leaf in leaves)]
 
@@ -214,7 +217,10 @@ def is_on_tpu(variable: tf.Variable) -> bool:
 
 
 def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
-    """The type of the variable behind a resource handle. None for tables and other resources."""
+    """Returns the type of the variable behind a resource handle.
+
+    None for tables and other resources.
+    """
     data = resource_variable_ops.get_eager_safe_handle_data(handle)
     if data is None or not data.is_set or len(data.shape_and_type) != 1:
         return None
@@ -245,5 +251,5 @@ def op_callback(after_op: Callable[[str, Any, Any, Any, tf.Graph | None], Any]) 
 
 
 def variable_scope_counts() -> dict[str, int]:
-    """The live counters that make `tf.compat.v1` default names (dense, dense_1, ...) unique."""
+    """Returns the live counters that make `tf.compat.v1` names (dense, dense_1, ...) unique."""
     return variable_scope.get_variable_scope_store().variable_scopes_count

@@ -27,7 +27,7 @@ class BlockVariables:
 
     @classmethod
     def shared_by(cls, functions: Sequence[Callable[..., Any]]) -> "BlockVariables":
-        """The same variables for every call with these functions in this variable scope."""
+        """Returns the same variables for every call with these functions in this variable scope."""
         with tf.init_scope():
             blocks = _blocks_by_graph.setdefault(tf.compat.v1.get_default_graph(), {})
         key = (tf.compat.v1.get_variable_scope().name, *functions)

@@ -14,7 +14,7 @@ class Captures:
         self._by_graph: dict[tf.Graph, dict[int, tf.Tensor]] = {}
 
     def origins(self, tensor: tf.Tensor) -> list[tf.Tensor]:
-        """`tensor`, then the tensor of each enclosing graph that it stands for."""
+        """Returns `tensor`, then the tensor of each enclosing graph that it stands for."""
         if tf_internals.is_eager_tensor(tensor):
             return [tensor]
         if tensor.graph not in self._by_graph:
@@ -29,7 +29,7 @@ def origins(tensor: tf.Tensor) -> list[tf.Tensor]:
 
 
 def stand_ins(origins: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """The tensors that ops made now will be given for one outside tensor.
+    """Returns the tensors that ops made now will be given for one outside tensor.
 
     A backward pass may be traced into a graph of its own, which captures that tensor anew.
     """
@@ -45,7 +45,10 @@ def graph_of(tensor: tf.Tensor) -> tf.Graph | None:
 
 
 def handles_of(variable: tf.Variable) -> list[tf.Tensor]:
-    """One handle, or one per replica. On a TPU, the one that stands for all replicas."""
+    """Returns a variable's handle, or one per replica.
+
+    On a TPU, one handle stands for all replicas.
+    """
     if tf_internals.is_on_tpu(variable):
         return [variable.handle]
     return [part.handle for part in getattr(variable, "values", [variable])]

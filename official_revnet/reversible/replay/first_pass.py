@@ -83,7 +83,7 @@ class FirstPass(passes.Pass):
             raise self._refusal
 
     def may_have_changed(self, key: int) -> bool:
-        """Whether the variable behind one of `handles` may have been written since."""
+        """Says whether the variable behind one of `handles` may have been written since."""
         if self.graph is None or tf_internals.current_graph() is not self.graph:
             return True
         handle = self._local_handles.get(key)
@@ -131,7 +131,7 @@ class FirstPass(passes.Pass):
             )
 
     def _is_watching(self) -> bool:
-        """Whether the ops made now will run. Keras traces some only to infer shapes."""
+        """Says whether the ops made now will run. Keras traces some only to infer shapes."""
         return self.graph in tf_internals.outside_control_flow(tf_internals.current_graph())
 
     def _create_variable(self, create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
@@ -173,7 +173,10 @@ class FirstPass(passes.Pass):
         return outputs
 
     def _note_inputs(self, tensors: Sequence[tf.Tensor]) -> bool:
-        """Keeps those that may come from outside. Returns whether any may carry a gradient."""
+        """Keeps the tensors that may come from outside.
+
+        Returns whether any may carry a gradient.
+        """
         carries_gradient = False
         for tensor in tensors:
             if id(tensor) in self._input_ids or id(tensor) in self.activations:
@@ -235,7 +238,7 @@ def _read_unwatched(handle: tf.Tensor) -> tf.Tensor:
 
 
 def _contents(graph: tf.Graph) -> tuple[set[str], bool]:
-    """The types of op in a function and all that it calls, and whether any is in half precision."""
+    """Returns the op types in a function and its callees, and whether any is in half precision."""
     if graph not in _contents_by_graph:
         definition = graph.as_graph_def()
         bodies = [definition.node, *(each.node_def for each in definition.library.function)]

@@ -152,7 +152,7 @@ def digest(tensor: tf.Tensor) -> Any:
 
 
 def _unwrapped(graph: tf.Graph, index: int, sources: Sequence[Source]) -> Step:
-    """An output of the one op in `graph`, as if that op had been given the function's inputs."""
+    """Describes an output of the one op in `graph`, as if it had had the function's inputs."""
     inside = Lineage(graph.inputs, graph)
     step = inside.step_of(graph.outputs[index])
     inputs = map(inside.step_of, step.inputs)

@@ -48,7 +48,7 @@ class Containers:
                 self.others[path] = value
 
     def changes(self) -> dict[str, Change]:
-        """What has been written to them since."""
+        """Returns what has been written to the objects since their snapshot."""
         found = {}
         for path, (container, before) in self._containers.items():
             now = _items(container)
@@ -97,7 +97,7 @@ class Guard:
 
 
 def _items(value: Any) -> dict[Any, Any]:
-    """The elements of a container, or the attributes of any other object."""
+    """Returns the elements of a container, or the attributes of any other object."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Sequence):
@@ -131,7 +131,7 @@ def _write(container: Any, removed: list[Any], written: list[tuple[Any, Any]]) -
 
 
 def _snapshot(objects: Mapping[str, Any]) -> dict[str, Any]:
-    """A value for each object that is in reach, which changes if the object is written to.
+    """Returns, for each object in reach, a value that changes if the object is written to.
 
     Replacing one tensor by another is no change: the replay computes the same tensor again.
     """

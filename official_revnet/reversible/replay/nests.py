@@ -65,7 +65,7 @@ class _Record:
 
 
 def is_record(value: object) -> bool:
-    """Whether `value` is a dataclass instance that holds tensors."""
+    """Says whether `value` is a dataclass instance that holds tensors."""
     if not dataclasses.is_dataclass(value) or isinstance(value, type):
         return False
     leaves = tf.nest.flatten(_fields(value))

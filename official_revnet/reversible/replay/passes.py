@@ -45,22 +45,22 @@ class Pass:
         self.paused = False
 
     def after_op(self, op_type: str, inputs: Any, attrs: Any, outputs: Any, graph: Any) -> Any:
-        """An op has run, or has been added to `graph`. Returns its outputs."""
+        """Handles an op that has run, or has been added to `graph`. Returns its outputs."""
         if self.lineage and not self.paused and graph is None and self.graph is None:
             self.lineage.note_eager_op(op_type, inputs, attrs, outputs)
         return outputs
 
     def before_tape(self) -> None:
-        """The callable is about to start a tape of its own."""
+        """Prepares for a tape that the callable is about to start."""
 
     def before_write(self, handle: tf.Tensor) -> None:
-        """A variable is about to change."""
+        """Prepares for a variable's change."""
 
     def before_function(self, function: Any, inputs: Sequence[tf.Tensor]) -> None:
-        """A traced `tf.function` is about to be called."""
+        """Prepares for the call of a traced `tf.function`."""
 
     def before_loss(self, layer: Any) -> None:
-        """A Keras layer is about to add a tensor to its losses."""
+        """Prepares for a Keras layer that is about to add a tensor to its losses."""
 
     def take(self, kind: str) -> Memo:
         """Hands out the next memo of a replay."""
@@ -99,12 +99,15 @@ def running(current: Pass) -> Iterator[None]:
 
 
 def active() -> list[Pass]:
-    """The passes that are watching this thread, outermost first."""
+    """Returns the passes that are watching this thread, outermost first."""
     return [each for each in _thread.passes if not each.paused]
 
 
 def in_current_graph() -> list[Pass]:
-    """The active passes that can keep a tensor made now: one made in a loop body cannot leave."""
+    """Returns the active passes that can keep a tensor made now.
+
+    A tensor made in a loop body cannot leave it.
+    """
     graph = tf_internals.current_graph()
     return [each for each in active() if each.graph is graph]
 
@@ -126,7 +129,7 @@ def paused(passes: Sequence[Pass]) -> Iterator[None]:
 
 
 def is_replaying() -> bool:
-    """Whether `remember` would now return a kept value and `once` would do nothing."""
+    """Says whether `remember` would now return a kept value and `once` would do nothing."""
     return any(each.replaying for each in in_current_graph())
 
 
@@ -156,7 +159,7 @@ def once(update: Callable[[], object]) -> None:
 
 
 def is_compiled() -> bool:
-    """Whether XLA will compile the ops made now."""
+    """Says whether XLA will compile the ops made now."""
     return _thread.compiled or tf_internals.in_xla_context()
 
 

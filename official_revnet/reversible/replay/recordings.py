@@ -219,7 +219,7 @@ def add_gradients(*grads: Gradient) -> Gradient:
 
 
 def _may_need_gradient(source: tf.Tensor) -> bool:
-    """Whether a tape watches it, or its graph may be differentiated later without one."""
+    """Says whether a tape watches `source`, or its graph may be differentiated without one."""
     if tf_internals.should_record_backprop([source]):
         return True
     is_symbolic = source.dtype != tf.resource and captures.graph_of(source) is not None

@@ -10,7 +10,7 @@ from official_revnet.reversible.compat import tf_internals
 
 
 def read(handle: tf.Tensor) -> tf.Tensor:
-    """A variable's value. It shares the variable's buffer until the next write."""
+    """Returns a variable's value. It shares the variable's buffer until the next write."""
     return tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf_internals.variable_dtype(handle))
 
 
@@ -26,7 +26,7 @@ def rewound(values: Sequence[tuple[tf.Tensor, tf.Tensor]]) -> Iterator[None]:
 
 
 def are_unchanged(values: Sequence[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
-    """Whether each variable handle still has its earlier value. NaN counts as unchanged."""
+    """Says whether each variable handle still has its earlier value. NaN counts as unchanged."""
     changes = [
         tf.reduce_any(tf.not_equal(value, read(handle)) & tf.equal(value, value))
         for handle, value in values

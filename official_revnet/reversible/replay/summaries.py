@@ -41,7 +41,7 @@ def _row_sums(values: tf.Tensor, width: int | tf.Tensor) -> tf.Tensor:
 
 
 def agree(earlier: tf.Tensor, later: tf.Tensor, tolerance: float) -> tf.Tensor:
-    """Whether two summaries differ by no more than rounding. What is not finite agrees."""
+    """Says whether two summaries differ by no more than rounding. What is not finite agrees."""
     error = tf.abs(later - earlier)
     both = tf.where(tf.math.is_finite(error), tf.stack([error, tf.abs(earlier)]), 0.0)
     largest = tf.reduce_max(both, 1)
