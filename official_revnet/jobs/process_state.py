@@ -35,14 +35,21 @@ def isolated() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _logging_restored() -> Iterator[None]:
-    """Abseil gives the root logger a handler as soon as Model Garden logs anything."""
+    """Puts back the root logger, which Abseil gives a handler once Model Garden logs anything."""
     root = logging.getLogger()
     handlers, level = list(root.handlers), root.level
+    logging.getLogger("tensorflow").addFilter(_is_not_about_retracing)
     try:
         yield
     finally:
+        logging.getLogger("tensorflow").removeFilter(_is_not_about_retracing)
         root.handlers[:] = handlers
         root.setLevel(level)
+
+
+def _is_not_about_retracing(record: logging.LogRecord) -> bool:
+    """Drops a false alarm: TensorFlow counts each new job's first trace as a repeated one."""
+    return "triggered tf.function retracing" not in record.getMessage()
 
 
 @contextlib.contextmanager
