@@ -101,6 +101,7 @@ def train(
             enable_async_checkpointing,
             budget,
             loaded.files,
+            loaded.chosen,
             owns_process=console.is_a_command,
         )
         for line in loaded.notes:

@@ -40,7 +40,8 @@ def _scalars(folders: Sequence[str]) -> dict[str, dict[int, float]]:
     for folder in filter(tf.io.gfile.isdir, folders):
         for name in sorted(each for each in tf.io.gfile.listdir(folder) if "tfevents" in each):
             with contextlib.suppress(tf.errors.DataLossError):  # A killed run cuts its last one.
-                for event in tf.compat.v1.train.summary_iterator(posixpath.join(folder, name)):
+                for record in tf.data.TFRecordDataset(posixpath.join(folder, name)):
+                    event = tf.compat.v1.Event.FromString(record.numpy())
                     for value in event.summary.value:
                         if value.metadata.plugin_data.plugin_name == "scalars":
                             found[value.tag][event.step] = float(tf.make_ndarray(value.tensor))

@@ -14,12 +14,12 @@ from official.core import config_definitions, train_utils
 from official.vision.utils import summary_manager
 
 from official_revnet.errors import InputError, Stopped
-from official_revnet.files import manifest, resnet_weights
+from official_revnet.files import manifest
 from official_revnet.garden import devices, garden_internals
-from official_revnet.garden.config import layering
+from official_revnet.garden.config import layering, single_images
+from official_revnet.garden.scoring import coco_scores
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import best, checkpoints, class_names, model_dirs, pretrained
-from official_revnet.modeling.resnet import building
 from official_revnet.training import (
     advice,
     budget,
@@ -45,6 +45,7 @@ class Request:
 
     Attributes:
       files: What the config files said, for the run to remember.
+      chosen: The dotted keys that the user has set, and `--learning_rate` if that was given.
       owns_process: Whether the process exists for this run alone.
     """
 
@@ -55,6 +56,7 @@ class Request:
     async_checkpointing: bool = False
     memory: budget.Memory | None = None
     files: layering.FileSettings = dataclasses.field(default_factory=dict)
+    chosen: frozenset[str] = frozenset()
     owns_process: bool = False
 
     def __post_init__(self) -> None:
@@ -119,10 +121,10 @@ class _Run:
         self._request, self._display, self._is_chief = request, display, is_chief
         self._metrics: dict[str, Any] = {}
         step = self._step_to_resume(strategy)
+        stored = None if step is None else model_dirs.stored_params(request.model_dir)
         if step is None:
             config, published = pretrained.fetch(request.config, display.out)
         else:
-            stored = model_dirs.stored_params(request.model_dir)
             config, published = pretrained.as_recorded(request.config, stored), None
             reruns.refuse_other_network(request.model_dir, config, request.trains)
         for warning in pretrained.warnings(config):
@@ -131,6 +133,10 @@ class _Run:
             config, request.model_dir, step is not None, request.mode
         )
         config = within.fit(config, "eval" in request.mode, display.say) if within else config
+        if request.trains:
+            config = single_images.freeze_norms_if_needed(
+                config, strategy.num_replicas_in_sync, request.chosen, stored, display.say
+            )
         self._request = dataclasses.replace(request, config=config)
         self._first_step = step or 0
         self._decision = reruns.decide(request.model_dir, step, config, request.trains)
@@ -141,9 +147,7 @@ class _Run:
             self._build(step, published, scratch_dir)
         self._trainer.after_first_step = within.check_first_step if within else None
 
-    def _build(
-        self, step: int | None, published: resnet_weights.Weights | None, scratch_dir: str
-    ) -> None:
+    def _build(self, step: int | None, published: Any, scratch_dir: str) -> None:
         request, config, display = self._request, self._request.config, self._display
         own_dir = request.model_dir if self._is_chief else scratch_dir
         seeding.seed(config, step or 0)
@@ -151,10 +155,7 @@ class _Run:
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
         train_step = TrainStep.build(config, scratch_dir)
         self.release = train_step.release
-        if published:
-            building.assign(published, train_step.model.backbone)
-            name = config.task.model.backbone.revnet.pretrained
-            display.say(f"Loaded the backbone from {name}, revision {published.revision}.")
+        pretrained.load_into(train_step.model, config, published, display.say)
         self._trainer = trainer.Trainer(
             config,
             train_step,
@@ -323,6 +324,8 @@ class _Run:
     def _record_evaluation(self, logs: Mapping[str, Any]) -> None:
         step = self._trainer.step
         scalars = model_dirs.numbers_in(logs)
+        if not self._metrics and (ceiling := coco_scores.find_ceiling(scalars)):
+            self._display.say(f"warning: {ceiling}")
         self._metrics = {"step": step, **scalars}
         self._display.paused()
         title = f"evaluation of {scalars['examples']:,} examples at step {step}"

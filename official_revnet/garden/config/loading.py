@@ -10,6 +10,7 @@ import tensorflow as tf
 from official.core import config_definitions, exp_factory
 
 from official_revnet.errors import ConflictError, InputError
+from official_revnet.files import manifest
 from official_revnet.garden import devices, garden_internals
 from official_revnet.garden.config import (
     dotted,
@@ -26,6 +27,8 @@ from official_revnet.modeling import options
 
 # These follow other settings, so in a stored run they do not count as the user's choice.
 _FOLLOWERS = ("trainer.summary_interval", "task.losses.one_hot", "task.losses.soft_labels")
+# A run or `prepare` wrote these files, not the user.
+_GENERATED = {"params.yaml", manifest.EXPERIMENT_FILE}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,11 +37,13 @@ class Loaded:
 
     Attributes:
       files: What each config file said, for a run to remember.
+      chosen: The dotted keys that the user has set, and `--learning_rate` if that was given.
       notes: What the user should be told about how the files were applied.
     """
 
     config: config_definitions.ExperimentConfig
     files: layering.FileSettings
+    chosen: frozenset[str]
     notes: list[str]
 
 
@@ -99,7 +104,10 @@ def load_with_sources(
     except KeyError as error:
         raise InputError(f"The config breaks a rule of {experiment}: {error.args[0]}") from error
     config.lock()
-    return Loaded(config, files, notes)
+    chosen = {*overridden, *(key for name in files.keys() - _GENERATED for key in files[name])}
+    if plain and plain.learning_rate:
+        chosen.add("--learning_rate")
+    return Loaded(config, files, frozenset(chosen), notes)
 
 
 def _apply_files(
