@@ -15,7 +15,10 @@ import keras
 import pytest
 import tensorflow as tf
 import tf_keras
+from official.core.config_definitions import RuntimeConfig
 from support import autograph_cache, commands, op_stacks
+
+from official_revnet.garden import devices
 
 pytest_plugins = ["support.runs"]
 
@@ -62,5 +65,5 @@ def library(request):
 
 @pytest.fixture(scope="session")
 def strategy():
-    """One for all tests: the collectives of two strategies in one process get mixed up."""
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    """The one that runs in this process share: the collectives of two would get mixed up."""
+    return devices.create_strategy(RuntimeConfig(distribution_strategy="mirrored", num_gpus=0))

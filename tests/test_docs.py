@@ -1,15 +1,18 @@
 """The manual's examples work, and its links lead somewhere."""
 
 import ast
+import functools
 import re
 import shlex
 
 import pytest
-from support import commands, datasets, tiny
+import yaml
+from support import commands, datasets, jobs, tiny
 from support.commands import ROOT
 
+import official_revnet
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden.config import loading
+from official_revnet.garden.config import dotted, loading
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Their commands need other hosts, outside data, or an hour.
@@ -33,6 +36,10 @@ def test_python_examples_run(blocks, tmp_path, monkeypatch, photo_export):
     """A page's examples build on one another, and assert what they claim."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "exported").symlink_to(photo_export)
+    datasets.class_folders(tmp_path / "photos")
+    small = {**jobs.SMALLEST, **jobs.ONE_DEVICE}
+    shortened = functools.partial(official_revnet.train, params_override=small)
+    monkeypatch.setattr(official_revnet, "train", shortened)
     claims, checked = [], []
     names = {"_checked": checked}
     for block in blocks:
@@ -47,13 +54,25 @@ def test_python_examples_run(blocks, tmp_path, monkeypatch, photo_export):
 
 
 @pytest.mark.parametrize("blocks", pages_with("yaml"))
-def test_yaml_examples_load(blocks, tmp_path):
+def test_every_value_of_a_yaml_example_reaches_the_config(blocks, tmp_path):
     for block in blocks:
+        # Where it can, an example starts from a ResNet, so that choosing the RevNet shows.
         named = re.search(r"--experiment=(\w+)", block)
-        experiment = named[1] if named else "revnet_imagenet"
+        selects = re.search(r"(backbone|type): revnet", block)
+        experiment = named[1] if named else "resnet_imagenet" if selects else "revnet_imagenet"
         (tmp_path / "example.yaml").write_text(block)
+
         config = loading.load(experiment, [f"{tmp_path}/example.yaml"], on_this_machine=False)
-        assert config.task.model.backbone.type == "revnet"
+
+        given, loaded = dotted.flatten(yaml.safe_load(block)), dotted.flatten(config.as_dict())
+        if shorthand := given.pop("task.model.backbone", None):
+            given["task.model.backbone.type"] = shorthand
+        assert {key: loaded[key] for key in given} == given
+        unchanged = dotted.flatten(loading.load(experiment, on_this_machine=False).as_dict())
+        assert any(unchanged.get(key) != value for key, value in given.items())
+        if "these defaults" in block:
+            defaults = dotted.flatten(loading.load("revnet_imagenet").as_dict())
+            assert {key: defaults[key] for key in given} == given
 
 
 def lines_of(blocks):
