@@ -19,8 +19,9 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.measuring import MIB
-from official_revnet.cli import memory_limit, terminal
+from benchmarks.cases import MIB
+from official_revnet.cli import terminal
+from official_revnet.jobs import memory_limit
 
 _STEPS, _TURNS = 3, 5
 _SMALL = {"model_id": 38, "filters": [32, 64, 128, 256], "block_repeats": [2] * 4}
@@ -66,7 +67,7 @@ CONFIGURATIONS = [
 
 
 class Settings(NamedTuple):
-    backprop: Mix
+    policies: Mix
     slices: int
     evaluation_parts: int
 
@@ -133,9 +134,9 @@ def _faster_by_hand(chosen: Configuration, folder: Path, used: Settings) -> dict
     """Mixes whose step alone fits, fastest first, and how many times as long `used` takes."""
     import tensorflow as tf
 
+    from official_revnet.garden import backbones
     from official_revnet.garden.step import TrainStep
     from official_revnet.garden.tasks import inputs
-    from official_revnet.planning import plans
 
     config = _load(chosen, folder, used)[1]
     step, functions = TrainStep.build(config), {}
@@ -148,18 +149,18 @@ def _faster_by_hand(chosen: Configuration, folder: Path, used: Settings) -> dict
         functions[mix](next(batches))
         return tf.config.experimental.get_memory_info("CPU:0")["peak"] <= chosen.mib * MIB
 
-    fits(used.backprop)
-    leanest, stages = plans.backprop_modes(config)[0], len(used.backprop)
-    found = [used.backprop]
+    fits(used.policies)
+    leanest, stages = backbones.find(config).policies[0], len(used.policies)
+    found = [used.policies]
     # Storing the last stages costs the least memory. Recomputing is a little faster than reversing.
-    for replayed in reversed(range(stages - used.backprop.count("store"))):
+    for replayed in reversed(range(stages - used.policies.count("store"))):
         if not fits(mix := (leanest,) * replayed + ("store",) * (stages - replayed)):
             break
         found.append(mix)
     recomputed = tuple("recompute" if mode == "reverse" else mode for mode in found[-1])
     if recomputed != found[-1] and fits(recomputed):
         found.append(recomputed)
-    batch, own = next(batches), functions[used.backprop]
+    batch, own = next(batches), functions[used.policies]
     return {mix: _time_ratio(own, functions[mix], batch) for mix in reversed(found[1:])}
 
 
@@ -197,9 +198,9 @@ def _row(chosen: Configuration, folder: Path) -> list[str]:
     except Exception as error:
         return [*cells, f"FAILED: {error}"]
     ratios = _in_new_process(_faster_by_hand, chosen, folder, used)
-    training = (mix for mix in ratios if _trains(chosen, folder, used._replace(backprop=mix)))
-    best = next(training, used.backprop)
-    settings = [" ".join(used.backprop), f"{used.slices}", " ".join(best)]
+    training = (mix for mix in ratios if _trains(chosen, folder, used._replace(policies=mix)))
+    best = next(training, used.policies)
+    settings = [" ".join(used.policies), f"{used.slices}", " ".join(best)]
     seconds = [f"{run.first_step_s:.0f}", f"{plain.first_step_s:.0f}"]
     return [*cells, f"{run.peak_mib:.0f}", *settings, f"{ratios.get(best, 1):.2f}", *seconds]
 

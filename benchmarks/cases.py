@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
+MIB = 2**20
 GARDEN, RESNET, TF_RECOMPUTE = "garden_revnet", "garden_resnet", "tf.recompute_grad"
 LAST_STORED, PAPER = "last_stage_stored", "paper"
 RECOMPUTED_RESNET = "recomputed_resnet"

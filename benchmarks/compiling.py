@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import kernels, measuring
+from benchmarks import cases, kernels
 
 _H100 = """
 platform_name: "CUDA"
@@ -77,8 +77,8 @@ def _compile(program: Path) -> dict[str, float]:
     resident = memory.argument_size_in_bytes + memory.output_size_in_bytes
     moved, operations = kernels.work_of(listing)
     return {
-        "peak_mib": memory.temp_size_in_bytes / measuring.MIB,
-        "resident_mib": (resident - memory.alias_size_in_bytes) / measuring.MIB,
+        "peak_mib": memory.temp_size_in_bytes / cases.MIB,
+        "resident_mib": (resident - memory.alias_size_in_bytes) / cases.MIB,
         "convolution_tflop": operations / 1e12,
         "moved_gb": moved / 1e9,
     }

@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import cases, compiling, measuring, report, turns
-from official_revnet.cli import memory_limit, terminal
+from official_revnet.cli import terminal
+from official_revnet.jobs import memory_limit
 
 NETWORKS = {
     "Ours: RevNet-56, `layout: paper`": cases.Case(cases.PAPER, revnet=56),

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import cases
-
-MIB = 2**20
+from benchmarks.cases import MIB
 
 
 class Subject:

@@ -11,7 +11,8 @@ from tf_keras.src.mixed_precision import autocast_variable
 
 from benchmarks import cases
 from official_revnet import RevNet, recompute_grad
-from official_revnet.modeling.options import NETWORKS, RESNET_LAYOUTS
+from official_revnet.modeling.resnet import family as resnets
+from official_revnet.modeling.revnet.family import NETWORKS
 
 _BACKPROP = {
     "exact": "reverse",
@@ -34,7 +35,7 @@ def build(case: cases.Case, **options: Any) -> tf_keras.Model:
             if isinstance(block, nn_blocks.BottleneckBlock):
                 block.call = _recomputed(block.call, case.mode == "xla")
         return model
-    if case.method in RESNET_LAYOUTS:
+    if case.method in resnets.LAYOUTS:
         repeats = [spec[-1] for spec in resnet.RESNET_SPECS[case.resnet]]
         return RevNet(input_specs=shape, layout=case.method, block_repeats=repeats, **options)
     if case.method == cases.GARDEN:

@@ -6,9 +6,10 @@ import multiprocessing
 import tempfile
 from concurrent import futures
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks import compiling, measuring
+from benchmarks.cases import MIB
 from official_revnet.cli import terminal
 
 _GPU_BATCH_FACTOR = 8
@@ -27,15 +28,30 @@ CONFIGURATIONS: list[tuple[str, int, int, dict[str, Any]]] = [
 ]
 
 
+class Sizes(NamedTuple):
+    """In bytes. The first two include `resident`: the weights, optimizer state and batch."""
+
+    estimate: float
+    measured: float
+    resident: float
+
+
 def compare(
-    experiment: str, batch: int, size: int, revnet: dict[str, Any], for_gpu: bool
-) -> tuple[float, float]:
-    """Returns the estimate and the measurement, in bytes, weights and optimizer state included."""
+    experiment: str, batch: int, size: int, changes: dict[str, Any], for_gpu: bool
+) -> Sizes:
+    """Estimates and measures one step, in a process of its own, since allocators persist."""
+    multiprocessing.set_forkserver_preload(["official_revnet.registry_imports"])
+    with futures.ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        return process.submit(_compare, experiment, batch, size, changes, for_gpu).result()
+
+
+def _compare(
+    experiment: str, batch: int, size: int, changes: dict[str, Any], for_gpu: bool
+) -> Sizes:
     import tensorflow as tf
 
     from official_revnet import registry_imports  # noqa: F401
     from official_revnet.garden.config import loading
-    from official_revnet.modeling import options
     from official_revnet.planning import steps
 
     data: dict[str, Any] = {"global_batch_size": batch}
@@ -45,11 +61,11 @@ def compare(
         runtime = {"enable_xla": True, "mixed_precision_dtype": "bfloat16"}
     if experiment.startswith("seg"):
         data["output_size"] = [size, size]
-    task = {"model": {"input_size": size, "backbone": {"revnet": revnet}}, "train_data": data}
-    config = loading.load(experiment, [], json.dumps({"task": task, "runtime": runtime}))
-    step = steps.Step(config)
-    modes = [stage.backprop for stage in options.stages(config.task.model.backbone.revnet)]
-    estimate = step.peak(step.profile(modes), batch)
+    own = {"task": {"model": {"input_size": size}, "train_data": data}, "runtime": runtime}
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        print(json.dumps(changes), file=file, flush=True)
+        step = steps.Step(loading.load(experiment, [file.name], json.dumps(own)))
+    estimate = step.peak(step.profile(step.backbone.configured_policies), batch)
     inputs = tf.nest.map_structure(
         lambda x: tf.ones([batch, *x.shape[1:]], x.dtype), step.input_spec
     )
@@ -59,11 +75,13 @@ def compare(
             program = Path(folder, "step.mlir.gz")
             measuring.write_program(tf.function(function, jit_compile=True), (inputs,), program)
             sizes = compiling.for_h100(program)
-        return estimate, (sizes["peak_mib"] + sizes["resident_mib"]) * measuring.MIB
+        resident = sizes["resident_mib"] * MIB
+        return Sizes(estimate, sizes["peak_mib"] * MIB + resident, resident)
     function(inputs)
     tf.config.experimental.reset_memory_stats("CPU:0")
     function(inputs)
-    return estimate, tf.config.experimental.get_memory_info("CPU:0")["peak"]
+    memory = tf.config.experimental.get_memory_info("CPU:0")
+    return Sizes(estimate, memory["peak"], memory["current"])
 
 
 def main() -> None:
@@ -76,15 +94,14 @@ def main() -> None:
     if for_gpu := parser.parse_args().compile:
         compiling.require_compiler()
     terminal.tune_tensorflow()
-    multiprocessing.set_forkserver_preload(["official_revnet.registry_imports"])
     print("| Experiment | Batch | Size | revnet | Estimate MiB | Measured MiB | Error |")
     print("|---|---|---|---|---|---|---|")
     for experiment, cpu_batch, size, revnet in CONFIGURATIONS:
         batch = cpu_batch * _GPU_BATCH_FACTOR if for_gpu else cpu_batch
         configuration = (experiment, batch, size, revnet)
-        with futures.ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-            estimate, measured = pool.submit(compare, *configuration, for_gpu).result()
-        sizes = (f"{each / measuring.MIB:,.0f}" for each in (estimate, measured))
+        changes = {"task": {"model": {"backbone": {"revnet": revnet}}}}
+        estimate, measured, _ = compare(experiment, batch, size, changes, for_gpu)
+        sizes = (f"{each / MIB:,.0f}" for each in (estimate, measured))
         cells = [*map(str, configuration), *sizes, f"{estimate / measured - 1:+.0%}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 

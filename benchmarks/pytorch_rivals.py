@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils import checkpoint
 
-from benchmarks import cases, measuring
+from benchmarks import cases
 
 _FILTERS, _REPEATS = (128, 256, 512, 832), (2, 2, 11, 2)
 
@@ -98,7 +98,7 @@ def prepare(case: cases.Case, on_gpu: bool) -> tuple[Callable[[], None], Callabl
             loss.backward()
         loss.item()
 
-    return run, lambda: {"peak_mib": _peak(run, on_gpu) / measuring.MIB}
+    return run, lambda: {"peak_mib": _peak(run, on_gpu) / cases.MIB}
 
 
 def _peak(run: Callable[[], None], on_gpu: bool) -> int:

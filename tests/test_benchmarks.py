@@ -1,14 +1,14 @@
 """The benchmark's machinery. No test judges a time."""
 
+import dataclasses
 import gzip
-import importlib.util
 from pathlib import Path
 
 import pytest
 from support import programs
 
-from benchmarks import cases, compiling, kernels, large_images, measuring, report, turns
-from official_revnet.modeling import options
+from benchmarks import cases, kernels, large_images, measuring, report, turns
+from official_revnet.modeling.revnet import family
 
 
 def test_measures_tabulates_and_plots(tmp_path):
@@ -20,19 +20,25 @@ def test_measures_tabulates_and_plots(tmp_path):
     assert (tmp_path / "memory_against_batch.png").stat().st_size
 
 
-def export(folder, monkeypatch, method="reverse", depth=1):
-    monkeypatch.setitem(
-        options.NETWORKS, 104, options.Network(True, (16, 16, 16, 16), (2, 1, 1, 2))
-    )
-    case = cases.Case(method, mode="xla", precision="bfloat16", batch=64, size=128, depth=depth)
-    return Path(measuring.export(case, folder)["program"])
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """The programs of a shallow and a deep reversed network, and of the deep one stored."""
+    folder = tmp_path_factory.mktemp("programs")
+    case = cases.Case("reverse", mode="xla", precision="bfloat16", batch=64, size=128)
+    suite = [case, *(dataclasses.replace(case, method=m, depth=2) for m in ("reverse", "store"))]
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setitem(
+            family.NETWORKS, 104, family.Network(True, (16, 16, 16, 16), (2, 1, 1, 2))
+        )
+        return [Path(measuring.export(each, folder)["program"]) for each in suite]
 
 
-def test_the_xla_program_keeps_only_what_lies_between_stages(tmp_path, monkeypatch):
-    shallow, deep, stored = (
-        gzip.decompress(export(tmp_path, monkeypatch, *each).read_bytes()).decode()
-        for each in [("reverse", 1), ("reverse", 2), ("store", 2)]
-    )
+def text_of(program):
+    return gzip.decompress(program.read_bytes()).decode()
+
+
+def test_the_xla_program_keeps_only_what_lies_between_stages(exported):
+    shallow, deep, stored = map(text_of, exported)
     (few, _), (kept, convolutions), (all_kept, forward_convolutions) = (
         programs.before_the_loss(each, batch=64) for each in (shallow, deep, stored)
     )
@@ -44,14 +50,9 @@ def test_the_xla_program_keeps_only_what_lies_between_stages(tmp_path, monkeypat
     assert "select_and_scatter" not in deep  # It would keep a tensor of zeros through the step.
 
 
-@pytest.mark.skipif(
-    not importlib.util.find_spec("jax_cuda13_plugin"), reason="needs the gpu-compiler extra"
-)
-def test_compiled_for_a_gpu_memory_does_not_grow_with_depth(tmp_path, monkeypatch):
-    shallow, deep, stored = (
-        compiling.for_h100(export(tmp_path, monkeypatch, *each))["peak_mib"]
-        for each in [("reverse", 1), ("reverse", 3), ("store", 3)]
-    )
+def test_the_xla_programs_peak_does_not_grow_with_depth_even_if_ops_start_at_once(exported):
+    """`python -m benchmarks --compile depth` asks the same of XLA's own scheduler for a GPU."""
+    shallow, deep, stored = (programs.eager_peak(text_of(each), batch=64) for each in exported)
     assert deep < 1.1 * shallow
     assert deep < 0.4 * stored
 

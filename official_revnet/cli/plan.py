@@ -1,13 +1,15 @@
 """`revnet plan`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+import yaml
 from absl import flags
 from tabulate import tabulate
 
-from official_revnet.cli import experiment_flags, memory_limit, terminal
+from official_revnet.cli import experiment_flags, terminal
 from official_revnet.errors import InputError
+from official_revnet.jobs import memory_limit
 from official_revnet.jobs.arguments import to_path_or_url
 
 if TYPE_CHECKING:
@@ -17,8 +19,8 @@ _USAGE = """\
 usage: revnet plan DIR --memory=SIZE [flags]
        revnet plan --experiment=NAME --memory=SIZE [flags]
 
-Estimates what a training step needs under each `backprop`, and finds the fastest mix that fits.
-Needs neither the device nor the data.
+Estimates what a training step needs when the backbone's activations are stored, recomputed or
+rebuilt, and finds the fastest mix that fits. Needs neither the device nor the data.
 
   --memory=SIZE           of one device, such as 16GiB or 8000MiB
   --devices=N             how many share the batch (default: runtime.num_gpus times the workers in
@@ -52,16 +54,24 @@ def main(arguments: Sequence[str]) -> None:
             f"{options.experiment}: estimates for {what} of {plan.batch} on one device with "
             f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve"
         )
-        on_tpu = config.runtime.distribution_strategy == "tpu"
-        console.say(_FOR_A_TPU if on_tpu else _WITH_XLA if plan.step.compiled else _WITHOUT_XLA)
-        console.say(_table(plan) + "\n")
-        if plan.fastest is None:
-            raise InputError(_advice(plan))
-        console.say(
-            f"# The fastest mix that fits peaks at {_mib(plan.fastest.peak)} MiB.\n"
-            "task:\n  model:\n    backbone:\n      revnet:\n"
-            f"        backprop: [{', '.join(plan.fastest.backprop)}]"
-        )
+        for text in describe(plan, config.runtime.distribution_strategy == "tpu"):
+            console.say(text)
+
+
+def describe(plan: "plans.Plan", on_tpu: bool = False) -> Iterator[str]:
+    """Yields the table, and then YAML for the fastest mix. Raises `InputError` if none fits."""
+    yield _FOR_A_TPU if on_tpu else _WITH_XLA if plan.step.compiled else _WITHOUT_XLA
+    yield _table(plan) + "\n"
+    backbone = plan.step.backbone
+    if backbone.policies == ("store",):
+        yield f"{backbone.why_only_stored} Only accumulation can lower its memory."
+    if plan.fastest is None:
+        raise InputError(_advice(plan))
+    yield f"# The fastest mix that fits peaks at {_mib(plan.fastest.peak)} MiB."
+    if changes := backbone.changes_for(plan.fastest.policies):
+        # A list of policies stands on one line, and each block on lines of its own.
+        has_list = backbone.describe(plan.fastest.policies)[1].startswith("[")
+        yield yaml.safe_dump(changes, default_flow_style=None if has_list else False).rstrip()
 
 
 def _mib(size: float) -> str:
@@ -75,7 +85,7 @@ def _table(plan: "plans.Plan") -> str:
         "their gradients": [_mib(step.gradient_bytes)] * len(options),
         "optimizer state": [_mib(step.optimizer_bytes)] * len(options),
     }
-    for index, name in enumerate([*step.stage_names, "heads and loss"]):
+    for index, name in enumerate([*(part.name for part in step.parts), "heads and loss"]):
         rows[f"activations, {name}"] = [_mib(each.kept[index]) for each in options]
     rows["peak"] = [_mib(each.peak) for each in options]
     rows["largest batch"] = [f"{each.largest_batch:,}" for each in options]

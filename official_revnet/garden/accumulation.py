@@ -1,7 +1,7 @@
-"""Takes one optimizer step from the mean gradient of several slices of a batch.
+"""Takes the gradients of a task's train step without applying them, for a batch or its slices.
 
-Each slice goes through the task's own train step, with a stand-in for the optimizer. So the loss,
-its scaling and the weight decay are the task's, and the real optimizer clips and all-reduces once.
+The task's own train step runs with a stand-in for the optimizer. So the loss, its scaling and the
+weight decay are the task's, and the real optimizer can clip and all-reduce a mean of slices once.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -11,20 +11,32 @@ import tensorflow as tf
 
 from official_revnet.reversible.compat import tf_internals
 
+# Takes a batch and an optimizer, and returns the loss.
+Step = Callable[[Any, Any], tf.Tensor]
+Pairs = list[tuple[tf.Tensor, tf.Variable]]
+
 
 @tf_internals.unconverted
-def step_in_slices(
-    step: Callable[[Any, Any], tf.Tensor],
+def capture_gradients(step: Step, batch: Any, optimizer: Any) -> tuple[tf.Tensor, Pairs]:
+    """Returns the loss, and each gradient that the step would have applied, with its variable."""
+    stand_in = _GradientCollector(optimizer)
+    loss = step(batch, stand_in)
+    pairs = (pair for pair in stand_in.pairs if pair[0] is not None)
+    return loss, [(tf.convert_to_tensor(gradient), variable) for gradient, variable in pairs]
+
+
+@tf_internals.unconverted
+def average_gradients(
+    step: Step,
     batch: Any,
     optimizer: Any,
     variables: Sequence[tf.Variable],
     count: int,
     unrolled: bool,
-) -> tf.Tensor:
-    """Returns the mean loss.
+) -> tuple[tf.Tensor, Pairs]:
+    """Returns the mean of what `capture_gradients` gives for `count` slices of the batch.
 
     Args:
-      step: Takes a slice and an optimizer, and returns the loss.
       unrolled: Traces each slice anew, for steps that may not stand in a loop.
     """
     slices = tf.nest.map_structure(lambda each: _split(each, count), batch)
@@ -36,12 +48,11 @@ def step_in_slices(
         # No slice may start while the one before it still holds memory.
         with tf.control_dependencies([loss, *totals]):
             index = tf.identity(index)
-        stand_in, totals = _GradientCollector(optimizer), list(totals)
-        own = step(tf.nest.map_structure(lambda each: tf.gather(each, index), slices), stand_in)
-        for gradient, variable in stand_in.pairs:
-            if gradient is not None:
-                reached.add(place := places[id(variable)])
-                totals[place] += tf.convert_to_tensor(gradient) / count
+        part = tf.nest.map_structure(lambda each: tf.gather(each, index), slices)
+        (own, pairs), totals = capture_gradients(step, part, optimizer), list(totals)
+        for gradient, variable in pairs:
+            reached.add(place := places[id(variable)])
+            totals[place] += gradient / count
         return index + 1, loss + tf.cast(own, loss.dtype) / count, totals
 
     state = tf.constant(0), tf.constant(0.0), [tf.zeros(x.shape, x.dtype) for x in variables]
@@ -51,8 +62,7 @@ def step_in_slices(
     else:
         state = tf.while_loop(lambda i, *_: i < count, add_slice, state, parallel_iterations=1)
     _, loss, totals = state
-    optimizer.apply_gradients([(totals[place], variables[place]) for place in sorted(reached)])
-    return loss
+    return loss, [(totals[place], variables[place]) for place in sorted(reached)]
 
 
 def _split(batched: tf.Tensor, count: int) -> tf.Tensor:

@@ -13,7 +13,7 @@ from official_revnet.garden.storage import checkpoints
 
 
 def create(task: Any, config: config_definitions.ExperimentConfig, model: tf_keras.Model) -> Any:
-    """Model Garden's optimizer, with the variables of its moving average if it has one."""
+    """Returns Model Garden's optimizer, with the variables of its moving average if it has one."""
     ema = config.trainer.optimizer_config.ema
     if ema and config.runtime.mixed_precision_dtype == "float16":
         bare = config.replace(runtime={"mixed_precision_dtype": None})
@@ -43,6 +43,14 @@ def restore(optimizer: Any, model: tf_keras.Model, path: str, **others: Any) -> 
     for average, weight in averages:
         if checkpoints.not_finite([average]):
             average.assign(weight)
+
+
+def state_variables(optimizer: Any) -> list[tf.Variable]:
+    """Returns all of an optimizer's state. A moving average lists only its own."""
+    variables = list(optimizer.variables())
+    if isinstance(optimizer, ema_optimizer.ExponentialMovingAverage):
+        variables += garden_internals.averaged_optimizer(optimizer).variables()
+    return list({id(each): each for each in variables}.values())
 
 
 def start_averages(optimizer: Any) -> None:

@@ -1,12 +1,13 @@
 """The one train step. Training runs it, `revnet check` takes its gradients, `plan` traces it."""
 
+import copy
 import dataclasses
 from typing import Any
 
 import tensorflow as tf
 from official.core import config_definitions, task_factory
 
-from official_revnet.garden import accumulation, devices, garden_internals, optimizers, weight_decay
+from official_revnet.garden import accumulation, backbones, devices, optimizers, weight_decay
 from official_revnet.garden.config import trainer_fields
 from official_revnet.garden.storage import pretrained
 
@@ -33,28 +34,41 @@ class TrainStep:
 
         The model does not get its `pretrained` weights here.
         """
+        backbone = backbones.find(config)
+        backbone.check_config()
         devices.set_precision(config.runtime)
-        task = task_factory.get_task(pretrained.without_weights(config).task, logging_dir=log_dir)
+        # The builder of a ViT writes to its config, which a rerun would then take for another.
+        task_config = copy.deepcopy(pretrained.without_weights(config).task)
+        task = task_factory.get_task(task_config, logging_dir=log_dir)
         model = task.build_model()
+        backbone.configure(model)
         optimizer = optimizers.create(task, config, model)
         metrics, slices = task.build_metrics(training=True), trainer_fields.slices_of(config)
         return cls(task, model, optimizer, metrics, slices, syncs_norms(config))
 
     def __call__(self, batch: Any) -> tf.Tensor:
-        """Returns the loss."""
+        """Updates the weights, and returns the loss."""
         if self.slices == 1:
-            return self._of_task(batch, self.optimizer)
+            return self._run_task(batch, self.optimizer)
+        loss, pairs = self.gradients(batch)
+        self.optimizer.apply_gradients(pairs)
+        return loss
+
+    def gradients(self, batch: Any) -> tuple[tf.Tensor, accumulation.Pairs]:
+        """Returns the loss, and each gradient with its variable, without applying them."""
+        if self.slices == 1:
+            return accumulation.capture_gradients(self._run_task, batch, self.optimizer)
         # Except on a TPU, replicas cannot meet inside a loop.
         strategy = tf.distribute.get_strategy()
         meets = self.syncs_norms and strategy.num_replicas_in_sync > 1
         unrolled = meets and not isinstance(strategy, tf.distribute.TPUStrategy)
         weights = self.model.trainable_variables
-        return accumulation.step_in_slices(
-            self._of_task, batch, self.optimizer, weights, self.slices, unrolled
+        return accumulation.average_gradients(
+            self._run_task, batch, self.optimizer, weights, self.slices, unrolled
         )
 
     def function(self, jit_compile: bool = False) -> Any:
-        """A new `tf.function` of the step, which has yet to be traced."""
+        """Returns a new `tf.function` of the step, which has yet to be traced."""
         return tf.function(lambda batch: self(batch), jit_compile=jit_compile or None)
 
     def release(self) -> None:
@@ -62,14 +76,13 @@ class TrainStep:
 
         Dropping them would free nothing: TensorFlow keeps every traced custom gradient for good.
         """
-        averages = [average for average, _ in garden_internals.averages(self.optimizer)]
-        for variable in (*self.model.variables, *self.optimizer.variables(), *averages):
-            for copy in self.model.distribute_strategy.experimental_local_results(variable):
-                with tf.device(copy.device):
-                    empty = tf.zeros([0], copy.dtype)
-                    tf.raw_ops.AssignVariableOp(resource=copy.handle, value=empty)
+        for variable in (*self.model.variables, *optimizers.state_variables(self.optimizer)):
+            for local in self.model.distribute_strategy.experimental_local_results(variable):
+                with tf.device(local.device):
+                    empty = tf.zeros([0], local.dtype)
+                    tf.raw_ops.AssignVariableOp(resource=local.handle, value=empty)
 
-    def _of_task(self, batch: Any, optimizer: Any) -> tf.Tensor:
+    def _run_task(self, batch: Any, optimizer: Any) -> tf.Tensor:
         with weight_decay.added_last():
             logs = self.task.train_step(batch, self.model, optimizer, self.metrics)
         return logs[self.task.loss]

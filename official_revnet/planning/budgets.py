@@ -1,4 +1,4 @@
-"""Chooses `backprop`, the accumulation and the evaluation's batch for `revnet train --memory`."""
+"""Chooses the backbone's policies, the slices and the evaluation's batch for `--memory`."""
 
 import dataclasses
 import math
@@ -6,8 +6,9 @@ from typing import Any
 
 from official.core.config_definitions import ExperimentConfig
 
+from official_revnet import batches
 from official_revnet.errors import InputError
-from official_revnet.garden import devices
+from official_revnet.garden import backbones, devices
 from official_revnet.garden.config import trainer_fields
 from official_revnet.planning import mixes, plans, profiles, steps
 
@@ -24,16 +25,19 @@ class Choice:
     """Settings that fit a budget.
 
     Attributes:
+      policies: One for each part of the backbone.
       batch: The images in one slice on one device.
       evaluation_parts: What the evaluation's batch is divided by.
       peak: The estimate for training, in bytes, with the weights.
+      fitting_slice: The most images that a slice could hold, if the batch split that way.
     """
 
-    backprop: mixes.Mix
+    policies: mixes.Mix
     slices: int
     batch: int
     evaluation_parts: int
     peak: int
+    fitting_slice: int = 0
 
     def applied_to(self, config: ExperimentConfig) -> ExperimentConfig:
         batch, count = (
@@ -41,7 +45,6 @@ class Choice:
             config.trainer.validation_steps,
         )
         task: dict[str, Any] = {
-            "model": {"backbone": {"revnet": {"backprop": list(self.backprop)}}},
             "validation_data": {"global_batch_size": batch // self.evaluation_parts},
         }
         if devices.is_cpu(config.runtime):
@@ -50,10 +53,11 @@ class Choice:
         trainer = {"validation_steps": count * self.evaluation_parts if count > 0 else count}
         if trainer_fields.can_accumulate(config):
             trainer["accumulation_steps"] = self.slices
-        return config.replace(task=task, trainer=trainer)
+        config = config.replace(task=task, trainer=trainer)
+        return config.replace(**backbones.find(config).changes_for(self.policies))
 
-    def __str__(self) -> str:
-        parts = [f"backprop: [{', '.join(self.backprop)}]"]
+    def describe(self, config: ExperimentConfig) -> str:
+        parts = [": ".join(backbones.find(config).describe(self.policies))]
         if self.slices > 1:
             parts.append(f"accumulation_steps: {self.slices} (slices of {self.batch})")
         if self.evaluation_parts > 1:
@@ -64,29 +68,48 @@ class Choice:
 def choose(
     config: ExperimentConfig, memory: float | None, replicas: int, evaluates: bool = True
 ) -> Choice:
-    """The fastest settings for `memory` bytes on each device, or with None, for the least."""
-    modes, share = plans.backprop_modes(config), plans.batch_of(config, replicas)
+    """Returns the fastest settings for `memory` bytes on each device, or with None, the leanest."""
+    share = plans.batch_of(config, replicas)
     on_cpu = devices.is_cpu(config.runtime)
     step = steps.Step(config, replicas, _PREFETCHED_ON_A_CPU if on_cpu else _PREFETCHED_ELSEWHERE)
-    search = mixes.Mixes(step, modes)
+    search = mixes.Mixes(step)
     try:
         if memory is None:
-            batch = plans.batch_of(config, replicas * step.slices)
+            batch = plans.batch_of(config, replicas, step.slices)
             room = _SAME_PEAK * search.leanest.peak(batch)
         else:
-            batch, room = _slice(config, step, search, share, memory)
+            batch, room = _choose_slices(config, step, search, share, memory)
         mix = search.fastest(batch, room)
         assert mix is not None
         profile = search.stored if mix == search.uniform["store"] else search.leanest
         fitting = _evaluation_batch(step, profile, room, evaluates and memory is not None)
+        if config.runtime.enable_xla and config.runtime.distribution_strategy != "tpu":
+            # Only a TPU compiles the evaluation too, and without XLA it may need far more.
+            fitting = min(fitting, step.fitting_uncompiled_batch(room) / step.evaluation_sizes()[0])
         scored = max(config.task.validation_data.global_batch_size // replicas, 1)
         parts = next((each for each in _divisors(scored) if scored // each <= fitting), scored)
-        return Choice(mix, step.slices, batch, parts, step.peak(search.profile(mix), batch))
+        peak, largest = step.peak(search.profile(mix), batch), batch
+        if memory is not None and step.slices > 1:
+            largest = int(search.leanest.fitting_batch(room, step.slice_bytes))
+        return Choice(mix, step.slices, batch, parts, peak, largest)
     finally:
         step.train_step.release()
 
 
-def _slice(
+def warn_of_small_slices(config: ExperimentConfig, choice: Choice, replicas: int) -> str | None:
+    """Names a better batch size, if this one's divisors force slices too small for live norms."""
+    wanted = min(choice.fitting_slice, batches.SMALLEST_FOR_NORMS)
+    if choice.batch >= wanted or not backbones.find(config).has_live_norms:
+        return None
+    share = choice.slices * choice.batch
+    better = replicas * wanted * max(round(share / wanted), 1)
+    return (
+        f"warning: slices of {wanted} images would fit, but {share} images only split into slices "
+        f"of {choice.batch}, which is worse for the norms. Use --batch_size={better}."
+    )
+
+
+def _choose_slices(
     config: ExperimentConfig, step: steps.Step, search: mixes.Mixes, share: int, memory: float
 ) -> tuple[int, float]:
     """Sets `step.slices` to the fewest that fit. Returns a slice's size, and its tensors' room."""
@@ -109,12 +132,12 @@ def _slice(
         f"The leanest setting, of {batch} image{'s' * (batch > 1)} at a time, would need "
         f"--memory={math.ceil(peaks[step.slices] / (1 - plans.RESERVE) / _MIB)}MiB. "
         + (f"Whole batches take {waiting} of those, so a smaller batch helps. " if waiting else "")
-        + _smaller_images(config, step, fraction)
+        + _advise_smaller_images(config, step, fraction)
     )
 
 
-def _smaller_images(config: ExperimentConfig, step: steps.Step, fraction: float) -> str:
-    """Advice for a budget that has room for a `fraction` of the pixels."""
+def _advise_smaller_images(config: ExperimentConfig, step: steps.Step, fraction: float) -> str:
+    """Returns advice for a budget that has room for a `fraction` of the pixels."""
     size, stride = step.image_size, 2 ** config.task.model.get("max_level", 5)
     fitting = [int(side * math.sqrt(fraction)) // stride * stride for side in size]
     if not all(fitting):
@@ -125,7 +148,7 @@ def _smaller_images(config: ExperimentConfig, step: steps.Step, fraction: float)
 def _evaluation_batch(
     step: steps.Step, profile: profiles.Profile, room: float, is_limit: bool
 ) -> float:
-    """How many validation images fit in `room`, which training's waiting batches do not share."""
+    """Returns how many validation images fit in `room`, beside training's waiting batches."""
     area, scoring = step.evaluation_sizes()
     if is_limit and scoring > room:
         raise InputError(

@@ -13,7 +13,7 @@ _FUSING_READERS = op_kinds.FUSIBLE | op_kinds.REDUCTIONS
 
 
 def roots(ops: Sequence[tf.Operation]) -> dict[str, set[str]]:
-    """For each tensor without a buffer, the names of the buffers that are read in its place."""
+    """Returns, for each tensor without a buffer, the buffers that are read in its place."""
     origin: dict[str, tf.Tensor] = {}
     readers: dict[str, list[tf.Operation]] = collections.defaultdict(list)
     for op in ops:
@@ -53,7 +53,7 @@ def _is_fused(tensor: tf.Tensor, readers: list[tf.Operation], sources: list[tf.T
 
 
 def _renamed(op: tf.Operation, index: int, origin: dict[str, tf.Tensor]) -> tf.Tensor | None:
-    """The tensor that an output is under another name, if any. A split undoes a join."""
+    """Returns the tensor that an output only renames, if any. A split undoes a join."""
     if op_kinds.is_alias(op):
         return op.inputs[index]
     if op.type == "Split":

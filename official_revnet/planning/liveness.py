@@ -6,7 +6,7 @@ whose shape depends on the data.
 
 import dataclasses
 import graphlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
@@ -32,13 +32,13 @@ def bypass_joins(graph: tf.Graph) -> None:
                 tf_internals.replace_uses(after, before)
 
 
-def schedule(graph: tf.Graph) -> list[tf.Operation]:
-    """The ops that the step needs, each as soon as it is ready."""
+def schedule(graph: tf.Graph, goals: Sequence[tf.Operation] = ()) -> list[tf.Operation]:
+    """Returns the ops that the `goals` or else the whole step need, each as soon as it is ready."""
     needs: dict[tf.Operation, set[tf.Operation]] = {}
-    pending = [*(tensor.op for tensor in graph.outputs), *graph.control_outputs]
+    pending = list(goals) or [*(tensor.op for tensor in graph.outputs), *graph.control_outputs]
     while pending:
         if (op := pending.pop()) not in needs:
-            needs[op] = {*(tensor.op for tensor in values_read(op)), *op.control_inputs}
+            needs[op] = {*(tensor.op for tensor in values_read(op)), *_awaited(op)}
             pending += needs[op]
     order = graphlib.TopologicalSorter[tf.Operation]()
     ordered = [op for op in graph.get_operations() if op in needs]
@@ -47,6 +47,15 @@ def schedule(graph: tf.Graph) -> list[tf.Operation]:
     for op in ordered:
         order.add(op, *needs[op])
     return list(order.static_order())
+
+
+def _awaited(op: tf.Operation) -> list[tf.Operation]:
+    """Returns the control inputs that really hold the op back.
+
+    As traced, the `If` in a stepwise learning rate follows the check of the last replay, so that
+    every update would wait for the whole backward pass. In a step that runs, none does.
+    """
+    return [each for each in op.control_inputs if (each.type, op.type) != ("Assert", "If")]
 
 
 def buffers(ops: list[tf.Operation], compiled: bool) -> Iterator[Buffer]:

@@ -1,7 +1,6 @@
-"""Searches the per-stage choices of `backprop` for the fastest that fits."""
+"""Searches the mixes of a policy for each part of the backbone for the fastest that fits."""
 
 import itertools
-from collections.abc import Sequence
 
 from official_revnet.planning import profiles, steps
 
@@ -10,16 +9,16 @@ _MIXES_TRACED = 3
 
 
 class Mixes:
-    """A step's choices of `backprop`. Tracing is slow, so each is traced once, and only if needed.
+    """A step's mixes of policies. Tracing is slow, so each is traced once, and only if needed.
 
     Attributes:
-      uniform: By mode, the mix that uses it in every stage. The leanest comes first.
+      uniform: By policy, the mix that uses it in every part. The leanest comes first.
     """
 
-    def __init__(self, step: steps.Step, modes: Sequence[str]) -> None:
+    def __init__(self, step: steps.Step) -> None:
         self._step = step
         self._traced: dict[Mix, profiles.Profile] = {}
-        self.uniform = {mode: (mode,) * len(step.stage_names) for mode in modes}
+        self.uniform = {policy: (policy,) * len(step.parts) for policy in step.backbone.policies}
 
     def profile(self, mix: Mix) -> profiles.Profile:
         if mix not in self._traced:
@@ -35,15 +34,15 @@ class Mixes:
         return self.profile(next(iter(self.uniform.values())))
 
     def smallest(self, batch: int) -> profiles.Profile:
-        """`leanest`, or `stored` where that needs less, as it can if a step is mostly weights."""
+        """Returns `leanest`, or `stored` if that needs less, as a step of mostly weights can."""
         return min(self.leanest, self.stored, key=lambda profile: profile.peak(batch))
 
     def fastest(self, batch: int, room: float) -> Mix | None:
-        """The fastest mix whose tensors need at most `room` bytes, or None."""
+        """Returns the fastest mix whose tensors need at most `room` bytes, or None."""
         if self.stored.peak(batch) <= room:
             return self.uniform["store"]
         by_mode = {mode: self.profile(mix) for mode, mix in self.uniform.items()}
-        every = itertools.product(by_mode, repeat=len(self._step.stage_names))
+        every = itertools.product(by_mode, repeat=len(self._step.parts))
         promising = (
             mix
             for mix in sorted(every, key=self._cost)
@@ -54,5 +53,5 @@ class Mixes:
 
     def _cost(self, mix: Mix) -> tuple[float, int]:
         """Ranks a mix by the work that its replays repeat, then by its subtractions."""
-        pairs = zip(self.stored.flops, mix, strict=False)
-        return sum(flops for flops, mode in pairs if mode != "store"), mix.count("reverse")
+        pairs = zip(self.stored.multiplications, mix, strict=False)
+        return sum(work for work, policy in pairs if policy != "store"), mix.count("reverse")

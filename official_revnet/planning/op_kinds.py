@@ -1,4 +1,6 @@
-"""What each type of op does with memory."""
+"""What each type of op does with memory, and how much arithmetic it takes."""
+
+import math
 
 import tensorflow as tf
 
@@ -44,6 +46,31 @@ def is_alias(op: tf.Operation) -> bool:
     return op.type in _ALIASES
 
 
+def count_multiplications(op: tf.Operation) -> int:
+    """Returns those of a convolution or a matrix product, and 0 for any other op."""
+    if op.type == "Conv2D":
+        terms = op.inputs[1].shape[:3].num_elements()
+    elif op.type == "DepthwiseConv2dNative":
+        terms = op.inputs[1].shape[:2].num_elements()
+    elif op.type == "MatMul" or op.type.startswith("BatchMatMul"):
+        is_transposed = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
+        terms = op.inputs[0].shape[-2 if is_transposed else -1]
+    elif op.type == "Einsum":
+        terms = _count_summed_terms(op.get_attr("equation").decode(), op.inputs[0].shape)
+    else:
+        return 0
+    return (terms or 0) * (op.outputs[0].shape.num_elements() or 0)
+
+
+def _count_summed_terms(equation: str, first_shape: tf.TensorShape) -> int:
+    """Returns how many products an `Einsum` adds up for each element of its result."""
+    operands, result = equation.split("->")
+    leading, _, trailing = operands.split(",")[0].partition("...")
+    axes = [*enumerate(leading), *enumerate(trailing, -len(trailing))]
+    return math.prod(first_shape[axis] or 0 for axis, label in axes if label not in result)
+
+
 def values_read(op: tf.Operation) -> list[tf.Tensor]:
+    """Returns the inputs whose elements the op needs, as opposed to their shape."""
     reads_shape = op.type in ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
     return [each for each in op.inputs if not (reads_shape and each.shape.is_fully_defined())]

@@ -1,12 +1,13 @@
-"""A step's memory over time, by stage, for any batch size at once."""
+"""A step's memory over time, by part, for any batch size at once."""
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from official_revnet.garden.backbones.interface import Part
 from official_revnet.planning import liveness, op_kinds
 
 # Model Garden samples an R-CNN's boxes image by image. Those tensors have no batch axis, but there
@@ -16,20 +17,20 @@ _SCOPE_OF_A_LOOP_OVER_IMAGES = "/box_sampler"
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
-    """Memory over time, by section: each stage (the stem with the first), then the heads.
+    """Memory over time, by section: each part of the backbone, then the heads.
 
     Attributes:
       fixed: By time, the bytes that do not depend on the batch: mostly weight gradients.
       per_example: By section and time, the bytes that the section's ops have made.
       working: By time, the section that is being computed.
-      flops: By section, what its convolutions cost per example.
+      multiplications: By section, those of one example's forward pass.
       turn: The time at which the forward pass ends.
     """
 
     fixed: np.ndarray
     per_example: np.ndarray
     working: np.ndarray
-    flops: np.ndarray
+    multiplications: np.ndarray
     turn: int
 
     def peak(self, batch: int) -> int:
@@ -39,7 +40,7 @@ class Profile:
         return int(self.fitting_batch(room, input_bytes))
 
     def fitting_batch(self, room: float, input_bytes: int) -> float:
-        """The largest batch, with the fraction of an image that would fit beside it."""
+        """Returns the largest batch, with the fraction of an image that would fit beside it."""
         return max(((room - self.fixed) / (self.per_example.sum(0) + input_bytes)).min(), 0)
 
     @property
@@ -49,29 +50,46 @@ class Profile:
 
 
 def profile_graph(
-    graph: tf.Graph, traced_batch: int, stage_names: Sequence[str], compiled: bool
+    graph: tf.Graph, traced_batch: int, parts: Sequence[Part], compiled: bool
 ) -> Profile:
     """Profiles a step. `traced_batch` must divide only the sizes that grow with the batch."""
-    ops = liveness.schedule(graph)
-    count = len(stage_names) + 1
+    return _profile(graph, liveness.schedule(graph), traced_batch, parts, compiled)
+
+
+def profile_forward_pass(graph: tf.Graph, traced_batch: int, parts: Sequence[Part]) -> Profile:
+    """Profiles just the ops that an uncompiled step's loss needs. They keep nothing for later."""
+    (returned,) = graph.outputs
+    loss = returned.op.inputs[0]  # The copy that is returned also waits for the update.
+    return _profile(graph, liveness.schedule(graph, [loss.op]), traced_batch, parts, False)
+
+
+def _profile(
+    graph: tf.Graph,
+    ops: list[tf.Operation],
+    traced_batch: int,
+    parts: Sequence[Part],
+    compiled: bool,
+) -> Profile:
+    sections = {name: index for index, part in enumerate(parts) for name in part.layer_names}
+    count = len(parts) + 1
     fixed, per_example = np.zeros(len(ops) + 1), np.zeros([count, len(ops) + 1])
-    working, flops = np.full(len(ops), -1), np.zeros(count)
+    working, multiplications = np.full(len(ops), -1), np.zeros(count)
     forward = set(itertools.takewhile(_is_forward, graph.get_operations()))
     turn = 0
     for buffer in liveness.buffers(ops, compiled):
         size, op = op_kinds.size_of(buffer.tensor), buffer.tensor.op
         row = fixed
         if size % traced_batch == 0 or _SCOPE_OF_A_LOOP_OVER_IMAGES in op.name:
-            section = working[buffer.start] = _section(op, stage_names)
+            section = working[buffer.start] = _find_section(op, sections, len(parts))
             row, size = per_example[section], size // traced_batch
-            turn = buffer.start if op in forward else turn
-            if op.type == "Conv2D":
-                flops[section] += size * (op.inputs[1].shape[:3].num_elements() or 0)
+            if op in forward:
+                turn = buffer.start
+                multiplications[section] += op_kinds.count_multiplications(op) / traced_batch
         row[buffer.start] += size
         row[buffer.end + 1] -= size
     latest = np.maximum.accumulate(np.where(working >= 0, np.arange(len(ops)), 0))
     totals = fixed.cumsum()[:-1], per_example.cumsum(1)[:, :-1]
-    return Profile(*totals, working[latest], flops, turn)
+    return Profile(*totals, working[latest], multiplications, turn)
 
 
 def mixed_peak(by_stage: Sequence[Profile], batch: int) -> float:
@@ -92,10 +110,8 @@ def _is_forward(op: tf.Operation) -> bool:
     return not op.name.startswith("gradient_tape/")
 
 
-def _section(op: tf.Operation, stage_names: Sequence[str]) -> int:
+def _find_section(op: tf.Operation, by_layer_name: Mapping[str, int], heads: int) -> int:
     if op.type == "AddN":  # A tape sums gradients outside any scope.
-        return _section(op.inputs[-1].op, stage_names)
+        return _find_section(op.inputs[-1].op, by_layer_name, heads)
     scopes = op.name.split("/")
-    if "stem" in scopes:
-        return 0
-    return next((i for i, name in enumerate(stage_names) if name in scopes), len(stage_names))
+    return next((by_layer_name[name] for name in scopes if name in by_layer_name), heads)

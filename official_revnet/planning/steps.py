@@ -8,6 +8,9 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions
 
+from official_revnet.errors import InputError
+from official_revnet.garden import backbones, optimizers
+from official_revnet.garden.backbones.interface import Policies
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import small_images
 from official_revnet.planning import liveness, op_kinds, profiles
@@ -35,6 +38,12 @@ class Step:
     def __init__(
         self, config: config_definitions.ExperimentConfig, replicas: int = 1, prefetched: int = 0
     ) -> None:
+        if "input_size" not in config.task.model:
+            raise InputError(
+                "Memory can only be planned for tasks on images, which have a "
+                "task.model.input_size. Lower the batch, or set trainer.accumulation_steps."
+            )
+        self.backbone = backbones.find(config)
         self._replicas, self.prefetched = replicas, prefetched
         self.compiled = config.runtime.enable_xla or config.runtime.distribution_strategy == "tpu"
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
@@ -42,7 +51,7 @@ class Step:
         self.slices = whole.slices
         self.train_step = step = dataclasses.replace(whole, slices=1)
         self._task, self._model, self._optimizer = step.task, step.model, step.optimizer
-        self.stage_names = [stage.name for stage in step.model.backbone.stem_and_stages()[1]]
+        self.parts = self.backbone.find_parts(step.model)
         self.weight_bytes = _total(self._model.variables)
         self.gradient_bytes = _total(self._model.trainable_variables)
         sizes = [each.shape.num_elements() for each in self._model.variables]
@@ -54,11 +63,16 @@ class Step:
     @property
     def input_bytes(self) -> int:
         """The size of all inputs on the device, for each example of a slice."""
-        return self.slices * self.unsliced_input_bytes + self._example_bytes * (self.slices > 1)
+        return self.slices * self.unsliced_input_bytes + self.slice_bytes
+
+    @property
+    def slice_bytes(self) -> int:
+        """The size of the copy that slicing makes of each example."""
+        return self._example_bytes * (self.slices > 1)
 
     @property
     def unsliced_input_bytes(self) -> int:
-        """The same for each example of a batch that is not sliced."""
+        """The size of all inputs on the device, for each example of a batch that is not sliced."""
         return self._example_bytes * (1 + self.prefetched)
 
     @property
@@ -68,23 +82,36 @@ class Step:
     @property
     def optimizer_bytes(self) -> int:
         """The size of the optimizer's state, once a step has been traced."""
-        return _total(self._optimizer.variables())
+        return _total(optimizers.state_variables(self._optimizer))
 
-    def profile(self, backprop: Sequence[str]) -> profiles.Profile:
-        self._model.backbone.set_backprop(backprop)
-        with passes.assume_compiled(self.compiled):
+    def profile(self, policies: Policies) -> profiles.Profile:
+        """Traces the step with these policies, which the model then keeps."""
+        graph = self._trace(policies, self.compiled)
+        return profiles.profile_graph(graph, self._batch, self.parts, self.compiled)
+
+    def fitting_uncompiled_batch(self, room: float) -> float:
+        """Returns how many images a forward pass without XLA can take in this step's `room`."""
+        graph = self._trace("store", compiled=False)
+        forward = profiles.profile_forward_pass(graph, self._batch, self.parts)
+        memory = (room + self._resident_bytes) * self._slack
+        room = memory / _ALLOCATOR_SLACK - self._resident_bytes
+        return forward.fitting_batch(room, self.unsliced_input_bytes)
+
+    def _trace(self, policies: Policies, compiled: bool) -> tf.Graph:
+        self.backbone.set_policies(self._model, policies)
+        with passes.assume_compiled(compiled):
             graph = self.train_step.function().get_concrete_function(self.input_spec).graph
         # The optimizer joins all gradients for an all-reduce, which one replica does without.
-        if self._replicas == 1 and not self.compiled:
+        if self._replicas == 1 and not compiled:
             liveness.bypass_joins(graph)
-        return profiles.profile_graph(graph, self._batch, self.stage_names, self.compiled)
+        return graph
 
     def peak(self, profile: profiles.Profile, batch: int) -> int:
         needed = self._resident_bytes + batch * self.input_bytes + profile.peak(batch)
         return int(self._slack * needed)
 
     def room_in(self, memory: float) -> float:
-        """What is left for the batch and a profile's tensors."""
+        """Returns what is left for the batch and a profile's tensors."""
         return memory / self._slack - self._resident_bytes
 
     def room_for_tensors(self, memory: float, batch: int) -> float:
@@ -96,7 +123,7 @@ class Step:
         return self.input_spec[0].shape[1:3].as_list()
 
     def evaluation_sizes(self) -> tuple[float, int]:
-        """For one validation image: its area in training images, and the bytes of scoring it."""
+        """Returns a validation image's area in training images, and the bytes of scoring it."""
         config = self._task.task_config
         images, labels = self._spec_of(config.validation_data)
         area = images.shape[1:3].num_elements() / math.prod(self.image_size)
@@ -106,7 +133,7 @@ class Step:
         return area, _COPIES_OF_RESCALED_LOGITS * logits * tf.float32.size
 
     def _spec_of(self, data: config_definitions.DataConfig) -> Any:
-        """Needs no data: the pipeline is built and never read."""
+        """Returns the shapes of a batch. The pipeline is built, but never read."""
         if isinstance(data, small_images.DataConfig):
             shape = [self._batch, *self._task.task_config.model.input_size]
             return tf.TensorSpec(shape, data.dtype), tf.TensorSpec([self._batch], tf.int32)

@@ -10,8 +10,8 @@ from pycocotools import mask as coco_masks
 
 from official_revnet import batches
 from official_revnet.files import manifest
-from official_revnet.garden import step
-from official_revnet.garden.config import plain_flags, rules, trainer_fields
+from official_revnet.garden import backbones, step
+from official_revnet.garden.config import plain_flags, trainer_fields
 from official_revnet.garden.tasks import inputs, kinds
 
 _IMAGES_SAMPLED = 32
@@ -22,11 +22,16 @@ _MATCHING_OVERLAP, _LEAST_SHARE_MATCHED = 0.5, 2 / 3
 def warnings_for_run(config: Any, pipeline: inputs.Pipeline) -> Iterator[str]:
     """Yields the warnings for a run that trains from `pipeline`."""
     task = config.task
-    problems = (_schedule(config.trainer), _slices(config), _size(task), _anchors(task, pipeline))
+    problems = (
+        _check_schedule(config.trainer),
+        _check_images_for_norms(config),
+        _check_image_size(task),
+        _check_anchors(task, pipeline),
+    )
     return (f"warning: {problem}" for problem in problems if problem)
 
 
-def _schedule(trainer: Any) -> str | None:
+def _check_schedule(trainer: Any) -> str | None:
     steps, settings = trainer.train_steps, trainer.optimizer_config
     end, warmup = plain_flags.schedule_end(trainer), settings.warmup.get()
     drops = settings.learning_rate.type == "stepwise" and settings.learning_rate.get().boundaries
@@ -41,21 +46,26 @@ def _schedule(trainer: Any) -> str | None:
     return f"train_steps is {steps:,}, but {problem}. --epochs changes both together."
 
 
-def _slices(config: Any) -> str | None:
-    slices, revnet = trainer_fields.slices_of(config), rules.revnet_of(config)
+def _check_images_for_norms(config: Any) -> str | None:
+    slices, batch = trainer_fields.slices_of(config), config.task.train_data.global_batch_size
     replicas = 1 if step.syncs_norms(config) else tf.distribute.get_strategy().num_replicas_in_sync
-    seen = config.task.train_data.global_batch_size // (slices * replicas)
-    is_frozen = config.task.get("freeze_backbone") or (revnet and not revnet.bn_trainable)
-    if slices == 1 or seen >= batches.SMALLEST_FOR_NORMS or is_frozen:
+    seen, backbone = batch // (slices * replicas), backbones.find(config)
+    if seen >= batches.SMALLEST_FOR_NORMS or not backbone.has_live_norms:
         return None
+    cause, fix = f"a batch of {batch}", "a larger batch"
+    if slices > 1:
+        cause, fix = f"accumulation_steps {slices}", "fewer slices"
+    elif replicas > 1:
+        cause, fix = f"{cause} on {replicas} devices", f"{fix} or norm_activation.use_sync_bn"
+    if backbone.can_freeze_norms:
+        fix += ", or with trained weights, `bn_trainable: false`"
     return (
-        f"with accumulation_steps {slices}, the norms see only {seen} image{'s' * (seen > 1)} at a "
-        "time, too few for good statistics. Use fewer slices, or with trained weights, "
-        "`bn_trainable: false`."
+        f"with {cause}, the norms see only {seen} image{'s' * (seen > 1)} at a time, too few for "
+        f"good statistics. Use {fix}."
     )
 
 
-def _size(task: Any) -> str | None:
+def _check_image_size(task: Any) -> str | None:
     prepared, kind = manifest.beside(task.train_data.input_path), kinds.find(task)
     if not (kind and prepared and (limit := prepared.limit)):
         return None
@@ -69,7 +79,7 @@ def _size(task: Any) -> str | None:
     )
 
 
-def _anchors(task: Any, pipeline: inputs.Pipeline) -> str | None:
+def _check_anchors(task: Any, pipeline: inputs.Pipeline) -> str | None:
     if not ((kind := kinds.find(task)) and kind.output == kinds.DETECTOR):
         return None
     model, size = task.model, task.model.input_size[:2]
@@ -93,6 +103,6 @@ def _anchors(task: Any, pipeline: inputs.Pipeline) -> str | None:
 
 
 def _as_coco(boxes: Any) -> np.ndarray:
-    """From two corners to a corner and a size."""
+    """Converts boxes from two corners to a corner and a size."""
     corners = np.asarray(boxes, np.float64).reshape(-1, 4)
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

@@ -7,7 +7,7 @@ import tensorflow as tf
 from official.core.config_definitions import ExperimentConfig, RuntimeConfig
 
 from official_revnet.errors import InputError
-from official_revnet.garden import devices
+from official_revnet.garden import backbones, devices
 from official_revnet.planning import budgets
 
 Memory = int | Literal["auto", "least"]
@@ -56,7 +56,11 @@ class Budget:
         self._estimate = choice.peak
         devices.reset_peak(self._runtime)
         aim = f"{self._limit / 2**20:,.0f} MiB" if self._limit else "the least memory"
-        say(f"For {aim}: {choice}")
+        say(f"For {aim}: {choice.describe(config)}")
+        if (backbone := backbones.find(config)).policies == ("store",):
+            say(f"{backbone.why_only_stored} Only accumulation can lower its memory.")
+        if warning := budgets.warn_of_small_slices(config, choice, self._replicas):
+            say(warning)
         return choice.applied_to(config)
 
     def check_first_step(self, error: Exception | None) -> None:

@@ -7,13 +7,19 @@ import tensorflow as tf
 import tf_keras
 from official.core import config_definitions
 
+from official_revnet.garden import precision
 from official_revnet.modeling.stages import Stage
 
 _PREFIX = "reconstruction_error/"
 # In half precision, rebuilding adds half to the gradients' error at about eight steps of the type.
-# In float32 they have no other error to speak of, and are about four degrees off at this level.
-_WARNING_LEVELS = {"bfloat16": 8 * 2**-7, "float16": 8 * 2**-10}
-_FLOAT32_WARNING_LEVEL = 0.001
+# TF32 has float16's steps. In true float32 the gradients have no other error to speak of, and are
+# about four degrees off at its level.
+_WARNING_LEVELS = {
+    "bfloat16": 8 * 2**-7,
+    "float16": 8 * 2**-10,
+    "tf32": 8 * 2**-10,
+    "float32": 1e-3,
+}
 
 
 class Monitor:
@@ -29,7 +35,7 @@ class Monitor:
                 stage.on_drift = lambda error, mean=mean: mean.update_state(error)
 
     def collect(self) -> dict[str, tf.Tensor]:
-        """The means since the last call, as logs."""
+        """Returns the means since the last call, as logs."""
         logs = {name: mean.result() for name, mean in self._means.items()}
         for mean in self._means.values():
             mean.reset_state()
@@ -37,12 +43,12 @@ class Monitor:
 
 
 class Warner:
-    """An Orbit train action that speaks up once."""
+    """An Orbit train action that warns, once, of more error than the precision explains."""
 
     def __init__(
         self, runtime: config_definitions.RuntimeConfig, say: Callable[[str], None]
     ) -> None:
-        self._level = _WARNING_LEVELS.get(runtime.mixed_precision_dtype, _FLOAT32_WARNING_LEVEL)
+        self._level = _WARNING_LEVELS[precision.of_products(runtime)]
         self._say = say
         self._warned = False
 

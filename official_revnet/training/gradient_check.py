@@ -9,12 +9,10 @@ import tensorflow as tf
 from official.core import config_definitions
 
 from official_revnet.errors import InputError
-from official_revnet.garden import devices
-from official_revnet.garden.config import rules
+from official_revnet.garden import backbones, devices, precision, same_draws
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import checkpoints, model_dirs, pretrained
 from official_revnet.garden.tasks import inputs
-from official_revnet.modeling.resnet import building
 from official_revnet.training import seeding
 
 # Dynamic loss scaling starts so high that the first steps overflow.
@@ -27,9 +25,10 @@ class Comparison:
 
     Attributes:
       degrees: Between the configured step's and `store`'s.
-      to_float32: From the configured step's and from `store`'s to those in float32. None if the
-        experiment is in float32 itself.
+      to_float32: From the configured step's and from `store`'s to those in true float32. None if
+        the experiment is in that itself.
       peak: It counts weights and their gradients, but no optimizer state.
+      precision: The type of the operands of the experiment's products.
     """
 
     degrees: float
@@ -37,6 +36,7 @@ class Comparison:
     peak: int
     store_peak: int
     checkpoint: str | None
+    precision: str
 
     @property
     def rebuilding_matters(self) -> bool:
@@ -48,10 +48,13 @@ class Comparison:
 def compare(
     config: config_definitions.ExperimentConfig, model_dir: str | None, warn: Callable[[str], None]
 ) -> Comparison:
-    """Uses the first batch of one replica, and the newest weights in `model_dir` if given."""
-    if not rules.revnet_of(config):
+    """Compares the steps on one replica's first batch, with the newest weights in `model_dir`."""
+    backbone = backbones.find(config)
+    backbone.check_config()
+    if backbone.policies == ("store",) and not config.task.get("recompute_heads"):
         raise InputError(
-            "There is nothing to check without a RevNet. Set task.model.backbone.type to revnet."
+            f"There is nothing to check. {backbone.why_only_stored} So its gradients are those of "
+            "plain backpropagation already."
         )
     checkpoint = checkpoints.newest(model_dir, warn) if model_dir else None
     if model_dir:
@@ -62,25 +65,25 @@ def compare(
     else:
         config, published = pretrained.fetch(config)
     seeding.seed(config)
-    start = _train_step(config)
+    start = _build_step(config)
     task, model = start.task, start.model
     replicas = tf.distribute.InputContext(num_replicas_in_sync=max(config.runtime.num_gpus, 1))
     pipeline = inputs.Pipeline(task, "train_data")
     dataset = pipeline.build(replicas)
     pipeline.check_first_records()
     batch = next(iter(dataset))
-    if published:
-        building.assign(published, model.backbone)
+    pretrained.load_into(model, config, published)
     if checkpoint:
         checkpoints.load_model(model, checkpoint)
     elif config.task.init_checkpoint:
         checkpoint = checkpoints.initialize(config.task, model, warn)
     weights = model.get_weights()
-    _discard(model)
+    proposals = same_draws.propose_boxes(start, batch)
+    start.release()
 
     def step(variant: config_definitions.ExperimentConfig, name: str) -> tuple[np.ndarray, int]:
         try:
-            return _step(variant, weights, batch)
+            return _measure_step(variant, weights, batch, proposals)
         except tf.errors.OpError as error:
             if not devices.is_out_of_memory(error):
                 raise
@@ -90,20 +93,17 @@ def compare(
             ) from error
 
     grads, peak = step(config, "the configured step")
-    plain = rules.with_plain_backprop(config)
+    plain = backbones.with_plain_backprop(config)
     store_grads, store_peak = step(plain, "plain backpropagation, the reference,")
-    to_float32 = None
-    if config.runtime.mixed_precision_dtype in ("float16", "bfloat16"):
-        truth, _ = step(_in_float32(config), "the step in float32")
+    to_float32, products = None, precision.of_products(config.runtime)
+    if products != "float32":
+        reference = config.replace(**backbone.changes_for_reference())
+        reference = reference.replace(runtime={"mixed_precision_dtype": "float32"})
+        with precision.without_tf32():
+            truth, _ = step(reference, "the step in float32")
         to_float32 = degrees_between(grads, truth), degrees_between(store_grads, truth)
-    return Comparison(degrees_between(grads, store_grads), to_float32, peak, store_peak, checkpoint)
-
-
-def _in_float32(config: config_definitions.ExperimentConfig) -> config_definitions.ExperimentConfig:
-    """Returns the reference config. `recompute` has `store`'s gradients in less memory."""
-    revnet = {"backprop": "recompute", "exact": False}
-    task = {"model": {"backbone": {"revnet": revnet}}}
-    return config.replace(runtime={"mixed_precision_dtype": "float32"}, task=task)
+    degrees = degrees_between(grads, store_grads)
+    return Comparison(degrees, to_float32, peak, store_peak, checkpoint, products)
 
 
 def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
@@ -112,11 +112,9 @@ def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.degrees(2 * np.arcsin(min(np.linalg.norm(first - second) / 2, 1))))
 
 
-def _train_step(config: config_definitions.ExperimentConfig) -> TrainStep:
-    """Leaves out dropout, which would differ between steps, and the L2 term, which hides errors."""
-    model: dict[str, Any] = {"backbone": {"revnet": {"stochastic_depth_drop_rate": 0.0}}}
-    if "dropout_rate" in config.task.model:
-        model["dropout_rate"] = 0.0
+def _build_step(config: config_definitions.ExperimentConfig) -> TrainStep:
+    """Builds a step without dropout, which would vary, or the L2 term, which hides errors."""
+    model = same_draws.zero_drop_rates(config.task.model.as_dict())
     if config.task.model.get("kernel_initializer") == "zeros":
         # Such a head passes no gradient back at first, so there would be nothing to compare.
         model["kernel_initializer"] = "random_uniform"
@@ -126,34 +124,30 @@ def _train_step(config: config_definitions.ExperimentConfig) -> TrainStep:
     return TrainStep.build(config.replace(task=task, trainer=trainer, runtime=runtime))
 
 
-def _step(
-    config: config_definitions.ExperimentConfig, weights: list[np.ndarray], batch: Any
+def _measure_step(
+    config: config_definitions.ExperimentConfig,
+    weights: list[np.ndarray],
+    batch: Any,
+    proposals: same_draws.Proposals | None,
 ) -> tuple[np.ndarray, int]:
-    """Runs the task's own train step, taking the gradients before the optimizer would."""
-    step, runtime = _train_step(config), config.runtime
-    step.model.set_weights(weights)
-    tf.random.set_seed(0)  # Detectors sample their proposals.
+    """Returns the gradients of the task's own train step as one vector, and the step's peak."""
+    step, runtime = _build_step(config), config.runtime
 
     @tf.function(jit_compile=runtime.enable_xla)
     def gradients(batch: Any) -> list[tf.Tensor]:
-        pairs: list[tuple[tf.Tensor | None, tf.Variable]] = []
-        step.optimizer.apply_gradients = pairs.extend
-        step(batch)
-        return [tf.convert_to_tensor(grad) for grad, _ in pairs if grad is not None]
+        return [gradient for gradient, _ in step.gradients(batch)[1]]
 
-    devices.reset_peak(runtime)
-    vector = np.concatenate([np.ravel(grad) for grad in gradients(batch)], dtype=np.float64)
+    try:
+        step.model.set_weights(weights)
+        devices.reset_peak(runtime)
+        with same_draws.fixed_sampling(step.model, proposals):
+            vector = np.concatenate([np.ravel(each) for each in gradients(batch)], dtype=np.float64)
+        peak = devices.peak_bytes(runtime)
+    finally:
+        step.release()
     if not np.isfinite(vector).all():
         raise InputError(
             "The gradients are not finite. Check the data, and try without "
             "runtime.mixed_precision_dtype. With `exact` under XLA, a stream may be out of range."
         )
-    peak = devices.peak_bytes(runtime)
-    _discard(step.model)
     return vector, peak
-
-
-def _discard(model: Any) -> None:
-    """Frees the weights, which traced functions would keep alive into the next measurement."""
-    for variable in model.variables:
-        tf.raw_ops.DestroyResourceOp(resource=variable.handle)

@@ -1,9 +1,12 @@
 """Reads an exported train step, in StableHLO, for what its saving of memory rests on."""
 
+import graphlib
+import itertools
 import math
 import re
 
 _VALUE = re.compile(r"%\w+")
+_RESULT = re.compile(r"%\w+(?:#\d+)?")
 _HALF = re.compile(r", (\d+):\d+\] :")
 
 
@@ -38,3 +41,30 @@ def before_the_loss(program, batch):
         if "broadcast" not in text and "constant" not in text:  # These take no memory.
             sizes[name] = sum(batch * math.prod(map(int, shape)) for shape in shapes)
     return sum(sizes.get(name, 0) for name in kept), convolutions
+
+
+def eager_peak(program, batch):
+    """Returns the most bytes of activations alive at once, if each op starts as soon as it can.
+
+    Then only the barriers hold a replay back. Nothing is fused, except for broadcasts.
+    """
+    main = program[program.index("func.func @main") :].split("\n  }\n")[0]
+    reads, sizes, same, needs = {}, {}, {}, {}
+    # An op that holds a region has its types on the region's last line.
+    for name, text in re.findall(r"^    (%\w+)(?::\d+)? = (.*(?:\n    [ }^].*)*)", main, re.M):
+        operands = _RESULT.findall(text.partition("\n")[0])
+        needs[name] = {each.partition("#")[0] for each in operands}
+        reads[name] = [same.get(each, each) for each in operands]
+        if "optimization_barrier" in text:
+            same |= {f"{name}#{index}": each for index, each in enumerate(reads[name])}
+        elif "broadcast" not in text and "constant" not in text:
+            last = text.rpartition("tensor<")[2]
+            if shape := re.match(rf"({batch}x\d+x\d+x\d+)x[a-z]+(\d+)", last):
+                sizes[name] = math.prod(map(int, shape[1].split("x"))) * int(shape[2]) / 8
+    order = [each for each in graphlib.TopologicalSorter(needs).static_order() if each in needs]
+    last_read = {each: time for time, name in enumerate(order) for each in reads[name]}
+    changes = [0] * (len(order) + 1)
+    for time, name in enumerate(order):
+        changes[time] += sizes.get(name, 0)
+        changes[last_read.get(name, time) + 1] -= sizes.get(name, 0)
+    return max(itertools.accumulate(changes))

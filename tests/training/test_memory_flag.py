@@ -6,25 +6,28 @@ import re
 import pytest
 import tensorflow as tf
 import yaml
-from support import commands, tiny
+from official.core import task_factory
+from support import commands, jobs, memory, stock, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.errors import InputError
 from official_revnet.garden.config import loading
-from official_revnet.planning import budgets
+from official_revnet.garden.step import TrainStep
+from official_revnet.planning import budgets, steps
+from official_revnet.training import advice, budget
 
-MIB = 2**20
+MIB, BATCH = 2**20, "task.train_data.global_batch_size"
 SMALL = {
     "task.model.input_size": 64,
     f"{tiny.REVNET}.filters": [32, 64],
     f"{tiny.REVNET}.block_repeats": [3, 2],
-    "task.train_data.global_batch_size": 32,
+    BATCH: 32,
     "task.validation_data.global_batch_size": 64,
 }
 WIDE_DIGITS = {
     **tiny.digits(2),
     f"{tiny.REVNET}.filters": [32],
-    "task.train_data.global_batch_size": 1024,
+    BATCH: 1024,
     "task.validation_data.global_batch_size": 512,
 }
 # The planner then expects half of what the step needs.
@@ -42,11 +45,11 @@ def peak_mib(text):
 def test_a_smaller_budget_first_replays_then_slices():
     config = config_of({"trainer.accumulation_steps": 4, "trainer.validation_steps": 5})
     roomy = budgets.choose(config, 2**32, 1)
-    assert (roomy.backprop, roomy.slices, roomy.evaluation_parts) == (("store",) * 2, 1, 1)
+    assert (roomy.policies, roomy.slices, roomy.evaluation_parts) == (("store",) * 2, 1, 1)
 
     tighter = budgets.choose(config, roomy.peak, 1)
     assert tighter.slices == 1
-    assert tighter.backprop.count("store") == 1
+    assert tighter.policies.count("store") == 1
 
     tight = budgets.choose(config, roomy.peak / 8, 1)
     assert tight.slices > 1
@@ -101,10 +104,11 @@ def test_a_segmenters_evaluation_counts_the_size_of_its_masks():
 
 def test_least_stores_what_does_not_raise_the_peak_and_choosing_leaves_nothing_behind():
     changes = {f"{tiny.REVNET}.filters": [32, 64, 128], f"{tiny.REVNET}.block_repeats": [3, 1, 1]}
+    changes["trainer.optimizer_config.ema"] = {"average_decay": 0.5}  # It hides its optimizer.
     gc.collect()
     before = tf.config.experimental.get_memory_info("CPU:0")["current"]
     choice = budgets.choose(config_of(changes), None, 1)
-    assert (choice.backprop[0], choice.backprop[-1], choice.slices) == ("reverse", "store", 1)
+    assert (choice.policies[0], choice.policies[-1], choice.slices) == ("reverse", "store", 1)
     assert tf.config.experimental.get_memory_info("CPU:0")["current"] < before + MIB / 4
 
 
@@ -138,12 +142,97 @@ def test_a_first_step_that_does_not_fit_starts_again_with_less(runs_out, tmp_pat
 @pytest.mark.parametrize(
     ("flags", "phrase"),
     [
-        (["--memory=8"], "such as 16GiB, or auto, or least"),
-        (["--memory="], "--memory is missing"),
-        (["--memory=1GiB", "--mode=eval"], "--memory is for training"),
-        (["--memory=0.1MiB"], "would need --memory="),
+        ({"memory": "8"}, "such as 16GiB, or auto, or least"),
+        ({"memory": ""}, "--memory is missing"),
+        ({"memory": "1GiB", "mode": "eval"}, "--memory is for training"),
+        ({"memory": "0.1MiB"}, "would need --memory="),
     ],
 )
 def test_a_budget_that_cannot_work_is_refused_before_anything_is_written(flags, phrase, tmp_path):
-    commands.train("revnet_digits", tmp_path / "run", tiny.digits(), *flags).refused(phrase)
+    with pytest.raises(InputError, match=phrase):
+        jobs.train(
+            None, tiny.digits(), experiment="revnet_digits", model_dir=tmp_path / "run", **flags
+        )
     assert not (tmp_path / "run").exists()
+
+
+def fit(config, memory):
+    """Returns the config under the budget, and all that is said of it before training."""
+    lines = []
+    config = budget.Budget(memory, config.runtime, tf.distribute.get_strategy()).fit(
+        config, True, lines.append
+    )
+    return config, "\n".join([*lines, *advice.warnings_for_run(config, None)])
+
+
+@pytest.mark.parametrize("bn_trainable", [True, False])
+def test_a_prime_batch_is_not_cut_into_single_images_in_silence_while_norms_are_live(bn_trainable):
+    changes = {f"{tiny.REVNET}.filters": [32], f"{tiny.REVNET}.block_repeats": [1]}
+    changes |= {f"{tiny.REVNET}.bn_trainable": bn_trainable, BATCH: 31}
+    config, text = fit(config_of(changes), 48 * MIB)
+    assert config.trainer.accumulation_steps == 31
+    assert ("the norms see only 1 image" in text) == bn_trainable
+    assert ("--batch_size=" in text) == bn_trainable
+    if bn_trainable:
+        changes[BATCH] = better = int(re.search(r"--batch_size=(\d+)", text)[1])
+        config, text = fit(config_of(changes), 48 * MIB)
+        assert better // config.trainer.accumulation_steps == 8
+        assert "the norms" not in text
+
+
+def test_an_evaluation_that_is_not_compiled_fits_beside_a_step_that_is(box_data):
+    """The choice is for a GPU, and has never been run on one. The CPU runs the evaluation."""
+    model = {"input_size": 128, "min_level": 3, "max_level": 3, "num_classes": 91}
+    model |= {"decoder": {"fpn": {"num_filters": 8}}, "head": {"num_convs": 1, "num_filters": 8}}
+    model["detection_generator"] = {"nms_version": "batched"}
+    changes = {"task.model": model, **tiny.records(box_data, batch=1), "runtime.num_gpus": 1}
+    changes |= {f"{tiny.REVNET}.filters": [8, 8], f"{tiny.REVNET}.block_repeats": [1, 1]}
+    changes |= {f"{tiny.REVNET}.model_id": 38, "task.model.norm_activation.use_sync_bn": False}
+    changes |= {"task.validation_data.global_batch_size": 120, "task.annotation_file": None}
+    config = loading.load(
+        "retinanet_revnetfpn_coco", [], commands.nested(changes), on_this_machine=False
+    )
+    limit = 64 * MIB
+    chosen = budgets.choose(config, limit, 1).applied_to(config).task.validation_data
+    step = TrainStep.build(config)
+    metrics = step.task.build_metrics(training=False)
+    evaluate = tf.function(lambda batch: step.task.validation_step(batch, step.model, metrics))
+    batch = next(
+        iter(step.task.build_inputs(chosen).unbatch().repeat().batch(chosen.global_batch_size))
+    )
+    peak = memory.activation_peak(lambda: [evaluate(batch)["loss"]])
+    planned = steps.Step(config)
+    print(
+        "RES",
+        chosen.global_batch_size,
+        peak / chosen.global_batch_size,
+        planned.profile("store").per_example.sum(0).max(),
+        limit / planned.fitting_uncompiled_batch(limit),
+        planned.unsliced_input_bytes,
+    )
+    assert limit / 4 < peak < limit
+
+
+def test_a_stock_backbone_is_recomputed_to_fit_and_its_run_opens_in_model_garden(
+    photo_data, tmp_path, monkeypatch
+):
+    stock.shorten(monkeypatch)
+    changes = stock.changes("efficientnet") | tiny.records(photo_data) | tiny.steps(2, rate=0.01)
+    text = jobs.train(
+        None, changes, experiment="resnet_imagenet", model_dir=tmp_path, memory="least"
+    )
+    assert re.search(r"For the least memory: recompute_backbone: \[?true", text)
+    assert yaml.safe_load((tmp_path / "params.yaml").read_text())["trainer"]["recompute_backbone"]
+    assert commands.metrics(tmp_path)["step"] == 2
+    model = task_factory.get_task(stock.config("efficientnet").task).build_model()
+    status = tf.train.Checkpoint(model=model).read(tf.train.latest_checkpoint(tmp_path))
+    status.expect_partial().assert_existing_objects_matched()
+
+
+def test_a_backbone_that_cannot_be_recomputed_is_sliced_and_a_line_says_so(monkeypatch):
+    stock.shorten(monkeypatch)
+    config = stock.config("mobiledet", {BATCH: 256})
+    config, text = fit(config, 64 * MIB)
+    assert config.trainer.accumulation_steps > 1
+    assert not config.trainer.recompute_backbone
+    assert "The mobiledet backbone cannot be recomputed. Only accumulation" in text
