@@ -53,14 +53,14 @@ def decode_record(values: features.Values) -> Annotated:
 
     image = Image.fromarray(tf.io.decode_jpeg(values["image/encoded"][0], channels=3).numpy())
 
-    def of_objects(name: str) -> list:
+    def per_object(name: str) -> list:
         return values.get(f"image/object/{name}", [])
 
-    shares = [of_objects(f"bbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
+    shares = [per_object(f"bbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
     boxes = map(tuple, (np.transpose(shares) * np.tile(image.size, 2)).tolist())
-    labels, crowds = of_objects("class/label"), map(bool, of_objects("is_crowd"))
-    masks: list = [np.asarray(_decode(each)) > 0 for each in of_objects("mask")]
-    objects = map(Object, labels, boxes, of_objects("area"), crowds, masks or [None] * len(labels))
+    labels, crowds = per_object("class/label"), map(bool, per_object("is_crowd"))
+    masks: list = [np.asarray(_decode(each)) > 0 for each in per_object("mask")]
+    objects = map(Object, labels, boxes, per_object("area"), crowds, masks or [None] * len(labels))
     regions = values.get("image/segmentation/class/encoded")
     return Annotated(
         values["image/filename"][0].decode(),

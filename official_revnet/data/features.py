@@ -49,7 +49,7 @@ class Features:
     look: str | None = None
 
 
-def of_each(
+def convert_each(
     source: examples.Source,
     chosen: Iterable[examples.Example],
     limit: SizeLimit | None,

@@ -117,7 +117,7 @@ def prepare(
         recipe, pixels = Recipe(source.task, found, request), survey.choose_pixels(spool.files())
         limit = None if request.keep_size else recipe.size_limit()
         converted = {
-            split: features.of_each(source, spool.shuffled(split), limit, ledger.skip, pixels)
+            split: features.convert_each(source, spool.shuffled(split), limit, ledger.skip, pixels)
             for split in counts
         }
         census = _write_records(folder, converted, counts, ledger, bar)

@@ -13,8 +13,8 @@ from official.core.config_definitions import RuntimeConfig
 _FIRST_CAPABILITY_WITH_TF32 = (8, 0)
 
 
-def of_products(runtime: RuntimeConfig) -> str:
-    """Returns the operands' type: `float32`, `tf32`, `float16` or `bfloat16`."""
+def operand_type(runtime: RuntimeConfig) -> str:
+    """Returns the type of products' operands: `float32`, `tf32`, `float16` or `bfloat16`."""
     if runtime.mixed_precision_dtype in ("float16", "bfloat16"):
         return runtime.mixed_precision_dtype
     if runtime.distribution_strategy == "tpu":

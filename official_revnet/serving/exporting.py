@@ -25,7 +25,7 @@ def export(
     int8: bool,
     calibration: Path | None,
     warn: Callable[[str], None],
-    checkpoint: str | None = None,
+    checkpoint: str | int | None = None,
 ) -> str:
     """Chooses the format by the suffix of `out`. Returns the checkpoint that it exported."""
     target = {".tflite": trained.TFLITE, ".onnx": trained.ONNX}.get(out.suffix.lower())

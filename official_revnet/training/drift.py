@@ -48,7 +48,7 @@ class Warner:
     def __init__(
         self, runtime: config_definitions.RuntimeConfig, say: Callable[[str], None]
     ) -> None:
-        self._level = _WARNING_LEVELS[precision.of_products(runtime)]
+        self._level = _WARNING_LEVELS[precision.operand_type(runtime)]
         self._say = say
         self._warned = False
 

@@ -95,7 +95,7 @@ def compare(
     grads, peak = step(config, "the configured step")
     plain = backbones.with_plain_backprop(config)
     store_grads, store_peak = step(plain, "plain backpropagation, the reference,")
-    to_float32, products = None, precision.of_products(config.runtime)
+    to_float32, products = None, precision.operand_type(config.runtime)
     if products != "float32":
         reference = config.replace(**backbone.changes_for_reference())
         reference = reference.replace(runtime={"mixed_precision_dtype": "float32"})

@@ -115,7 +115,6 @@ def test_tf32s_own_error_is_not_blamed_on_rebuilding(eagerly, monkeypatch):
     pretend_gpu(monkeypatch, (8, 6))
     round_convolutions_to_tf32(monkeypatch)
     text = report(config)
-    print(text)
     (angle, _, _, *to_float32), advises = figures_in(text)
     assert angle > 1  # In true float32, that would call for `exact`.
     assert not advises

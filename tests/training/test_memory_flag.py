@@ -13,7 +13,7 @@ from official_revnet import registry_imports  # noqa: F401
 from official_revnet.errors import InputError
 from official_revnet.garden.config import loading
 from official_revnet.garden.step import TrainStep
-from official_revnet.planning import budgets, steps
+from official_revnet.planning import budgets
 from official_revnet.training import advice, budget
 
 MIB, BATCH = 2**20, "task.train_data.global_batch_size"
@@ -201,15 +201,6 @@ def test_an_evaluation_that_is_not_compiled_fits_beside_a_step_that_is(box_data)
         iter(step.task.build_inputs(chosen).unbatch().repeat().batch(chosen.global_batch_size))
     )
     peak = memory.activation_peak(lambda: [evaluate(batch)["loss"]])
-    planned = steps.Step(config)
-    print(
-        "RES",
-        chosen.global_batch_size,
-        peak / chosen.global_batch_size,
-        planned.profile("store").per_example.sum(0).max(),
-        limit / planned.fitting_uncompiled_batch(limit),
-        planned.unsliced_input_bytes,
-    )
     assert limit / 4 < peak < limit
 
 

@@ -137,48 +137,6 @@ def test_model_gardens_own_trainer_loads_the_plugin(tmp_path):
     assert "Finished at step 4" in result.out
 
 
-def check(changes, **options):
-    """The figures that `revnet check` prints, and whether it advises `exact`."""
-    override = f"--params_override={commands.nested(changes)}"
-    out = (
-        commands.revnet("check", "--experiment=revnet_digits", override, **options).succeeded().out
-    )
-    return [*map(float, re.findall(r": ([\d.]+) (?:degrees|MiB)", out))], "exact: true" in out
-
-
-def test_check_prints_the_angle_and_both_peaks(tmp_path):
-    changes = {**tiny.digits(), f"{tiny.REVNET}.block_repeats": [8]}
-    changes["task.train_data.global_batch_size"] = 512
-    (angle, peak, store_peak), advises = check(changes, cwd=tmp_path)
-    assert angle < 1
-    assert 0 < peak < store_peak / 2
-    assert not advises
-    assert not list(tmp_path.iterdir())
-
-
-def test_check_advises_exact_only_where_rebuilding_adds_much_to_half_precisions_error():
-    # A head that starts at zero must not leave the backbone's gradients out of the comparison.
-    zero_head = {"task.model.kernel_initializer": "zeros"}
-    (angle, _, _, reverse, store), advises = check(in_bfloat16(3) | zero_head)
-    assert 0 < angle < store
-    assert reverse == pytest.approx(store, rel=0.3)
-    assert not advises
-
-    # Thirty units are on the threshold, where another processor's rounding may tip the advice.
-    (_, _, _, reverse, store), advises = check(in_bfloat16(50), setup=EAGER)
-    assert reverse > 1.5 * store
-    assert advises
-
-
-def test_a_seed_repeats_a_check():
-    def angles(seed, state):
-        setup = f"{EAGER}; import tf_keras; tf_keras.utils.set_random_seed({state})"
-        (angle, _, _, *to_float32), _ = check(in_bfloat16(2) | {"trainer.seed": seed}, setup=setup)
-        return [angle, *to_float32]
-
-    assert angles(5, state=0) == angles(5, state=1) != angles(6, state=1)
-
-
 def test_the_description_names_the_experiment_and_classes(photo_run, photo_data):
     assert json.loads((photo_run / "revnet.json").read_text()) == {
         "format": 1,

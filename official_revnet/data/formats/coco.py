@@ -26,14 +26,14 @@ _OTHER_TASKS = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info
 def find(tree: Tree) -> examples.Reading | None:
     """Looks at the JSON files near the top, and only if none is COCO's, at deeper ones."""
     if tree.only_file:
-        return _of_files(tree, {tree.only_file: "train"}) if tree.files(".json") else None
+        return _offer_files(tree, {tree.only_file: "train"}) if tree.files(".json") else None
     every = [path for path in tree.files(".json") if not _OTHER_TASKS.fullmatch(path.name.lower())]
     near = [path for path in every if len(tree.inside(path).parts) <= 2]
     files = list(filter(_is_coco, near)) or list(filter(_is_coco, sorted({*every} - {*near})))
-    return _of_files(tree, {x: tree.split_of(x) or "train" for x in files}) if files else None
+    return _offer_files(tree, {x: tree.split_of(x) or "train" for x in files}) if files else None
 
 
-def _of_files(tree: Tree, splits: dict[Path, str]) -> examples.Reading:
+def _offer_files(tree: Tree, splits: dict[Path, str]) -> examples.Reading:
     """Returns the reading of JSON files, each with its split."""
     objects = _Objects(list(splits))
 

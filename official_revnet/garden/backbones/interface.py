@@ -39,7 +39,8 @@ class Backbone:
     def __init__(self, config: ExperimentConfig) -> None:
         self._config = config
         model = config.task.model
-        self._block = model.get("backbone") if isinstance(model, hyperparams.Config) else None
+        has_fields = isinstance(model, hyperparams.Config)
+        self._block: Any = model.get("backbone") if has_fields else None
         self.type: str | None = getattr(self._block, "type", None)
 
     @property

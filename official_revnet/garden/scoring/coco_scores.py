@@ -131,7 +131,7 @@ class CocoScores:
             self._table.execute("INSERT INTO matches VALUES (?, ?, ?)", row)
 
     def _score_label(self, label: int, limit: int) -> dict[str, float]:
-        scores = {}
+        scores: dict[str, float] = {}
         query = "SELECT body FROM matches WHERE kind = ? AND label = ? ORDER BY rowid"
         for kind in self._kinds:
             images = [pickle.loads(body) for (body,) in self._table.execute(query, (kind, label))]
@@ -183,7 +183,7 @@ def _entry(label: int, box: Sequence[float]) -> dict[str, Any]:
 
 
 def _guess(found: Detection, kind: str, area_scale: float) -> dict[str, Any]:
-    entry = _entry(found.label, found.box) | {"score": found.score}
+    entry: dict[str, Any] = _entry(found.label, found.box) | {"score": found.score}
     if kind == _BOXES:
         return entry | {"area": entry["bbox"][2] * entry["bbox"][3] * area_scale}
     runs = encode_mask(found.mask)

@@ -21,7 +21,9 @@ def summed(
 ) -> list[tf.Tensor]:
     """Returns `build_losses(outputs, labels)`. `dtype` is the type that the head computed in."""
 
-    def of_level(level: str, own_labels: Mapping[str, Any], *values: tf.Tensor) -> list[tf.Tensor]:
+    def losses_at_level(
+        level: str, own_labels: Mapping[str, Any], *values: tf.Tensor
+    ) -> list[tf.Tensor]:
         pairs = zip(_OUTPUTS, values, strict=True)
         own = {key: {level: tf.cast(value, tf.float32)} for key, value in pairs}
         return list(build_losses(own, own_labels))
@@ -30,7 +32,7 @@ def summed(
     for level, own_labels in _by_level(labels):
         # The task has widened them to float32. Narrowing them again loses nothing.
         values = [tf.cast(outputs[key][level], dtype) for key in _OUTPUTS]
-        function = functools.partial(of_level, level, own_labels)
+        function = functools.partial(losses_at_level, level, own_labels)
         losses = recompute.recomputed(function, values, "the loss", has_user_code=False)
         by_level.append(tf.stack(losses) * _divisor(own_labels))
     return tf.unstack(tf.add_n(by_level) / _divisor(labels))

@@ -69,7 +69,9 @@ def reading(
             split = _split(path, request.split, present, say)
             chosen = (dataclasses.replace(each, split="val") for each in spool.shuffled(split))
             limit = SizeLimit(**facts.size_limit) if facts.size_limit else None
-            stream = _values(features.of_each(source, chosen, limit, skip, facts.pixel_rule), say)
+            stream = _values(
+                features.convert_each(source, chosen, limit, skip, facts.pixel_rule), say
+            )
         images = _relabelled(map(annotated.decode_record, stream), path, names, facts)
         yield Labelled(None if present == ["train"] else split, images)
 

@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 from official.core import exp_factory, task_factory
 from official.vision.tasks import image_classification
-from support import commands, compare, datasets, reference_resnet, reference_revnet, tiny
+from support import commands, compare, datasets, jobs, reference_resnet, reference_revnet, tiny
 
+import official_revnet
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.garden import optimizers
 from official_revnet.garden.config import loading
@@ -52,6 +53,16 @@ def test_our_train_step_learns_from_one_image_at_a_time(slices, weights):
     step = TrainStep.build(config)
     pretrained.load_into(step.model, config, published)
     assert accuracy_after(step.function(), step.model, slices, 90 // slices) == 1
+
+
+def test_a_prepared_recipe_learns_from_a_batch_of_one_with_no_other_setting(weights, tmp_path):
+    source, run = datasets.class_folders(tmp_path / "photos"), tmp_path / "run"
+    data = official_revnet.prepare(source, tmp_path / "data", pretrained=weights, image_size=64)
+    changes = {f"{tiny.REVNET}.backprop": "store", "trainer.validation_interval": 480}
+    text = jobs.train(data, changes, model_dir=run, batch_size=1, epochs=20)
+    assert "The norms would see one image at a time, so they are frozen" in text
+    assert "bn_trainable: false" in (run / "params.yaml").read_text()
+    assert commands.metrics(run)["accuracy"] == 1
 
 
 @pytest.mark.parametrize("freeze_backbone", [False, True])
