@@ -16,7 +16,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from official.core.config_definitions import RuntimeConfig
-from support import autograph_cache, commands, op_stacks
+from support import autograph_cache, commands, graph_cleanup, op_stacks
 
 from official_revnet.garden import devices
 
@@ -49,13 +49,18 @@ def fresh_keras_settings():
     tf_keras.backend.set_image_data_format("channels_last")
 
 
-@pytest.fixture(autouse=True)
-def quick_garbage_collection():
-    """TensorFlow keeps most graphs for good, and each collection would search all of them."""
-    gc.set_threshold(50_000)
-    yield
-    gc.collect()
+def pytest_collection_finish():
+    """Spares each garbage collection a search of the libraries, and makes collections rare."""
     gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """Frees a test's graphs once pytest has let go of its fixtures."""
+    result = yield
+    graph_cleanup.free_graphs()
+    return result
 
 
 @pytest.fixture(params=[tf_keras, keras], ids=["tf_keras", "keras3"])
