@@ -94,8 +94,9 @@ def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.
         num_packs=runtime.num_packs,
         tpu_address=runtime.tpu,
     )
+    settings = ", ".join(f"{key} {value}" for key, value in start.keywords.items() if value)
     try:
-        return start() if name in ("one_device", "off") else _shared(str(start.keywords), start)
+        return start() if name in ("one_device", "off") else _shared(settings, start)
     except InputError:
         raise
     except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:

@@ -78,6 +78,7 @@ def test_a_tpu_that_cannot_start_names_the_package(monkeypatch):
         raise tf.errors.NotFoundError(None, None, "No TPU devices")
 
     monkeypatch.setattr(distribute_utils, "get_distribution_strategy", fail)
+    monkeypatch.setattr(devices, "_started", {})  # As in a new process.
     runtime = loading.load("revnet_imagenet", [str(TPU_FILE)]).runtime
     with pytest.raises(InputError, match=r"(?s)No TPU devices.*tensorflow-tpu"):
         devices.create_strategy(runtime)
