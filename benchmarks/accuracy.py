@@ -35,7 +35,7 @@ def compare(
 
 
 def schedule(steps: int, rate: float) -> dict[str, Any]:
-    """The `trainer:` block of a run that is evaluated once, at its end."""
+    """Returns the `trainer:` block of a run that is evaluated once, at its end."""
     return {
         "train_steps": steps,
         "validation_interval": steps,

@@ -15,7 +15,7 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 
 def peak(step: Callable[[], object]) -> int:
-    """The most bytes that `step` holds at once, beyond what exists before it."""
+    """Returns the most bytes that `step` holds at once, beyond what exists before it."""
     options = tf.profiler.experimental.ProfilerOptions(python_tracer_level=0, device_tracer_level=0)
     with tempfile.TemporaryDirectory() as folder:
         with tf.profiler.experimental.Profile(folder, options):

@@ -102,7 +102,7 @@ def _load(chosen: Configuration, photos: Path, settings: Settings | None) -> tup
 
 
 def _train_under_a_cap(chosen: Configuration, folder: Path, settings: Settings | None) -> Run:
-    """Without `settings`, `--memory` chooses them."""
+    """Trains with the allocator capped. Without `settings`, `--memory` chooses them."""
     os.environ[memory_limit.ALLOCATOR_LIMIT] = str(chosen.mib)
     from official_revnet.garden import devices
     from official_revnet.garden.storage import model_dirs

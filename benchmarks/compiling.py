@@ -85,7 +85,7 @@ def _compile(program: Path) -> dict[str, float]:
 
 
 def _one_byte_each(constant: re.Match[str]) -> str:
-    """TensorFlow writes a boolean as a bit, and JAX reads it as a byte."""
+    """Widens the program's booleans: TensorFlow writes a bit, and JAX reads a byte."""
     packed, count = bytes.fromhex(constant[1]), math.prod(map(int, constant[2].split("x")))
     values = np.unpackbits(np.frombuffer(packed, np.uint8), count=count, bitorder="little")
     return f'dense<"0x{values.tobytes().hex()}"> : tensor<{constant[2]}xi1>'

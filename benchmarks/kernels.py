@@ -9,7 +9,7 @@ _NOT_KERNELS = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element"
 
 
 def work_of(listing: str) -> tuple[int, int]:
-    """The bytes of all kernels' operands and results, and the convolutions' arithmetic."""
+    """Returns the bytes of all kernels' operands and results, and the convolutions' arithmetic."""
     types: dict[str, str] = {}
     moved = operations = 0
     for name, result, kind, arguments, rest in _INSTRUCTION.findall(listing.split("\nENTRY")[1]):
@@ -24,7 +24,7 @@ def work_of(listing: str) -> tuple[int, int]:
 
 
 def _convolution_operations(result: str, operands: list[str], attributes: str) -> int:
-    """A multiplication and an addition for each weight, at each place of the forward output."""
+    """Counts a multiplication and an addition for each weight, at each forward output."""
     kernel, output = operands[1], result
     if "convBackwardFilter" in attributes:
         kernel, output = result, operands[1]

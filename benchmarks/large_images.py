@@ -36,7 +36,7 @@ Sizes = dict[str, float]
 
 
 def largest_side(sizes_at: Callable[[int], Sizes], mib: float) -> int:
-    """The largest multiple of `_SIDE_STEP` for which the whole step needs at most `mib`."""
+    """Finds the largest multiple of `_SIDE_STEP` for which the whole step needs at most `mib`."""
     side, fitting, too_large = _FIRST_SIDE, 0, math.inf
     while fitting < side < too_large:
         sizes = sizes_at(side)

@@ -35,7 +35,7 @@ class Subject:
         return self._times[-1]
 
     def result(self) -> dict[str, Any]:
-        """`peak_mib` is what a step needs beyond `resident_mib`: weights, optimizer and batch."""
+        """Returns the figures. `peak_mib` is beyond `resident_mib`: weights, optimizer, batch."""
         with self._scratch:
             memory = self._memory()
         median = statistics.median(self._times)

@@ -80,5 +80,5 @@ def _in_training(unit: Any, x: tf.Tensor) -> tf.Tensor:
 
 
 def _let_garden_run_in_half_precision() -> None:
-    """Its backward pass looks weights up by `ref()`, which differs for the casting wrapper."""
+    """Patches its backward pass, which finds weights by a `ref()` that casting changes."""
     autocast_variable.AutoCastVariable.ref = lambda self: self._variable.ref()

@@ -85,7 +85,7 @@ def prepare(case: cases.Case, on_gpu: bool) -> tuple[Callable[[], None], Callabl
     labels = torch.arange(case.batch, device=device)
 
     def descend(weight: torch.Tensor) -> None:
-        """At once, as the TensorFlow graph does, so that gradients do not pile up."""
+        """Updates a weight at once, as TensorFlow does, so that gradients do not pile up."""
         weight.data.sub_(weight.grad, alpha=1e-6)
         weight.grad = None
 

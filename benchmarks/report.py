@@ -26,7 +26,7 @@ _COLUMNS = {
 
 
 def table(suite: list[cases.Case], results: Results) -> str:
-    """Each ratio is to the nearest case above that has the suite's first method."""
+    """Tabulates results. A ratio is to the nearest case above with the suite's first method."""
     keys = [key for key in _COLUMNS if any(key in results[case] for case in suite)]
     titles = ["Case"]
     for key in keys:
@@ -51,7 +51,7 @@ def _cells(key: str, value: Any, baseline: Any) -> list[str]:
 
 
 def plot(name: str, suite: list[cases.Case], results: Results, folder: Path) -> None:
-    """Only suites that vary one number have a plot."""
+    """Plots a suite's results, if it varies one number."""
     measured = [case for case in suite if "peak_mib" in results[case]]
     if name not in (*_AXES, "batch") or not measured:
         return

@@ -69,7 +69,7 @@ def build(case: cases.Case, scratch: Path) -> tuple[Callable[..., tf.Tensor], tf
 
 
 def task_block(workload: str, batch: int, size: int, photos: Path) -> dict[str, Any]:
-    """The changes to `task:` that train on what `write_photos` wrote."""
+    """Returns the changes to `task:` that train on what `write_photos` wrote."""
     data = {
         "input_path": str(photos / manifest.records_pattern("train")),
         "global_batch_size": batch,

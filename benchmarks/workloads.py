@@ -63,7 +63,7 @@ def _bare(case: cases.Case) -> Workload:
 
 
 def _blocks(case: cases.Case) -> Workload:
-    """Eight blocks of eight dense layers, 128 wide, on 2048 rows per unit of batch."""
+    """Builds eight blocks of eight dense layers, 128 wide, on 2048 rows per unit of batch."""
     kernels = [tf.Variable(tf.random.normal([8, 128, 128], 0, 0.1)) for _ in range(8)]
     wrap = {"store": lambda fn: fn, "recompute": recompute_grad}.get(case.method, tf.recompute_grad)
 

@@ -4,8 +4,10 @@ import ast
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 from support.commands import ROOT, revnet
 
 PACKAGE = ROOT / "official_revnet"
@@ -102,6 +104,14 @@ def test_the_plugin_may_be_imported_before_model_garden():
 )
 def test_each_help_has_an_example(command):
     assert f"example:\n  revnet {command} " in revnet(command, "--help").succeeded().out
+
+
+def test_the_gpu_extra_keeps_a_cudnn_that_runs_on_pascal_and_volta():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    (cudnn,) = (each for each in map(Requirement, extras["gpu"]) if "cudnn" in each.name)
+    assert [*cudnn.specifier.filter(["9.10.2.21", "9.11.0.98"])] == ["9.10.2.21"]
 
 
 def test_version():

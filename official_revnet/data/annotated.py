@@ -41,7 +41,7 @@ class Annotated:
     area_scale: float = 1.0
 
     def marks(self, class_names: Sequence[str]) -> list[Mark]:
-        """Its objects or regions, to be drawn."""
+        """Returns its objects or regions, to be drawn."""
         if self.regions is None:
             return [Mark(o.label, class_names[o.label], o.box, o.mask) for o in self.objects]
         labels = set(np.unique(self.regions).tolist()) - {examples.IGNORED_PIXEL}

@@ -24,7 +24,7 @@ class Mark(NamedTuple):
 
 
 def draw(image: Image.Image, marks: Sequence[Mark], longer_side: int | None = None) -> Image.Image:
-    """The first mark lies on top. Label 0, the background, is not drawn."""
+    """Draws the marks on the image, the first on top. Label 0, the background, is not drawn."""
     picture = ImageOps.contain(image, (longer_side,) * 2) if longer_side else image.copy()
     scale = max(picture.size) / max(image.size)
     shown = [mark for mark in reversed(marks) if mark.label]

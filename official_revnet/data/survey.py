@@ -36,7 +36,7 @@ class Survey:
 
 
 def measure_sizes(splits: Iterable[Iterable[examples.Example]], training_images: int) -> Survey:
-    """Takes each split in shuffled order. Reads only the headers of images."""
+    """Measures a sample of each shuffled split, reading only the headers of images."""
     sizes, sides = [], list[float]()
     for split in splits:
         for example in itertools.islice(split, _IMAGES_OF_EACH_SPLIT):

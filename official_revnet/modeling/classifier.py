@@ -51,7 +51,7 @@ class RevNetClassifier(keras_versions.Guarded, tf_keras.Model):
         return tf.cast(self.head(x, training=training), self.dtype), saved_hidden
 
     def compute_loss(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        """The mean cross-entropy. `labels` holds class numbers."""
+        """Returns the mean cross-entropy. `labels` holds class numbers."""
         labels = tf.convert_to_tensor(labels)
         if not labels.dtype.is_integer:
             raise TypeError(
@@ -77,7 +77,7 @@ class RevNetClassifier(keras_versions.Guarded, tf_keras.Model):
         return grads, variables, logits, loss
 
     def compile(self, optimizer: Any = "rmsprop", loss: Any = None, *args: Any, **kw: Any) -> None:
-        """As in Keras. The loss and the metrics get the logits; the default is `compute_loss`'s."""
+        """Prepares for `fit`. Loss and metrics get the logits; the default is `compute_loss`."""
         default = tf_keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         super().compile(optimizer, default if loss is None else loss, *args, **kw)
 
@@ -91,7 +91,7 @@ class RevNetClassifier(keras_versions.Guarded, tf_keras.Model):
         return self._score(data, training=False)[1]
 
     def _score(self, data: Any, training: bool) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        """The compiled loss with the L2 term, and the metrics so far."""
+        """Returns the compiled loss with the L2 term, and the metrics so far."""
         images, labels, weights = tf_keras.utils.unpack_x_y_sample_weight(data)
         logits = self(images, training=training)[0]
         kernels = (variable for variable in self.trainable_variables if variable.shape.rank > 1)

@@ -40,7 +40,7 @@ def in_channels_last(
 
 
 def channels_last_shape(shape: tf.TensorShape, axis: int) -> tf.TensorShape:
-    """A shape for building layers, of which only the channel count matters."""
+    """Returns a shape for building layers, of which only the channel count matters."""
     channels = tf.TensorShape(shape)[axis]
     if channels is None:
         raise ValueError(f"The channel count must be known, but the input shape is {shape}.")
@@ -48,7 +48,7 @@ def channels_last_shape(shape: tf.TensorShape, axis: int) -> tf.TensorShape:
 
 
 def strided_shape(shape: tf.TensorShape, strides: int, channels: int, axis: int) -> tf.TensorShape:
-    """The shape that a `same` convolution gives."""
+    """Returns the shape that a `same` convolution gives."""
     batch, *sizes = tf.TensorShape(shape).as_list()
     sizes = [None if size is None else -(-size // strides) for size in sizes]
     sizes[-1 if axis == -1 else 0] = channels

@@ -44,7 +44,7 @@ def with_gradients_together(inputs: tf.Tensor, kernel: tf.Tensor) -> list[tf.Ten
 
 
 def convolve(layer: tf_keras.layers.Conv2D, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """Keras's `convolution_op`, except that XLA or oneDNN is left to do any dilation.
+    """Convolves as Keras's `convolution_op` does, but leaves any dilation to XLA or oneDNN.
 
     Keras dilates by padding and regrouping the image, which at DeepLab's rates makes it up to
     eleven times as large.
@@ -56,7 +56,7 @@ def convolve(layer: tf_keras.layers.Conv2D, inputs: tf.Tensor, kernel: tf.Tensor
 
 
 def _can_dilate(dtype: tf.DType) -> bool:
-    """TensorFlow's own CPU kernels, on which a SavedModel may end up, lack the gradient."""
+    """Says whether the kernels can dilate. A SavedModel's plain CPU ones lack the gradient."""
     on_onednn = tf_internals.uses_onednn() and dtype == tf.float32
     return passes.is_compiled() or (on_onednn and not tf_internals.in_save_context())
 
@@ -136,7 +136,7 @@ class LayerFactory:
         return dict(vars(self))
 
     def get_config(self) -> dict[str, Any]:
-        """`as_arguments`, in forms that JSON can hold and that these fields accept."""
+        """Returns `as_arguments`, in forms that JSON can hold and that these fields accept."""
         config = self.as_arguments()
         serializers = {
             "kernel_initializer": tf_keras.initializers.serialize,
@@ -151,7 +151,7 @@ class LayerFactory:
 
 
 def initializer_for(identifier: Any) -> Any:
-    """Keras's `initializers.get`, with one more name."""
+    """Looks an initializer up as Keras's `initializers.get` does, with one more name."""
     if identifier == "he_fan_out":
         # Gomez et al. cut the normal at two deviations. Unlike Keras, they do not widen it again.
         return tf_keras.initializers.VarianceScaling(2 * _TRUNCATED_DEVIATION**2, "fan_out")

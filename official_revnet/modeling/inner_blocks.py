@@ -145,7 +145,7 @@ class BottleneckResidualInner(InnerBlock):
 
 
 def is_built_in(function: object) -> bool:
-    """Whether `function` is one of the blocks above, and not a user's subclass of one."""
+    """Says whether `function` is one of the blocks above, and not a user's subclass of one."""
     return type(function).__module__ == __name__
 
 
@@ -155,7 +155,7 @@ def _is_replayed_in_a_graph() -> bool:
 
 
 def drop_examples(images: tf.Tensor, rate: float, training: Any) -> tf.Tensor:
-    """Stochastic depth: in training, zeroes some examples and scales up the others."""
+    """Applies stochastic depth: in training, zeroes some examples and scales up the others."""
     if not rate:
         return images
     return tf_keras.backend.in_train_phase(

@@ -152,5 +152,5 @@ def _kernels_then_norms(weights: list[Any]) -> list[int]:
 
 
 def _fresh(initializer: Any) -> Any:
-    """One unseeded initializer object would give equal values to every kernel of one shape."""
+    """Copies an initializer. One unseeded object would give all kernels of a shape one value."""
     return initializer.clone() if hasattr(initializer, "clone") else initializer

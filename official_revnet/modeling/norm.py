@@ -94,7 +94,7 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
         return tf.cast((tf.cast(inputs, mean.dtype) - mean) * scale + beta, inputs.dtype)
 
     def _measure(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The mean, variance and number of each channel's values."""
+        """Returns the mean, variance and number of each channel's values."""
         values = tf.cast(inputs, self.moving_mean.dtype)
         total = tf.reduce_sum(values, _IMAGE_AXES)
         squares = tf.reduce_sum(tf.square(values), _IMAGE_AXES)

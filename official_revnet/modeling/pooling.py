@@ -47,7 +47,7 @@ def _pooled(images: tf.Tensor, symmetric: bool) -> tf.Tensor:
 
 
 def _winners(padded: tf.Tensor) -> tf.Tensor:
-    """Each window's first largest element, numbered row by row from 1."""
+    """Returns each window's first largest element, numbered row by row from 1."""
     spans = [slice(start, start + 1 - _SIZE or None, _STRIDE) for start in range(_SIZE)]
     best, *others = (padded[:, rows, columns] for rows, columns in itertools.product(spans, spans))
     winners = tf.ones_like(best, tf.int8)
@@ -58,7 +58,7 @@ def _winners(padded: tf.Tensor) -> tf.Tensor:
 
 
 def _to_winners(grad: tf.Tensor, winners: tf.Tensor) -> tf.Tensor:
-    """The padded images' gradient, built from 2x2 tiles. Four windows overlap each tile."""
+    """Builds the padded images' gradient from 2x2 tiles. Four windows overlap each tile."""
     numbers = np.full([2 * _STRIDE] * 2, -1, np.int8)
     numbers[:_SIZE, :_SIZE] = np.arange(1, _SIZE**2 + 1).reshape(_SIZE, _SIZE)
     tiles = tf.zeros([], grad.dtype)

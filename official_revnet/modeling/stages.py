@@ -25,13 +25,13 @@ class Unit(Protocol):
     weights: list[tf.Variable]
 
     def entry(self, training: Any, stage: str) -> tuple[Callable[..., Any], list[Coupling]]:
-        """As a first unit: a function of both streams that may change their shape, and the rest."""
+        """Splits a first unit into a function that may reshape both streams, and the rest."""
 
     def couplings(self, training: Any, stage: str) -> list[Coupling]:
-        """As a later unit: all that it does."""
+        """Returns all that the unit does, if it is not a stage's first."""
 
     def built_output_shape(self, input_shape: tf.TensorShape) -> tf.TensorShape | None:
-        """The shape for which to build the next unit, or None if only a call can tell."""
+        """Returns the shape to build the next unit for, or None if only a call can tell."""
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")

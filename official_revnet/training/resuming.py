@@ -95,7 +95,7 @@ class Manager(tf.train.CheckpointManager):
             variable.assign(value)
 
     def _optimizer_settings(self) -> list[tf.Variable]:
-        """Keras keeps a constant rate and the momentum in checkpoints. The config's must win."""
+        """Returns the variables for a constant rate or a momentum, where the config must win."""
         optimizer = self._trainer.optimizer
         names = {
             "learning_rate",

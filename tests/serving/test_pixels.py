@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
-from support import datasets
+from support import datasets, jobs
 
 import official_revnet
 
@@ -33,6 +33,16 @@ def sensor_models(once, photo_run):
         official_revnet.export(folder / "run", folder / "a.onnx")
 
     return once("sensor_models", make)
+
+
+def test_a_run_keeps_the_rule_that_prepare_chose(tmp_path):
+    for name, colour in datasets.COLOURS.items():
+        (folder := tmp_path / "deep" / name).mkdir(parents=True)
+        for seed in range(3):
+            cv2.imwrite(f"{folder}/{seed}.png", in_12_bits(datasets.noisy(colour, (16, 16), seed)))
+    data, run = official_revnet.prepare(tmp_path / "deep", tmp_path / "data"), tmp_path / "run"
+    jobs.train(data, jobs.SMALLEST, model_dir=run, epochs=1, mode="train")
+    assert json.loads((run / "revnet.json").read_text())["pixels"]["bits"] == 12
 
 
 @pytest.mark.filterwarnings("error:.*is white")

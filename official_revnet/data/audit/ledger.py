@@ -39,7 +39,10 @@ class Ledger:
     """
 
     def __init__(self, report: examples.Skip, most_reported: int | None = None) -> None:
-        """`report` is told what is left out, but of unused files only the first `most_reported`."""
+        """Starts an empty ledger.
+
+        `report` is told what is left out, but of unused files only the first `most_reported`.
+        """
         self._report, self._most_reported = report, most_reported
         self._table = sqlite3.connect("")
         self._table.execute("CREATE TABLE files (path PRIMARY KEY, fate, detail) WITHOUT ROWID")

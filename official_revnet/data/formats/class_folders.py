@@ -119,7 +119,7 @@ def _read(
 def _examples(
     root: Path, folder: Path, split: str | None, labels: dict[str, int], listed: dict[str, str]
 ) -> Iterator[examples.Example]:
-    """Without a `split`, each class folder has split folders. `listed` labels unsorted images."""
+    """Yields the images, from split folders if `split` is None. `listed` labels unsorted ones."""
     for path in filter(image_files.has_image_suffix, image_files.files_under(folder)):
         top, *below = path.parts[len(folder.parts) :]
         class_name = examples.clean_name(top) if below else listed.get(path.stem)

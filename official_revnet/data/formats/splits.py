@@ -26,7 +26,7 @@ def named(name: str) -> str | None:
 
 
 def hinted(name: str) -> str | None:
-    """Also looks inside words. `festival` has a hint, so use it only for known split folders."""
+    """Finds a split even inside a word, as in `festival`. Use it only for known split folders."""
     return named(name) or next((split for split in _WORDS if split in name.lower()), None)
 
 

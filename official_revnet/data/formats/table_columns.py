@@ -183,7 +183,7 @@ def _holds_splits(name: str, values: set[str]) -> bool:
 
 
 def _box_columns(header: list[str], patterns: tuple[str, ...], free: list[int]) -> list[int]:
-    """Of two widths, takes that which is named as the box's, or else that nearer to the box."""
+    """Finds a box's columns. Of two widths, that named as the box's wins, or else the nearer."""
     box: list[int] = []
     for pattern in patterns:
         matches = {i: re.fullmatch(f"{_OF_A_BOX}?({pattern})", _plain(header[i])) for i in free}

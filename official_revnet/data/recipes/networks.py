@@ -89,6 +89,6 @@ def _backbone(is_large: bool, filters: list[int], **options: Any) -> Config:
 
 
 def _scaled_size(data: Survey, longer_side: float, multiple: int) -> list[int]:
-    """Height and width, in the median image's proportions."""
+    """Returns a height and a width, in the median image's proportions."""
     sides = (side * longer_side / max(data.size) for side in data.size[::-1])
     return [max(round(side / multiple), 1) * multiple for side in sides]

@@ -28,7 +28,7 @@ def from_scratch(classifies: bool, is_large: bool, count: int) -> Schedule:
 
 
 def trainer(schedule: Schedule, count: int, best_by: str) -> Config:
-    """For `count` training images. The checkpoint with the highest `best_by` is kept."""
+    """Returns the `trainer:` block for `count` images. It keeps the highest `best_by`."""
     least_steps = max(schedule.epochs * count // schedule.batch, _FEWEST_STEPS)
     loop = 20 if least_steps < 5_000 else 100
     interval = min(_round_up(least_steps / _EVALUATIONS, loop), _LONGEST_INTERVAL)

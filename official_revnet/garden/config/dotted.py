@@ -29,7 +29,7 @@ def assign(config: Any, key: str, value: Any) -> None:
 
 
 def _with_lists(value: Any) -> Any:
-    """YAML and JSON read a tuple back as a list."""
+    """Turns tuples into lists, as YAML and JSON read them back."""
     if isinstance(value, Mapping):
         return {name: _with_lists(each) for name, each in value.items()}
     return [*map(_with_lists, value)] if isinstance(value, list | tuple) else value

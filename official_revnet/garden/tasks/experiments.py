@@ -11,7 +11,7 @@ from official_revnet.garden.tasks import dense_experiments, small_images
 
 
 def revnet_imagenet() -> ExperimentConfig:
-    """Model Garden's recipe, except that evaluation does not drop the last, partial batch."""
+    """Returns Model Garden's recipe, but with an evaluation that keeps the last, partial batch."""
     config = image_classification.image_classification_imagenet_revnet()
     config.task.validation_data.drop_remainder = False
     config.trainer.validation_steps = -1
@@ -19,7 +19,7 @@ def revnet_imagenet() -> ExperimentConfig:
 
 
 def revnet_cifar(classes: int) -> ExperimentConfig:
-    """Gomez et al.'s network and schedule. `revnet_cifar_authors.yaml` has the rest of theirs."""
+    """Returns Gomez et al.'s network and schedule. `revnet_cifar_authors.yaml` has the rest."""
     means = {10: [125.3, 123.0, 113.9], 100: [129.3, 124.1, 112.4]}
     stddevs = {10: [63.0, 62.1, 66.7], 100: [68.2, 65.4, 70.4]}
     return _small_images(
@@ -41,7 +41,7 @@ def revnet_cifar(classes: int) -> ExperimentConfig:
 
 
 def revnet_fashion_mnist() -> ExperimentConfig:
-    """Five epochs, short enough for a CPU."""
+    """Returns a recipe of five epochs, short enough for a CPU."""
     return _small_images(
         model={"num_classes": 10, "input_size": [28, 28, 1]},
         source={"tfds_name": "fashion_mnist", "mean": [72.9], "stddev": [90.0]},
@@ -55,7 +55,7 @@ def revnet_fashion_mnist() -> ExperimentConfig:
 
 
 def revnet_digits() -> ExperimentConfig:
-    """A demonstration that needs no download."""
+    """Returns a demonstration that needs no download."""
     return _small_images(
         model={"num_classes": 10, "input_size": [8, 8, 1]},
         source={"sklearn_name": "digits", "mean": [77.8], "stddev": [95.9]},
@@ -102,7 +102,7 @@ def _small_images(
     validation_interval: int,
     optimization: dict[str, Any],
 ) -> ExperimentConfig:
-    """The paper's RevNet-38, evaluated on every example of the test split."""
+    """Returns a recipe for the paper's RevNet-38, evaluated on all of the test split."""
     config = ExperimentConfig(task=small_images.TaskConfig())
     config.task.override(
         {

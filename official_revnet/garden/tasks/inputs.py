@@ -82,7 +82,7 @@ class Pipeline:
         self._read(self._files, -1)
 
     def decoded(self, count: int) -> Iterator[Any]:
-        """The first examples, as the task's decoder gives them. Call it after `build`."""
+        """Returns the first examples, as the task's decoder gives them. Call it after `build`."""
         if self._files and self._steps:
             decode = tf.function(self._steps["decoder_fn"])
             yield from map(decode, self._steps["dataset_fn"](self._files[0]).take(count))
@@ -133,7 +133,7 @@ class Pipeline:
 
 
 def matching_files(params: config_definitions.DataConfig, key: str) -> list[str]:
-    """The files of the data block `key`. TFDS data has none."""
+    """Returns the files of the data block `key`. TFDS data has none."""
     paths, place = params.input_path, f"task.{key}.input_path"
     if params.tfds_name:
         if paths:

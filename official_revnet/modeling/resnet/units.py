@@ -53,7 +53,7 @@ class ResNetUnit(data_format.ImageLayer):
         self._norms = [factory.norm(self.dtype_policy, f"norm_{name}") for name in specs]
 
     def convs_and_norms(self) -> list[tuple[Any, Any]]:
-        """The branch's in order, and then the shortcut's."""
+        """Returns the branch's convolutions and norms in order, and then the shortcut's."""
         return list(zip(self._convs, self._norms, strict=True))
 
     def build(self, input_shape: tf.TensorShape) -> None:
@@ -92,7 +92,7 @@ class ResNetUnit(data_format.ImageLayer):
         }
 
     def _paths(self) -> tuple[list[tuple[Any, Any]], list[tuple[Any, Any]]]:
-        """The layers of the branch, and those of the shortcut."""
+        """Returns the layers of the branch, and those of the shortcut."""
         pairs = self.convs_and_norms()
         return (pairs[:-1], pairs[-1:]) if self._projects else (pairs, [])
 

@@ -18,7 +18,7 @@ class Confusion:
         self._labels = range(class_count)
 
     def by_class(self) -> dict[str, np.ndarray]:
-        """Each label's count, precision, recall and IoU. A score without cases is 0."""
+        """Returns each label's count, precision, recall and IoU. A score without cases is 0."""
         true, predicted = np.transpose([*self.counts] or [(0, 0)])
         weights = [*self.counts.values()] or [1]
         options = {"labels": self._labels, "sample_weight": weights, "zero_division": 0}
@@ -29,7 +29,7 @@ class Confusion:
         return {"count": count.astype(int), "precision": precision, "recall": recall, "iou": iou}
 
     def most_confused(self, limit: int) -> tuple[list[int], np.ndarray]:
-        """Up to `limit` labels with the most mistakes, and the matrix of those."""
+        """Returns up to `limit` labels with the most mistakes, and the matrix of those."""
         mistakes = collections.Counter(dict.fromkeys(self._labels, 0))
         for pair, count in self.counts.items():
             mistakes.update(dict.fromkeys(pair, count * (pair[0] != pair[1])))

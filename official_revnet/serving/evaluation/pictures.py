@@ -43,7 +43,7 @@ class WorstMistakes:
 
 
 def save_matrix(confusion: Confusion, class_names: Sequence[str], path: Path) -> None:
-    """Each cell has its count, and is shaded by its share of the row."""
+    """Draws the matrix. Each cell has its count, and is shaded by its share of the row."""
     labels, matrix = confusion.most_confused(_CLASSES_SHOWN)
     figure = Figure(figsize=(4 + 0.35 * len(labels),) * 2, layout="constrained")
     axes = figure.subplots()

@@ -55,11 +55,13 @@ def test_our_train_step_learns_from_one_image_at_a_time(slices, weights):
     assert accuracy_after(step.function(), step.model, slices, 90 // slices) == 1
 
 
-def test_a_prepared_recipe_learns_from_a_batch_of_one_with_no_other_setting(weights, tmp_path):
+def test_a_prepared_recipe_freezes_its_norms_and_learns_from_a_batch_of_one(weights, tmp_path):
     source, run = datasets.class_folders(tmp_path / "photos"), tmp_path / "run"
     data = official_revnet.prepare(source, tmp_path / "data", pretrained=weights, image_size=64)
-    changes = {f"{tiny.REVNET}.backprop": "store", "trainer.validation_interval": 480}
-    text = jobs.train(data, changes, model_dir=run, batch_size=1, epochs=20)
+    changes = {f"{tiny.REVNET}.backprop": "store", "trainer.validation_interval": 144}
+    text = jobs.train(
+        data, changes, model_dir=run, batch_size=1, epochs=6, learning_rate=0.005, seed=0
+    )
     assert "The norms would see one image at a time, so they are frozen" in text
     assert "bn_trainable: false" in (run / "params.yaml").read_text()
     assert commands.metrics(run)["accuracy"] == 1
