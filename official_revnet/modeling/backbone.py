@@ -15,7 +15,8 @@ from official_revnet.modeling.families.description import Blueprint, StageSpec
 from official_revnet.modeling.revnet import family as revnets
 from official_revnet.modeling.stages import Stage
 from official_revnet.modeling.stem import Stem
-from official_revnet.reversible.compat import keras_versions
+from official_revnet.modeling.tiles.tiling import Tiling
+from official_revnet.reversible.compat import keras_internals, keras_versions, tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -30,6 +31,10 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
       dtype: A type or a mixed-precision policy. The default is the global policy.
 
     So is each field of `options.Options`. The other arguments go to every convolution and norm.
+
+    Attributes:
+      unread_levels: Those that the model around it takes, but never reads. With tiles they are not
+        put together, and hold NaN. A caller that needs only some levels passes `levels` instead.
     """
 
     def __init__(
@@ -73,6 +78,8 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         levels = (str(spec.level) for spec in blueprint.stages)
         trainable = kwargs.pop("trainable", True)
         super().__init__(inputs=images, outputs=dict(zip(levels, outputs, strict=True)), **kwargs)
+        self.unread_levels: frozenset[str] = frozenset()
+        self.set_tile_size(chosen.tile_size)
         if not trainable:
             self.trainable = False  # Unlike the argument, this reaches the norms.
         if publisher:
@@ -103,6 +110,42 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         stem.recomputed = specs[0].backprop != "store"
         for stage, spec in zip(stages, specs, strict=True):
             stage.backprop = spec.backprop
+
+    @property
+    def tile_size(self) -> int | None:
+        """The argument of that name."""
+        return self._blueprint.options.tile_size or None
+
+    def set_tile_size(self, tile_size: int | None) -> None:
+        """Changes the argument of that name. A step that has been traced must be traced again."""
+        chosen = dataclasses.replace(self._blueprint.options, tile_size=tile_size)
+        options.stages(chosen)
+        if tile_size:
+            self.tiling().margins().check_tile(tile_size)
+        self._blueprint = dataclasses.replace(self._blueprint, options=chosen)
+
+    def tiling(self) -> Tiling:
+        """Returns the network's layers, ready to be run one window at a time."""
+        return Tiling(self._blueprint, *self.stem_and_stages(), self.output_specs)
+
+    @tf_internals.unconverted
+    def call(
+        self,
+        inputs: tf.Tensor,
+        training: Any = None,
+        mask: Any = None,
+        levels: Sequence[str] | None = None,
+    ) -> dict[str, tf.Tensor]:
+        """Returns the outputs of `levels`, or all. With tiles, the others then take no memory."""
+        wanted = list(self.output_specs if levels is None else map(str, levels))
+        if not wanted or not set(wanted) <= set(self.output_specs):
+            known = ", ".join(self.output_specs)
+            raise ValueError(f"levels is {levels!r}. Give a list of some of these: {known}.")
+        if self.tile_size and not keras_internals.is_inferring_shapes():
+            (images,) = tf.nest.flatten(inputs)
+            return self.tiling().feature_maps(images, training, wanted, self.unread_levels)
+        outputs = super().call(inputs, training=training, mask=mask)
+        return {level: outputs[level] for level in wanted}
 
     @property
     def output_specs(self) -> dict[str, tf.TensorShape]:

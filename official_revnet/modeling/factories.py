@@ -65,6 +65,8 @@ def _can_dilate(dtype: tf.DType) -> bool:
 class SymmetricConv(ReplayableConv):
     """Pads all sides alike, as PyTorch does. With a stride, `same` is a pixel off on even sizes."""
 
+    symmetric = True
+
     def _convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         margin = [self.kernel_size[0] // 2] * 2
         padded = tf.pad(inputs, [[0, 0], margin, margin, [0, 0]])

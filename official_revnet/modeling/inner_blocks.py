@@ -7,6 +7,7 @@ import tf_keras
 
 from official_revnet.modeling import data_format, factories
 from official_revnet.modeling.factories import LayerFactory
+from official_revnet.modeling.tiles.reach import Reach
 from official_revnet.reversible import recompute
 from official_revnet.reversible.compat import tf_internals
 from official_revnet.reversible.replay import passes
@@ -76,6 +77,10 @@ class InnerBlock(data_format.ImageLayer):
     @classmethod
     def output_channels(cls, filters: int) -> int:
         return filters * cls._CONVOLUTIONS[-1][1]
+
+    def widen(self, reach: Reach) -> Reach:
+        """Returns how far its outputs see, if its inputs see as far as `reach`."""
+        return reach.through_layers(self._sublayers())
 
     def build(self, input_shape: tf.TensorShape) -> None:
         shape = data_format.channels_last_shape(input_shape, self.channel_axis)

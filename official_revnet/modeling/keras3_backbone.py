@@ -1,5 +1,6 @@
 """A Keras 3 layer that runs the `tf_keras` backbone, and lists its variables as its own weights."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -86,8 +87,16 @@ class RevNet(keras_versions.Guarded, keras.layers.Layer):
             for level, spec in self.output_specs.items()
         }
 
+    def compute_output_spec(
+        self, inputs: Any, training: Any = False, levels: Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        specs = super().compute_output_spec(inputs, training=training)
+        return specs if levels is None else {str(level): specs[str(level)] for level in levels}
+
     @tf_internals.unconverted
-    def call(self, inputs: tf.Tensor, training: Any = False) -> dict[str, tf.Tensor]:
+    def call(
+        self, inputs: tf.Tensor, training: Any = False, levels: Sequence[str] | None = None
+    ) -> dict[str, tf.Tensor]:
         if keras_internals.has_stateless_values(self.weights):
             raise ValueError(
                 f"{self.name} reads and updates its own variables, so it cannot be used through "
@@ -97,7 +106,7 @@ class RevNet(keras_versions.Guarded, keras.layers.Layer):
         if network.trainable != self.trainable:
             network.trainable = self.trainable
         with keras_internals.outside_keras_3():
-            return network(inputs, training=training)
+            return network(inputs, training=training, levels=levels)
 
     def load_own_variables(self, store: Any) -> None:
         """Loads saved weights, whichever `bn_trainable` they were saved with."""

@@ -57,6 +57,9 @@ class Options:
       stem_filters: The width of a ResNet's stem.
       bottleneck_filters: A ResNet's inner width per stage. With `filters` and without these, its
         units are two 3x3 convolutions. Without either, its widths are ResNet-50's.
+      tile_size: The side of the largest window that is run at once, overlap included. Memory then
+        no longer grows with the image. It needs frozen norms, and changes neither weights nor
+        outputs. None or 0 runs the image whole.
     """
 
     model_id: int = _option(56, NETWORKS)
@@ -75,6 +78,7 @@ class Options:
     revision: str | None = _option(None)
     stem_filters: int | None = _option(None)
     bottleneck_filters: list[int] | None = _option(None)
+    tile_size: int | None = _option(None, may_change=True)
 
 
 FIELDS = {field.name: field.metadata for field in dataclasses.fields(Options)}
@@ -151,9 +155,23 @@ def _check_values(options: Options) -> None:
     if options.revision and not options.pretrained:
         message = "revision is that of pretrained weights. Set pretrained, or remove it."
         raise OptionError(message, "revision")
+    _check_tiles(options)
     for name, owner in _options_of_other_families(family_of(options)):
         if (value := getattr(options, name)) and value != getattr(Options, name):
             raise OptionError(owner.explain_misplaced(name, options), name, "layout")
+
+
+def _check_tiles(options: Options) -> None:
+    size = options.tile_size
+    if size is not None and (type(size) is not int or size < 0):
+        message = f"tile_size is {size!r}. Give a whole number of pixels, or 0 for no tiles."
+        raise OptionError(message, "tile_size")
+    if size and options.stochastic_depth_drop_rate:
+        raise OptionError(
+            "stochastic_depth_drop_rate would drop other blocks in each tile of an image. Set it "
+            "to 0, or remove tile_size.",
+            *("stochastic_depth_drop_rate", "tile_size"),
+        )
 
 
 def _options_of_other_families(family: Family) -> Iterator[tuple[str, Family]]:

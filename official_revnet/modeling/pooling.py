@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from official_revnet.modeling.tiles.reach import Reach
 from official_revnet.reversible.compat import tf_internals
 from official_revnet.reversible.replay import passes
 
@@ -20,6 +21,11 @@ def max_pool(images: tf.Tensor, symmetric: bool = False) -> tf.Tensor:
     if passes.is_compiled() and passes.is_replaying():
         return with_gathered_gradient(images, symmetric)
     return _pooled(images, symmetric)
+
+
+def widen(reach: Reach, symmetric: bool) -> Reach:
+    """Returns the reach after the pooling."""
+    return reach.through(_SIZE, _STRIDE, symmetric)
 
 
 def with_gathered_gradient(images: tf.Tensor, symmetric: bool = False) -> tf.Tensor:

@@ -7,6 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, factories, inner_blocks, shortcuts, stages
+from official_revnet.modeling.tiles.reach import Reach
 from official_revnet.reversible import errors, fences, halves
 from official_revnet.reversible.compat import callables, keras_versions, tf_internals
 from official_revnet.reversible.couplings import Coupling
@@ -42,7 +43,7 @@ class ReversibleLayer(data_format.ImageLayer):
         super().__init__(**kwargs)
         keras_versions.refuse_other_keras([f, g], tf_keras, "ReversibleLayer")
         self._f: Any = f
-        self._g = g
+        self._g: Any = g
         self._projections = list(projections) if projections else None
         self._manual_grads = manual_grads
         self.has_user_code = not (inner_blocks.is_built_in(f) and inner_blocks.is_built_in(g))
@@ -86,6 +87,15 @@ class ReversibleLayer(data_format.ImageLayer):
             return None
         channels = 2 * self._f.output_channels(self._f.filters)
         return data_format.strided_shape(input_shape, self._f.strides, channels, self.channel_axis)
+
+    def widen(self, reach: Reach) -> Reach:
+        if self.has_user_code:
+            raise ValueError(
+                f"{self.name} has an F or G of your own, so the overlap of its tiles is not known. "
+                "Leave tile_size out."
+            )
+        pooled_shortcut = reach.through(self._f.strides, self._f.strides)
+        return self._g.widen(self._f.widen(reach).joined_with(pooled_shortcut))
 
     def couplings(self, training: Any, stage: str) -> list[Coupling]:
         def coupling(function: Any, target: int) -> Coupling:

@@ -7,6 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import factories
+from official_revnet.modeling.tiles.reach import Reach
 from official_revnet.reversible import couplings
 from official_revnet.reversible.compat import callables, keras_internals, tf_internals
 from official_revnet.reversible.couplings import Coupling
@@ -32,6 +33,9 @@ class Unit(Protocol):
 
     def built_output_shape(self, input_shape: tf.TensorShape) -> tf.TensorShape | None:
         """Returns the shape to build the next unit for, or None if only a call can tell."""
+
+    def widen(self, reach: Reach) -> Reach:
+        """Returns how far its outputs see, if its inputs see as far as `reach`. Tiles need it."""
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
@@ -61,6 +65,12 @@ class Stage(tf_keras.layers.Layer):
     def weights(self) -> list[tf.Variable]:
         """Lists them unit by unit, so that `set_weights` takes Model Garden's `get_weights()`."""
         return [weight for unit in self.units for weight in unit.weights]
+
+    def widen(self, reach: Reach) -> Reach:
+        """Returns how far its outputs see, if its inputs see as far as `reach`."""
+        for unit in self.units:
+            reach = unit.widen(reach)
+        return reach
 
     def build(self, input_shape: tf.TensorShape) -> None:
         shape = tf.TensorShape(input_shape)

@@ -8,6 +8,7 @@ import tf_keras
 
 from official_revnet.modeling import data_format, factories, pooling
 from official_revnet.modeling.families.checks import check_choice
+from official_revnet.modeling.tiles.reach import Reach
 from official_revnet.reversible import recompute
 from official_revnet.reversible.compat import keras_internals, tf_internals
 from official_revnet.reversible.replay import passes
@@ -49,6 +50,11 @@ class Stem(data_format.ImageLayer):
     @property
     def sublayers(self) -> list[tf_keras.layers.Layer]:
         return [self._conv2d, self._batch_norm]
+
+    def widen(self, reach: Reach) -> Reach:
+        """Returns how far its outputs see, if its inputs see as far as `reach`."""
+        reach = reach.through_layers(self.sublayers)
+        return pooling.widen(reach, self._symmetric) if self._kind == "imagenet" else reach
 
     def build(self, input_shape: tf.TensorShape) -> None:
         shape = data_format.channels_last_shape(input_shape, self.channel_axis)

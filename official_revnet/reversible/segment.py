@@ -26,6 +26,8 @@ def is_worthwhile() -> bool:
     In eager mode with no tape there will be no backward pass. A SavedModel cannot hold a Python
     replay; with plain ops it loads without this package and can be trained further.
     """
+    if passes.is_forward_only():
+        return False
     if tf.executing_eagerly():
         # Inside another call, the first pass must run the ops that the replay will.
         return tf_internals.could_possibly_record() or bool(passes.lineages())

@@ -21,6 +21,7 @@ class Reference:
         # Keras corrects the moving variance for bias, except in float64.
         self.unbiased = model.weights[0].dtype != tf.float64
         self.moving_statistics = {}
+        self.frozen = False
 
     def l2(self):
         return sum(tf.reduce_sum(w**2) for name, w in self.weights.items() if "kernel" in name)
@@ -81,6 +82,8 @@ class Reference:
             self.moving_statistics[key] = (
                 self._momentum * self._get(key) + (1 - self._momentum) * value
             )
+        if self.frozen:
+            mean, variance = self._get(f"{name}/moving_mean"), self._get(f"{name}/moving_variance")
         normalized = (x - mean) / tf.sqrt(variance + self._epsilon)
         return tf.nn.relu(normalized * self._get(f"{name}/gamma") + self._get(f"{name}/beta"))
 

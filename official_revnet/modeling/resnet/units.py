@@ -6,6 +6,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, factories, inner_blocks
+from official_revnet.modeling.tiles.reach import Reach
 from official_revnet.reversible.compat import tf_internals
 
 
@@ -65,6 +66,10 @@ class ResNetUnit(data_format.ImageLayer):
     def built_output_shape(self, input_shape: tf.TensorShape) -> tf.TensorShape:
         axis = self.channel_axis
         return data_format.strided_shape(input_shape, self.strides, self._filters, axis)
+
+    def widen(self, reach: Reach) -> Reach:
+        """Returns how far its outputs see. The shortcut sees no further than the branch."""
+        return reach.through_layers(conv for conv, _ in self._paths()[0])
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:

@@ -84,6 +84,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.passes: list[Pass] = []
         self.compiled = False
+        self.forward_only = False
 
 
 _thread = _ThreadState()
@@ -171,3 +172,18 @@ def assume_compiled(compiled: bool) -> Iterator[None]:
         yield
     finally:
         _thread.compiled = previous
+
+
+def is_forward_only() -> bool:
+    """Says whether the ops made now will get their gradients from a later run, if at all."""
+    return _thread.forward_only
+
+
+@contextlib.contextmanager
+def forward_only() -> Iterator[None]:
+    """Sets `is_forward_only`, so that nothing inside is recorded for a replay."""
+    previous, _thread.forward_only = _thread.forward_only, True
+    try:
+        yield
+    finally:
+        _thread.forward_only = previous
