@@ -8,10 +8,11 @@ import official.vision.registry_imports  # noqa: F401
 from official.vision.configs import image_classification
 
 from official_revnet.garden import garden_internals
-from official_revnet.garden.config import backbone_fields, stock_overrides
+from official_revnet.garden.config import backbone_fields, classifier_fields, stock_overrides
 from official_revnet.garden.tasks import classifiers, experiments
 
 backbone_fields.add_fields()
+classifier_fields.add_fields()
 stock_overrides.install()
 garden_internals.BACKBONE_BUILDERS["revnet"] = backbone_fields.build_backbone
 garden_internals.TASKS[image_classification.ImageClassificationTask] = (

@@ -48,6 +48,13 @@ def main(arguments: Sequence[str]) -> None:
 def describe(result: "Comparison", backbone: "Backbone") -> Iterator[str]:
     """Yields the figures, and then any advice, line by line."""
     labels = [" ".join(backbone.describe(each)) for each in (backbone.configured_policies, "store")]
+    if backbone.tile_size:
+        labels = [f"{labels[0]} in tiles", f"{labels[1]} without tiles"]
+    if result.part:
+        yield (
+            "So that it fits without tiles, the check takes the central {} by {} pixels of each "
+            "image, in tiles of {}.".format(*result.part)
+        )
     yield f"angle to store's gradients: {result.degrees:.4f} degrees"
     for label, peak in zip(labels, (result.peak, result.store_peak), strict=True):
         yield f"peak memory, {label}: {peak / 2**20:,.1f} MiB"

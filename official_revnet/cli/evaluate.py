@@ -40,6 +40,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parsers.add_source_flags(parser, sources.FORMATS)
     parsers.add_checkpoint_flag(parser)
     parsers.add_threshold_flag(parser)
+    parsers.add_tile_size_flag(parser)
     add("--json", action="store_true", help="print JSON in place of a table")
     add("--output_dir", type=to_path, default="evaluation", help="(default: evaluation)")
     return parser.parse_args(arguments)

@@ -35,3 +35,8 @@ def add_threshold_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold", type=share, default=0.5, help="least score of a box (default: 0.5)"
     )
+
+
+def add_tile_size_flag(parser: argparse.ArgumentParser) -> None:
+    text = "run a classifier in tiles of N pixels, in place of its own; 0 turns tiles off"
+    parser.add_argument("--tile_size", type=int, metavar="N", help=text)

@@ -63,6 +63,8 @@ def describe(plan: "plans.Plan", on_tpu: bool = False) -> Iterator[str]:
     yield _FOR_A_TPU if on_tpu else _WITH_XLA if plan.step.compiled else _WITHOUT_XLA
     yield _table(plan) + "\n"
     backbone = plan.step.backbone
+    if backbone.tile_size:
+        yield f"The stages' activations are for one tile of up to {backbone.tile_size} pixels."
     if backbone.policies == ("store",):
         yield f"{backbone.why_only_stored} Only accumulation can lower its memory."
     if plan.fastest is None:
@@ -97,7 +99,10 @@ def _table(plan: "plans.Plan") -> str:
 def _advice(plan: "plans.Plan") -> str:
     largest = max(each.largest_batch for each in plan.uniform.values())
     smaller = f"Use a batch of {largest} per device" if largest else "Use a smaller network"
+    backbone = plan.step.backbone
+    tiles = backbone.why_no_tiles or "It also chooses a tile_size, if one image is too large."
     return (
         f"A batch of {plan.batch} does not fit. {smaller}, smaller images or "
         "runtime.mixed_precision_dtype, or let `revnet train --memory` split the batch."
+        + ("" if largest else f" {tiles}")
     )

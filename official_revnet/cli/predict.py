@@ -43,6 +43,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--top_k", type=int, default=3, help="classes to show (default: 3)")
     parsers.add_threshold_flag(parser)
     parsers.add_checkpoint_flag(parser)
+    parsers.add_tile_size_flag(parser)
+    add(
+        "--heat_map", action="store_true", help="draw where a classifier with tiles found the class"
+    )
     add("--output_dir", type=to_path, default="predictions", help="(default: predictions)")
     options = parser.parse_args(arguments)
     if options.top_k < 1:
@@ -56,9 +60,11 @@ def _results(
     """Yields what `--json` prints for each readable image, and draws it."""
     from official_revnet import registry_imports  # noqa: F401
     from official_revnet.garden.tasks import kinds
-    from official_revnet.serving import findings, given_images, picture_files, predictors
+    from official_revnet.serving import findings, given_images, heat_maps, picture_files, predictors
 
-    predictor = predictors.load(options.model, console.warn, options.checkpoint)
+    predictor = predictors.load(options.model, console.warn, options.checkpoint, options.tile_size)
+    if options.heat_map:
+        heat_maps.check_supported(predictor)
     facts, pictures = predictor.interface, picture_files.PictureFolder(options.output_dir)
 
     def readable() -> Iterator[tuple[Path, Image.Image]]:
@@ -74,6 +80,9 @@ def _results(
         result = {"image": str(path), "predictions": [*map(findings.as_json, found)]}
         if facts.kind != kinds.CLASSIFIER:
             picture = drawing.draw(image, [*map(findings.mark, found)])
+            result["picture"] = str(pictures.save(picture, path))
+        elif options.heat_map:
+            picture = heat_maps.draw(predictor, image, found[0].label)
             result["picture"] = str(pictures.save(picture, path))
         yield result
 

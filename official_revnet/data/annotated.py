@@ -9,6 +9,7 @@ from PIL import Image
 
 from official_revnet.data import examples, features
 from official_revnet.data.drawing import Mark
+from official_revnet.files import image_files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Annotated:
 def decode_record(values: features.Values) -> Annotated:
     import tensorflow as tf  # Its pixels are those that training sees. Pillow's differ a little.
 
-    image = Image.fromarray(tf.io.decode_jpeg(values["image/encoded"][0], channels=3).numpy())
+    image = Image.fromarray(np.asarray(tf.io.decode_image(values["image/encoded"][0], channels=3)))
 
     def per_object(name: str) -> list:
         return values.get(f"image/object/{name}", [])
@@ -73,4 +74,4 @@ def decode_record(values: features.Values) -> Annotated:
 
 
 def _decode(data: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(data))
+    return image_files.open_header(io.BytesIO(data))

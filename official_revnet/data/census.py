@@ -16,6 +16,9 @@ class Census:
       looks: For each way in which an image can look odd, how many do, and the first.
       doubts: How many images did not suit the data set's pixel scale.
       cut_boxes: How many boxes lost much of their area to the image's edges.
+      largest: The greatest height and the greatest width of the images as they are stored.
+      pixels: Of all those images together.
+      has_png: Whether any is stored as a PNG.
     """
 
     def __init__(self) -> None:
@@ -26,6 +29,7 @@ class Census:
         self.doubts = self.cut_boxes = self.difficult_boxes = 0
         self.looks: dict[str, tuple[int, object]] = {}
         self.first_doubt = ""
+        self.largest, self.pixels, self.has_png = [0, 0], 0, False
 
     def add(self, ready: features.Features, record: bytes) -> None:
         example = ready.example
@@ -36,6 +40,10 @@ class Census:
         self.shrunk += ready.is_shrunk
         self.cut_boxes += ready.cut_boxes
         self.difficult_boxes += sum(box.is_difficult for box in example.boxes)
+        (height,), (width,) = ready.values["image/height"], ready.values["image/width"]
+        self.largest = [max(self.largest[0], height), max(self.largest[1], width)]
+        self.pixels += height * width
+        self.has_png |= ready.values["image/format"] == [b"png"]
         self.bytes += len(record)
         self.checksum = zlib.crc32(record, self.checksum)
         if ready.look:

@@ -19,13 +19,31 @@ from official_revnet.files.pixel_scale import Pixels
 from official_revnet.files.size_limit import SizeLimit
 
 _SMALL_IMAGE_PIXELS = 64 * 64
-_MOST_THREADS = 16
+_MOST_THREADS, _PIXELS_FOR_THREADS = 16, 2**27
+# TensorFlow decodes no larger JPEG, and the format itself has no longer side.
+_MOST_JPEG_PIXELS, _LONGEST_JPEG_SIDE = (2**29 - 1) // 3, 65_500
 _LEAST_SHARE_INSIDE = 0.9
 # COCO's scorer passes over an object whose area is in none of its ranges. Training reads no area.
 _AREA_NOT_SCORED = -1.0
 
 # By feature name, a list of bytes, whole numbers or floats.
 Values = dict[str, list[Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Storage:
+    """How images are turned into records.
+
+    Attributes:
+      limit: What they are scaled down to, if anything.
+      is_lossless: Whether an image that is no JPEG already is stored as a PNG.
+      usual_pixels: Of one image. With large ones, fewer are converted at once.
+    """
+
+    limit: SizeLimit | None = None
+    pixels: Pixels | None = None
+    is_lossless: bool = False
+    usual_pixels: int = 1
 
 
 @dataclasses.dataclass
@@ -52,12 +70,12 @@ class Features:
 def convert_each(
     source: examples.Source,
     chosen: Iterable[examples.Example],
-    limit: SizeLimit | None,
+    storage: Storage,
     skip: examples.Skip,
-    pixels: Pixels | None = None,
 ) -> Iterator[Features]:
     """Converts examples on threads, in order and only a few ahead. Reports the unusable ones."""
-    workers = min(os.cpu_count() or 1, _MOST_THREADS)
+    fitting = max(_PIXELS_FOR_THREADS // storage.usual_pixels, 1)
+    workers = min(os.cpu_count() or 1, _MOST_THREADS, fitting)
     ahead: collections.deque[tuple[object, futures.Future[Features]]] = collections.deque()
 
     def finished(keep_ahead: int) -> Iterator[Features]:
@@ -74,9 +92,9 @@ def convert_each(
 
     with futures.ThreadPoolExecutor(workers) as pool:
         for identifier, example in enumerate(chosen, 1):
-            job = pool.submit(_convert, source, example, identifier, limit, pixels)
+            job = pool.submit(_convert, source, example, identifier, storage)
             ahead.append((example.image, job))
-            yield from finished(4 * workers)
+            yield from finished(min(4 * workers, fitting))
         yield from finished(0)
 
 
@@ -84,17 +102,16 @@ def _convert(
     source: examples.Source,
     example: examples.Example,
     identifier: int,
-    limit: SizeLimit | None,
-    pixels: Pixels | None,
+    storage: Storage,
 ) -> Features:
     mask = None
     if example.mask and source.read_mask:
         mask = Image.fromarray(source.read_mask(example.mask))
     features = Features(example)
-    jpeg, original, size = _read_image(features, mask.size if mask else example.size, limit, pixels)
+    encoded, original, size = _read_image(features, mask.size if mask else example.size, storage)
     values: Values = {
-        "image/encoded": [jpeg],
-        "image/format": [b"jpeg"],
+        "image/encoded": [encoded],
+        "image/format": [b"png" if encoded.startswith(b"\x89PNG") else b"jpeg"],
         "image/filename": [examples.clean_name(example.name).encode()],
         "image/source_id": [b"%d" % identifier],
         "image/width": [size[0]],
@@ -127,21 +144,20 @@ def _convert(
 def _read_image(
     features: Features,
     labelled_size: tuple[int, int] | None,
-    limit: SizeLimit | None,
-    pixels: Pixels | None,
+    storage: Storage,
 ) -> tuple[bytes, tuple[int, int], tuple[int, int]]:
-    """Returns a JPEG, with the image's size before and after it was scaled down.
+    """Returns a JPEG or a PNG, with the image's size before and after it was scaled down.
 
     What is odd about the image is noted in `features`.
     """
     file = features.example.image
     try:
         stored = image_files.load(file) if isinstance(file, Path) else Image.fromarray(file)
-        unturned = image_files.to_rgb(stored, pixels, features.doubts.append)
+        unturned = image_files.to_rgb(stored, storage.pixels, features.doubts.append)
         image = image_files.upright(unturned)
         if labelled_size not in (None, image.size):
             image = unturned  # Some labelling tools show a photo without turning it.
-        rgb = size_limit.shrunk(image, limit)
+        rgb = size_limit.shrunk(image, storage.limit)
     except image_files.UnreadableImageError as error:
         raise UnusableError(str(error)) from error
     if labelled_size not in (None, image.size):
@@ -150,10 +166,13 @@ def _read_image(
     if isinstance(file, Path):
         is_deep = stored.mode.startswith("I") or pixel_scale.DEEP_COLOURS in stored.info
         features.look = looks.judge(image, stored.format != "JPEG", is_deep)
+    suits_jpeg = rgb.width * rgb.height <= _MOST_JPEG_PIXELS and max(rgb.size) <= _LONGEST_JPEG_SIDE
     is_ready = stored.format == "JPEG" and stored.mode in ("RGB", "L") and rgb is unturned
-    if isinstance(file, Path) and is_ready:
+    if isinstance(file, Path) and is_ready and suits_jpeg:
         # An EXIF orientation left in it is harmless: TensorFlow ignores that.
         return file.read_bytes(), image.size, image.size
+    if storage.is_lossless or not suits_jpeg:
+        return _encode(rgb, "PNG", compress_level=1), image.size, rgb.size
     quality = 100 if rgb.width * rgb.height <= _SMALL_IMAGE_PIXELS else 95
     return _encode(rgb, "JPEG", quality=quality, subsampling=0), image.size, rgb.size
 

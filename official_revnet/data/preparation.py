@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import math
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -26,6 +27,8 @@ from official_revnet.files.pixel_scale import Pixels
 
 FILES_FILE, SKIPPED_FILE, PREVIEW_FILE = "files.tsv", "skipped.txt", "preview.jpg"
 _REASONS_SHOWN, _SKIPS_SHOWN_OF_A_REASON, _IMAGES_PREVIEWED = 10, 3, 12
+# A shuffle buffer holds few large images. So they are shuffled by their shards, which are small.
+_PIXELS_PER_SHARD_OF_WHOLE_IMAGES = 2**25
 _PATTERN_CHARACTERS = ",*?[]"
 
 
@@ -44,6 +47,7 @@ class Report:
     Attributes:
       files: How many of the source's files had each fate.
       warnings: What the audit suspects, in sentences.
+      tile_size: If the network gets every pixel, the size of its tiles.
     """
 
     source: examples.Source
@@ -56,6 +60,7 @@ class Report:
     augmentation: str
     files: collections.Counter[str]
     warnings: list[str]
+    tile_size: int | None = None
 
 
 class Skips:
@@ -89,10 +94,12 @@ def prepare(
     request: Request,
     bar: TextIO | None = None,
     check: Callable[[str, Path], None] = lambda experiment, file: None,
+    check_backbone: Callable[[Config], object] = lambda options: None,
 ) -> Report:
     """Writes the data at `path` to the new folder `out`, and returns what was made of it.
 
-    Progress is shown on `bar`, if that is a terminal. `check` may refuse the experiment's file.
+    Progress is shown on `bar`, if that is a terminal. `check` may refuse the experiment's file,
+    and `check_backbone` its `revnet:` block, before any image is written.
     """
     out = out.resolve()
     _check_out(path.resolve(), out)
@@ -115,12 +122,16 @@ def prepare(
 
         found = survey.measure_sizes(map(spool.shuffled, counts), counts["train"])
         recipe, pixels = Recipe(source.task, found, request), survey.choose_pixels(spool.files())
-        limit = None if request.keep_size else recipe.size_limit()
+        check_backbone(recipe.backbone_options)
+        is_whole, usual = bool(request.tile_size), math.prod(found.size)
+        limit = None if request.keep_size or is_whole else recipe.size_limit()
+        storage = features.Storage(limit, pixels, is_whole, usual)
         converted = {
-            split: features.convert_each(source, spool.shuffled(split), limit, ledger.skip, pixels)
+            split: features.convert_each(source, spool.shuffled(split), storage, ledger.skip)
             for split in counts
         }
-        census = _write_records(folder, converted, counts, ledger, bar)
+        per_shard = max(_PIXELS_PER_SHARD_OF_WHOLE_IMAGES // usual, 1) if is_whole else None
+        census = _write_records(folder, converted, counts, per_shard, ledger, bar)
         _check_counts(census.examples, skips, warnings)
         names = _class_names(source, census, skips)
         report = Report(
@@ -128,12 +139,13 @@ def prepare(
             recipe.experiment,
             census,
             names,
-            recipe.input_size,
+            recipe.input_size(census),
             skips,
             pixels,
             recipe.describe_augmentation(),
             ledger.write(folder / FILES_FILE, path if path.is_dir() else path.parent),
             warnings + suspicions.find(source.task, names, census),
+            request.tile_size,
         )
 
         manifest.Manifest(
@@ -188,6 +200,7 @@ def _write_records(
     folder: Path,
     converted: Mapping[str, Iterable[features.Features]],
     counts: dict[str, int],
+    per_shard: int | None,
     ledger: Ledger,
     bar: TextIO | None,
 ) -> Census:
@@ -196,7 +209,7 @@ def _write_records(
     census, hidden = Census(), bar is None or not bar.isatty()
     with tqdm(total=sum(counts.values()), unit=" images", file=bar, disable=hidden) as progress:
         for split, count in counts.items():
-            with records.writing(folder, split, count) as write:
+            with records.writing(folder, split, count, per_shard) as write:
                 for ready in converted[split]:
                     census.add(ready, write(ready.values))
                     ledger.mark_written(ready.example)

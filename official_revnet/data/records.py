@@ -18,9 +18,13 @@ _EXAMPLES_PER_SHARD = 1_000
 
 
 @contextlib.contextmanager
-def writing(folder: Path, split: str, count: int) -> Iterator[Callable[[Values], bytes]]:
+def writing(
+    folder: Path, split: str, count: int, most_per_shard: int | None = None
+) -> Iterator[Callable[[Values], bytes]]:
     """Gives a function that writes and returns a record, for up to `count` examples."""
-    per_shard = math.ceil(count / math.ceil(count / _EXAMPLES_PER_SHARD))
+    per_shard = math.ceil(
+        count / math.ceil(count / min(most_per_shard or count, _EXAMPLES_PER_SHARD))
+    )
     positions = itertools.count()
     writer: Any = None
     with contextlib.ExitStack() as open_shard:

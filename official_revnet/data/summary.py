@@ -1,5 +1,6 @@
 """Says in a few lines what `prepare` made of a data set, and what is wrong with it."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from official_revnet.data.audit import ledger
 from official_revnet.files import pixel_scale
 
 _CLASSES_SHOWN = 20
+_LEAST_SHARE_FILLED = 0.5
 _FATES = {
     ledger.WRITTEN: "written as images",
     ledger.READ: "read for labels",
@@ -32,6 +34,8 @@ def describe(report: preparation.Report, out: Path) -> Iterator[str]:
     if report.pixels:
         yield from _pixels(report.pixels)
     yield "The network's input is {} pixels high and {} wide.".format(*report.input_size)
+    if report.tile_size:
+        yield from _tiles(report)
     if census.shrunk:
         yield f"{census.shrunk:,} images were scaled down to suit it. --keep_size keeps them."
     yield report.augmentation
@@ -57,6 +61,20 @@ def _classes(report: preparation.Report) -> Iterator[str]:
         yield f"{census.labels[label]:>9,} {'objects' if has_objects else 'images'}  {name}"
     if rest := [census.labels[label] for label, _ in classes[_CLASSES_SHOWN:]]:
         yield f"  and {len(rest):,} more classes, with {min(rest):,} to {max(rest):,} each"
+
+
+def _tiles(report: preparation.Report) -> Iterator[str]:
+    yield (
+        f"Every pixel is kept, and the network runs in tiles of {report.tile_size}. It pools by "
+        "the maximum, which suits a small finding. If the whole image shows the class, set "
+        "`pooling: average` in experiment.yaml."
+    )
+    filled = report.census.pixels / report.census.examples.total() / math.prod(report.input_size)
+    if filled < _LEAST_SHARE_FILLED:
+        yield (
+            f"Warning: the images fill only {filled:.0%} of that input on average, and the padding "
+            "takes as much time as they do. Cut the largest ones up, or turn all the same way."
+        )
 
 
 def _pixels(pixels: pixel_scale.Pixels) -> Iterator[str]:

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
@@ -13,12 +15,40 @@ from official_revnet.errors import InputError
 from official_revnet.files import pixel_scale
 from official_revnet.files.pixel_scale import Pixels, UnreadableImageError, Warn
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 300_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 _SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 NOT_AN_IMAGE = "not a JPEG, PNG, WebP, BMP, GIF or TIFF image"
+
+
+class _WithoutPillowsLimit:
+    """Lifts Pillow's own, lower limit while any thread is inside. `MAX_PIXELS` takes its place."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                Image.MAX_IMAGE_PIXELS = self._limit
+
+
+_without_pillows_limit = _WithoutPillowsLimit()
+
+
+def open_header(file: Path | BinaryIO) -> ImageFile.ImageFile:
+    """Opens an image of any size, without decoding it."""
+    with _without_pillows_limit:
+        return Image.open(file, formats=_FORMATS)
 
 
 def has_image_suffix(path: Path) -> bool:
@@ -90,8 +120,8 @@ def load(path: Path) -> Image.Image:
     """Reads an image's first frame as stored, checking its size before decoding it."""
     too_large = f"more than the limit of {MAX_PIXELS:,} pixels; scale it down"
     try:
-        with path.open("rb") as file:
-            image = Image.open(file, formats=_FORMATS)
+        with path.open("rb") as file, _without_pillows_limit:
+            image = open_header(file)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             is_deep = _has_deep_colours(image)
@@ -117,7 +147,7 @@ def with_orientation(image: Image.Image) -> Image.Image:
 
 def upright_size(path: Path) -> tuple[int, int] | None:
     """Returns the width and height that a viewer shows, or None if the header is unreadable."""
-    with contextlib.suppress(Exception), Image.open(path, formats=_FORMATS) as image:
+    with contextlib.suppress(Exception), open_header(path) as image:
         # Pillow would decode a whole PNG to look for EXIF data at its end.
         turn = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else None
         return (image.height, image.width) if turn in range(5, 9) else image.size
@@ -126,7 +156,7 @@ def upright_size(path: Path) -> tuple[int, int] | None:
 
 def depth_and_bands(path: Path) -> tuple[bool, bool]:
     """Says, from the header, whether a file has more than 8 bits, and whether a fourth band."""
-    with contextlib.suppress(Exception), Image.open(path, formats=_FORMATS) as image:
+    with contextlib.suppress(Exception), open_header(path) as image:
         return image.mode.startswith("I") or _has_deep_colours(image), image.mode == "RGBA"
     return False, False
 

@@ -19,6 +19,7 @@ def evaluate(
     checkpoint: str | int | None = None,
     threshold: float = 0.5,
     output_dir: PathLike = "evaluation",
+    tile_size: int | None = None,
 ) -> dict[str, Any]:
     """Scores a model on labelled images, and draws its mistakes, as `revnet evaluate` does.
 
@@ -31,6 +32,8 @@ def evaluate(
       checkpoint: For a model directory: `"best"`, `"last"` or a step.
       threshold: The least score of a box, for precision, recall and the pictures.
       output_dir: The folder for the confusion matrix and the worst mistakes.
+      tile_size: For a classifier's model directory: runs it in tiles of this size, in place of its
+        own. 0 turns tiles off.
 
     Returns:
       The scores, as `revnet evaluate --json` prints them.
@@ -40,6 +43,7 @@ def evaluate(
     """
     arguments.check_choice("split", split, examples.SPLITS)
     arguments.check_choice("format", format, sources.FORMATS)
+    arguments.check_whole_number("tile_size", tile_size, 0)
     if not (isinstance(threshold, numbers.Real) and 0 <= threshold <= 1):
         raise UsageError(f"--threshold must be from 0 to 1. It is {threshold!r}.")
     if not (path := arguments.to_path(source)).exists():
@@ -49,7 +53,8 @@ def evaluate(
         from official_revnet.serving import predictors
         from official_revnet.serving.evaluation import evaluating, truth
 
-        predictor = predictors.load(arguments.to_path_or_url(model), warn, checkpoint)
+        place, tiles = arguments.to_path_or_url(model), tile_size and int(tile_size)
+        predictor = predictors.load(place, warn, checkpoint, tiles)
         request = truth.Request(format=format, label_column=label_column, split=split)
         folder = arguments.to_path(output_dir)
         return evaluating.evaluate(predictor, path, request, threshold, folder, warn)

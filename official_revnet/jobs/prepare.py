@@ -11,6 +11,10 @@ from official_revnet.jobs import arguments, consoles, process_state
 from official_revnet.jobs.arguments import PathLike
 
 _SMALLEST_IMAGE_SIZE = 8
+_TILES_NEED_WEIGHTS = (
+    "--tile_size needs frozen norms, and so trained weights. Add --pretrained. Or first train on "
+    "small images, without --tile_size, and then prepare again with --init=MODEL_DIR."
+)
 _FROM_SCRATCH = (
     "The experiment trains from scratch. With --pretrained it starts from ImageNet weights, which "
     "usually scores higher."
@@ -30,6 +34,7 @@ def prepare(
     no_mirror: bool = False,
     pretrained: bool | PathLike | None = None,
     init: PathLike | None = None,
+    tile_size: int | None = None,
 ) -> Path:
     """Writes TFRecords, class names and an experiment that fits the data, and prints a summary.
 
@@ -47,6 +52,8 @@ def prepare(
       pretrained: True fine-tunes the ImageNet weights that suit the data. A name or a path
         chooses a ResNet on huggingface.co, in a folder or in a .safetensors file.
       init: The model directory of a run whose backbone is to be fine-tuned.
+      tile_size: For a classifier: keeps every pixel, and trains in tiles of this size. It needs
+        `pretrained` or `init`.
 
     Returns:
       The path of `output`, which `train` takes.
@@ -58,6 +65,7 @@ def prepare(
     arguments.check_choice("format", format, sources.FORMATS)
     arguments.check_whole_number("seed", seed, -(2**63))
     arguments.check_whole_number("image_size", image_size, _SMALLEST_IMAGE_SIZE)
+    arguments.check_whole_number("tile_size", tile_size, 0)
     request = preparation.Request(
         task=task,
         format=format,
@@ -67,19 +75,26 @@ def prepare(
         keep_size=keep_size,
         no_mirror=no_mirror,
         pretrained=_weights_name(pretrained),
+        tile_size=int(tile_size) if tile_size else None,
     )
+    if tile_size and image_size:
+        raise UsageError("--tile_size keeps every pixel, and --image_size scales. Remove one.")
+    if tile_size and request.pretrained is None and init is None:
+        raise UsageError(_TILES_NEED_WEIGHTS)
     if request.pretrained is not None and init is not None:
         raise UsageError("--pretrained and --init both choose the first weights. Remove one.")
     console, path, out = consoles.current(), arguments.to_path(source), arguments.to_path(output)
-    if init is None:
+    if init is None and not tile_size:
         report = preparation.prepare(path, out, request, console.out)
     else:
         with process_state.isolated():
             from official_revnet.garden.storage import adopting
 
-            settings = adopting.read_network_settings(arguments.to_path(init), console.warn)
-            request = dataclasses.replace(request, init=Origin(**settings))
-            report = preparation.prepare(path, out, request, console.out, adopting.check_fit)
+            if init is not None:
+                settings = adopting.read_network_settings(arguments.to_path(init), console.warn)
+                request = dataclasses.replace(request, init=Origin(**settings))
+            checks = adopting.check_fit, adopting.check_tiles
+            report = preparation.prepare(path, out, request, console.out, *checks)
     console.say("\n".join(summary.describe(report, out)))
     if not request.fine_tunes:
         console.say(_FROM_SCRATCH)

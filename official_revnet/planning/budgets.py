@@ -17,7 +17,17 @@ _SAME_PEAK = 1.02
 # On a CPU, the batches that the pipeline is still making share the allocator with the step.
 # Model Garden's holds this many with `prefetch_buffer_size: 1`, and any number without.
 _PREFETCHED_ON_A_CPU, _PREFETCHED_ELSEWHERE = 6, 1
+# Each try at smaller tiles takes a new trace, so it must be a real step down.
+_MOST_OF_THE_LAST_TILE, _TILE_MULTIPLE = 0.9, 32
 _MIB = 2**20
+
+
+class _TooLargeError(InputError):
+    """Not even one slice fits. `tile_size` is one that may, if the backbone can run in tiles."""
+
+    def __init__(self, message: str, tile_size: int | None) -> None:
+        super().__init__(message)
+        self.tile_size = tile_size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +40,7 @@ class Choice:
       evaluation_parts: What the evaluation's batch is divided by.
       peak: The estimate for training, in bytes, with the weights.
       fitting_slice: The most images that a slice could hold, if the batch split that way.
+      tile_size: The backbone's, or None if it takes images whole.
     """
 
     policies: mixes.Mix
@@ -38,6 +49,7 @@ class Choice:
     evaluation_parts: int
     peak: int
     fitting_slice: int = 0
+    tile_size: int | None = None
 
     def applied_to(self, config: ExperimentConfig) -> ExperimentConfig:
         batch, count = (
@@ -54,10 +66,13 @@ class Choice:
         if trainer_fields.can_accumulate(config):
             trainer["accumulation_steps"] = self.slices
         config = config.replace(task=task, trainer=trainer)
+        config = _with_tiles(config, self.tile_size) if self.tile_size else config
         return config.replace(**backbones.find(config).changes_for(self.policies))
 
     def describe(self, config: ExperimentConfig) -> str:
         parts = [": ".join(backbones.find(config).describe(self.policies))]
+        if self.tile_size:
+            parts.append(f"tile_size: {self.tile_size}")
         if self.slices > 1:
             parts.append(f"accumulation_steps: {self.slices} (slices of {self.batch})")
         if self.evaluation_parts > 1:
@@ -68,7 +83,26 @@ class Choice:
 def choose(
     config: ExperimentConfig, memory: float | None, replicas: int, evaluates: bool = True
 ) -> Choice:
-    """Returns the fastest settings for `memory` bytes on each device, or with None, the leanest."""
+    """Returns the fastest settings for `memory` bytes on each device, or with None, the leanest.
+
+    Tiles are the last resort, or smaller ones than the config's, since they take the most time.
+    """
+    while True:
+        try:
+            return _choose_at_tile_size(config, memory, replicas, evaluates)
+        except _TooLargeError as error:
+            if not error.tile_size:
+                raise
+            config = _with_tiles(config, error.tile_size)
+
+
+def _with_tiles(config: ExperimentConfig, tile_size: int) -> ExperimentConfig:
+    return config.replace(**backbones.find(config).changes_for_tiles(tile_size))
+
+
+def _choose_at_tile_size(
+    config: ExperimentConfig, memory: float | None, replicas: int, evaluates: bool
+) -> Choice:
     share = plans.batch_of(config, replicas)
     on_cpu = devices.is_cpu(config.runtime)
     step = steps.Step(config, replicas, _PREFETCHED_ON_A_CPU if on_cpu else _PREFETCHED_ELSEWHERE)
@@ -91,7 +125,7 @@ def choose(
         peak, largest = step.peak(search.profile(mix), batch), batch
         if memory is not None and step.slices > 1:
             largest = int(search.leanest.fitting_batch(room, step.slice_bytes))
-        return Choice(mix, step.slices, batch, parts, peak, largest)
+        return Choice(mix, step.slices, batch, parts, peak, largest, step.backbone.tile_size)
     finally:
         step.train_step.release()
 
@@ -124,23 +158,44 @@ def _choose_slices(
     # Slices add a copy of the gradients, so the smallest are not always the leanest.
     step.slices = min(peaks, key=peaks.__getitem__)
     batch = share // step.slices
-    if peaks[step.slices] <= memory:  # Trying without the reserve is better than refusing.
+    tile_size = _smaller_tile(step, search.leanest, usable, batch)
+    if peaks[step.slices] <= memory and not tile_size:  # No reserve is better than a refusal.
         return batch, search.smallest(batch).peak(batch)
     fraction = search.leanest.fitting_batch(step.room_in(usable), step.input_bytes) / batch
     waiting = int(batch * step.input_bytes / _MIB) if step.slices > 1 else 0
-    raise InputError(
-        f"The leanest setting, of {batch} image{'s' * (batch > 1)} at a time, would need "
+    tiles = f" in tiles of {size} pixels" if (size := step.backbone.tile_size) else ""
+    raise _TooLargeError(
+        f"The leanest setting, of {batch} image{'s' * (batch > 1)} at a time{tiles}, would need "
         f"--memory={math.ceil(peaks[step.slices] / (1 - plans.RESERVE) / _MIB)}MiB. "
         + (f"Whole batches take {waiting} of those, so a smaller batch helps. " if waiting else "")
         + _advise_smaller_images(config, step, fraction)
+        + (f" {reason}" if (reason := step.backbone.why_no_tiles) else ""),
+        tile_size,
     )
+
+
+def _smaller_tile(
+    step: steps.Step, profile: profiles.Profile, memory: float, batch: int
+) -> int | None:
+    """Returns a tile that may fit where the step does not, or None if there can be none."""
+    if step.backbone.why_no_tiles:
+        return None
+    tile, smallest = step.backbone.tile_size, step.backbone.smallest_tile(step.train_step.model)
+    sides = [min(side, tile or side) for side in step.image_size]
+    if max(sides) <= smallest:
+        return None
+    # Tiles may shrink the inputs too, so those count only once they are known.
+    room = step.room_for_tensors(memory, batch) if tile else step.room_in(memory)
+    area = math.prod(sides) * profile.fitting_batch(room, input_bytes=1) / batch
+    side = min(max(math.sqrt(area), area / min(sides)), _MOST_OF_THE_LAST_TILE * max(sides))
+    return max(int(side) // _TILE_MULTIPLE * _TILE_MULTIPLE, smallest)
 
 
 def _advise_smaller_images(config: ExperimentConfig, step: steps.Step, fraction: float) -> str:
     """Returns advice for a budget that has room for a `fraction` of the pixels."""
     size, stride = step.image_size, 2 ** config.task.model.get("max_level", 5)
     fitting = [int(side * math.sqrt(fraction)) // stride * stride for side in size]
-    if not all(fitting):
+    if not all(fitting) or step.backbone.tile_size:
         return "Or use a smaller network, or runtime.mixed_precision_dtype."
     return "Images of {} by {} pixels would fit, in place of {} by {}.".format(*fitting, *size)
 

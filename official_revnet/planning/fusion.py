@@ -20,7 +20,7 @@ def roots(ops: Sequence[tf.Operation]) -> dict[str, set[str]]:
         for index, tensor in enumerate(op.outputs):
             source = _renamed(op, index, origin)
             origin[tensor.name] = tensor if source is None else origin[source.name]
-        if op.type == op_kinds.BARRIER or _renamed(op, 0, origin) is None:
+        if op.type == op_kinds.BARRIER or not op.outputs or _renamed(op, 0, origin) is None:
             for tensor in op_kinds.values_read(op):
                 readers[origin[tensor.name].name].append(op)
 
@@ -54,8 +54,8 @@ def _is_fused(tensor: tf.Tensor, readers: list[tf.Operation], sources: list[tf.T
 
 def _renamed(op: tf.Operation, index: int, origin: dict[str, tf.Tensor]) -> tf.Tensor | None:
     """Returns the tensor that an output only renames, if any. A split undoes a join."""
-    if op_kinds.is_alias(op):
-        return op.inputs[index]
+    if (renamed := op_kinds.renamed_input(op, index)) is not None:
+        return renamed
     if op.type == "Split":
         joining = origin[op.inputs[1].name].op
         if joining.type == "ConcatV2" and len(joining.inputs) == len(op.outputs) + 1:

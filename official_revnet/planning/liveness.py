@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
+from official_revnet.modeling.tiles import loops
 from official_revnet.planning import fusion, op_kinds
 from official_revnet.planning.op_kinds import size_of, values_read
 from official_revnet.reversible.compat import tf_internals
@@ -27,6 +28,8 @@ class Buffer:
 def bypass_joins(graph: tf.Graph) -> None:
     """Lets each tensor pass an `IdentityN` without waiting for the others, as Grappler does."""
     for op in graph.get_operations():
+        if body := loops.body_of(op):
+            bypass_joins(body)
         if op.type == "IdentityN" and not op.control_inputs:
             for before, after in zip(op.inputs, op.outputs, strict=True):
                 tf_internals.replace_uses(after, before)
@@ -79,12 +82,17 @@ def buffers(ops: list[tf.Operation], compiled: bool) -> Iterator[Buffer]:
             dying = [n for n in names if last_use[n] == time and size_of(made[n][0]) == size]
             if dying:
                 last_use[min(dying)] -= 1
+        elif loops.body_of(op):  # It adds to its totals in place.
+            for zeros in op.inputs:
+                if zeros.op.type == "Fill" and zeros.name in made:
+                    last_use[zeros.name] -= 1
     return (Buffer(tensor, start, last_use[name]) for name, (tensor, start) in made.items())
 
 
 def _aliases(ops: list[tf.Operation]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
-    for op in filter(op_kinds.is_alias, ops):
-        for before, after in zip(op.inputs, op.outputs, strict=False):
-            found[after.name] = found.get(before.name, {before.name})
+    for op in ops:
+        for index, after in enumerate(op.outputs):
+            if (before := op_kinds.renamed_input(op, index)) is not None:
+                found[after.name] = found.get(before.name, {before.name})
     return found

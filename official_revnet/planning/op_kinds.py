@@ -4,15 +4,18 @@ import math
 
 import tensorflow as tf
 
+from official_revnet.modeling.tiles import loops
+
 
 def _types(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
 BARRIER = "XlaOptimizationBarrier"
-# Output n is input n under another name.
+# Output n is input n under another name, or in its buffer.
 _ALIASES = _types(
-    "Identity IdentityN PreventGradient StopGradient EnsureShape Reshape Squeeze ExpandDims"
+    "Identity IdentityN PreventGradient StopGradient EnsureShape Reshape Squeeze ExpandDims "
+    "TensorScatterAdd"
 ) | {BARRIER}
 # Their results exist before the step, or are folded into constants.
 FREE = _types("Placeholder Const ReadVariableOp Shape ShapeN Size Rank")
@@ -40,7 +43,14 @@ def _is_plain(dtype: tf.DType) -> bool:
     return dtype.is_floating or dtype.is_integer or dtype.is_bool
 
 
-def is_alias(op: tf.Operation) -> bool:
+def renamed_input(op: tf.Operation, index: int) -> tf.Tensor | None:
+    """Returns the input that an output only renames, if any."""
+    if body := loops.body_of(op):  # A loop passes on what its body has captured.
+        return op.inputs[index] if index >= len(op.inputs) - len(body.captures) else None
+    return op.inputs[index] if _is_alias(op) else None
+
+
+def _is_alias(op: tf.Operation) -> bool:
     if op.type in ("Cast", "ConcatV2") and size_of(op.inputs[0]) == size_of(op.outputs[0]):
         return op.inputs[0].dtype == op.outputs[0].dtype
     return op.type in _ALIASES

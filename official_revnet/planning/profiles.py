@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_revnet.garden.backbones.interface import Part
+from official_revnet.modeling.tiles import loops
 from official_revnet.planning import liveness, op_kinds
 
 # Model Garden samples an R-CNN's boxes image by image. Those tensors have no batch axis, but there
@@ -89,7 +90,31 @@ def _profile(
         row[buffer.end + 1] -= size
     latest = np.maximum.accumulate(np.where(working >= 0, np.arange(len(ops)), 0))
     totals = fixed.cumsum()[:-1], per_example.cumsum(1)[:, :-1]
-    return Profile(*totals, working[latest], multiplications, turn)
+    profile = Profile(*totals, working[latest], multiplications, turn)
+    for time, op in reversed([*enumerate(ops)]):
+        if body := loops.body_of(op):
+            window = profile_graph(body, traced_batch, parts, compiled)
+            profile = _with_loop(profile, time, window, is_backward=op not in forward)
+    return profile
+
+
+def _with_loop(outer: Profile, time: int, window: Profile, is_backward: bool) -> Profile:
+    """Puts one window's ops in the place of the loop over tiles that runs at `time`.
+
+    What the backbone keeps for its backward pass is then what it keeps of one window.
+    """
+
+    def spliced(whole: np.ndarray, part: np.ndarray) -> np.ndarray:
+        return np.concatenate([whole[..., :time], part, whole[..., time + 1 :]], -1)
+
+    turn = outer.turn + (len(window.fixed) - 1) * (outer.turn > time)
+    return Profile(
+        spliced(outer.fixed, outer.fixed[time] + window.fixed),
+        spliced(outer.per_example, outer.per_example[:, time, None] + window.per_example),
+        spliced(outer.working, window.working),
+        outer.multiplications + is_backward * window.multiplications,
+        time + window.turn if is_backward else turn,
+    )
 
 
 def mixed_peak(by_stage: Sequence[Profile], batch: int) -> float:

@@ -6,6 +6,9 @@ from typing import Any
 import tensorflow as tf
 from official.vision.serving import detection, export_base
 
+from official_revnet.garden.tasks import large_images
+from official_revnet.serving.interface import Interface
+
 Outputs = Mapping[str, tf.Tensor]
 
 
@@ -78,9 +81,7 @@ class ClassifierModule(export_base.ExportModule):
 
     @tf.function
     def inference_from_tf_example(self, inputs: tf.Tensor) -> Outputs:
-        feature = {"image/encoded": tf.io.FixedLenFeature((), tf.string)}
-        encoded = tf.io.parse_example(inputs, feature)["image/encoded"]
-        return self._classify(self._prepared(encoded, self._decode))
+        return self._classify(self._prepared(_encoded_images(inputs), self._decode))
 
     def _decode(self, encoded: tf.Tensor) -> tf.Tensor:
         image = tf.io.decode_image(encoded, channels=3, expand_animations=False)
@@ -94,6 +95,44 @@ class ClassifierModule(export_base.ExportModule):
         )
 
     def _classify(self, images: tf.Tensor) -> Outputs:
-        logits = self.inference_step(images)
+        return self._outputs(self.inference_step(images))
+
+    def _outputs(self, logits: tf.Tensor) -> Outputs:
         squash = tf.sigmoid if self.params.task.train_data.is_multilabel else tf.nn.softmax
         return {"logits": logits, "probs": squash(logits)}
+
+
+class LargeImageModule(ClassifierModule):
+    """Serves a classifier that takes 8-bit pixels. The images of a batch go through one by one."""
+
+    def __init__(self, facts: Interface, **kwargs: Any) -> None:
+        super().__init__(None, **kwargs)
+        # A function, so that the module does not look for weights in the interface's lists.
+        self._facts = lambda: facts
+
+    def serve(self, images: tf.Tensor) -> Outputs:
+        if self._facts().pads:  # Taking the batch apart would copy each image.
+            return self._classify(large_images.padded(images, self._facts().input_size[:2]))
+        return self._classify_each(images, tf.identity)
+
+    @tf.function
+    def inference_from_image_bytes(self, inputs: tf.Tensor) -> Outputs:
+        return self._classify_each(inputs, self._decode)
+
+    @tf.function
+    def inference_from_tf_example(self, inputs: tf.Tensor) -> Outputs:
+        return self._classify_each(_encoded_images(inputs), self._decode)
+
+    def _classify_each(self, batch: tf.Tensor, to_image: Callable[..., tf.Tensor]) -> Outputs:
+        def logits(each: tf.Tensor) -> tf.Tensor:
+            image = tf.ensure_shape(to_image(each), [None, None, self._channels])
+            return self.inference_step(self._facts().fit_pixels(image)[None])[0]
+
+        return self._outputs(
+            tf.map_fn(logits, batch, fn_output_signature="float32", parallel_iterations=1)
+        )
+
+
+def _encoded_images(examples: tf.Tensor) -> tf.Tensor:
+    feature = {"image/encoded": tf.io.FixedLenFeature((), tf.string)}
+    return tf.io.parse_example(examples, feature)["image/encoded"]

@@ -12,12 +12,19 @@ from official_revnet.errors import InputError
 from official_revnet.files import pixel_scale
 from official_revnet.garden.scoring import coco_scores
 from official_revnet.garden.storage import model_dirs
-from official_revnet.garden.tasks import kinds
+from official_revnet.garden.tasks import kinds, large_images
 
 FILE_NAME = "revnet.json"
 FORMAT = 1
 # These are written only where they are set, since earlier releases refuse a field they do not know.
-_LATER_FIELDS = ("pixels", "chosen_on_test", "training_precision", "boxes_scored")
+_LATER_FIELDS = (
+    "pixels",
+    "chosen_on_test",
+    "training_precision",
+    "boxes_scored",
+    "tile_size",
+    "pads",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +46,8 @@ class Interface:
       chosen_on_test: If a test split chose this checkpoint as the best, how many images it has.
       training_precision: The 16-bit type of training and its validation, if it had one.
       boxes_scored: How many boxes of a class count for AP, if the run set that itself.
+      tile_size: If a classifier runs its backbone in tiles, their size.
+      pads: A classifier's image is never scaled. A smaller one than the input is padded.
     """
 
     kind: str
@@ -59,6 +68,13 @@ class Interface:
     chosen_on_test: int | None = None
     training_precision: str | None = None
     boxes_scored: int | None = None
+    tile_size: int | None = None
+    pads: bool = False
+
+    @property
+    def takes_pixels(self) -> bool:
+        """Whether the network gets 8-bit images, from `fit_pixels`, and not those of `prepare`."""
+        return bool(self.tile_size or self.pads)
 
     @property
     def pixel_rule(self) -> pixel_scale.Pixels | None:
@@ -72,15 +88,26 @@ class Interface:
         if self.keeps_aspect:
             image, info = preprocess_ops.resize_and_crop_image(image, size, size)
             return tf.reshape(image, self.input_size), info[2]
-        if self.crop_fraction:
-            shorter = tf.cast(tf.reduce_min(tf.shape(image)[:2]), tf.float32)
-            fraction = tf.where(shorter * self.crop_fraction < 1, 1.0, self.crop_fraction)
-            image = preprocess_ops.center_crop_image(image, fraction)
+        image = self._central_part(image)
         scale = size / tf.cast(tf.shape(image)[:2], tf.float32)
         image = tf.reshape(tf.image.resize(image, size, self.resize_method), self.input_size)
         if self.mean_image:
             image -= tf.constant(self.mean_image) / self.stddev
         return image, scale
+
+    def fit_pixels(self, image: tf.Tensor) -> tf.Tensor:
+        """Returns the input of a network that `takes_pixels`, as in evaluation."""
+        if self.pads:
+            return large_images.padded(image, self.input_size[:2])
+        image = self._central_part(image)
+        return large_images.resized(image, self.input_size[:2], self.resize_method)
+
+    def _central_part(self, image: tf.Tensor) -> tf.Tensor:
+        if not self.crop_fraction:
+            return image
+        shorter = tf.cast(tf.reduce_min(tf.shape(image)[:2]), tf.float32)
+        fraction = tf.where(shorter * self.crop_fraction < 1, 1.0, self.crop_fraction)
+        return preprocess_ops.center_crop_image(image, fraction)
 
     def filled_share(self, size: tuple[int, int]) -> np.ndarray:
         """Returns the shares of the input's height and width that an image of `size` fills."""

@@ -54,6 +54,9 @@ class Model:
                 "This format has no features. Load the model directory or a SavedModel."
             )
         for batch in predictor.batches((None, image) for image in self._read(images)):
+            if predictor.embed:
+                rows += [predictor.embed(predictor.pixels_of(x))[0].numpy() for _, x in batch]
+                continue
             small = [predictor.shrunk(image) for _, image in batch]
             inputs = [facts.prepare(predictors.to_tensor(each, facts))[0] for each in small]
             levels = predictor.backbone(tf.stack(inputs))
@@ -78,11 +81,18 @@ class Model:
             yield rgb
 
 
-def load(model: str | os.PathLike[str], checkpoint: str | int | None = None) -> Model:
+def load(
+    model: str | os.PathLike[str],
+    checkpoint: str | int | None = None,
+    *,
+    tile_size: int | None = None,
+) -> Model:
     """Loads a model directory, or anything that `revnet export` wrote.
 
     Args:
       checkpoint: For a model directory: `"best"`, `"last"` or a step.
+      tile_size: For a classifier's model directory: runs it in tiles of this size, in place of its
+        own. 0 turns tiles off.
     """
     place = os.path.expanduser(model)  # noqa: PTH111 (It may be a URL.)
-    return Model(predictors.load(place, logging.getLogger(__name__).warning, checkpoint))
+    return Model(predictors.load(place, logging.getLogger(__name__).warning, checkpoint, tile_size))

@@ -36,6 +36,7 @@ class Predictor:
       run: Maps images to Model Garden's outputs. Unless `mixes_sizes`, they must share a size.
       backbone: Maps prepared images to features by level. Only TensorFlow's formats have it.
       one_at_a_time: Whether a batch must be a single image.
+      embed, find_evidence: Those of a classifier that takes pixels. See `classifiers.Classifier`.
     """
 
     interface: interface.Interface
@@ -43,6 +44,8 @@ class Predictor:
     backbone: Callable[[tf.Tensor], Mapping[str, tf.Tensor]] | None = None
     one_at_a_time: bool = False
     mixes_sizes: bool = True
+    embed: Callable[[tf.Tensor], tf.Tensor] | None = None
+    find_evidence: Callable[[tf.Tensor, int], tf.Tensor] | None = None
 
     def __call__(self, image: Image.Image) -> Outputs:
         return next(self.on_each([(None, image)]))[1]
@@ -73,6 +76,11 @@ class Predictor:
         """Scales an image down as the training images were: the network's own resizing aliases."""
         limit = self.interface.size_limit
         return size_limit.shrunk(image, size_limit.SizeLimit(**limit) if limit else None)
+
+    def pixels_of(self, image: Image.Image) -> tf.Tensor:
+        """Returns a batch of one for `embed` and `find_evidence`, without any padding."""
+        pixels = to_tensor(self.shrunk(image), self.interface)
+        return (pixels if self.interface.pads else self.interface.fit_pixels(pixels))[None]
 
     def batches(
         self, items: Iterable[tuple[Item, Image.Image]]
@@ -109,15 +117,25 @@ def _in_float32() -> Iterator[None]:
         tf_keras.mixed_precision.set_global_policy(policy)
 
 
-def load(model: str, warn: Callable[[str], None], checkpoint: str | int | None = None) -> Predictor:
-    """Loads a model directory or an export. `checkpoint` chooses among a directory's."""
+def load(
+    model: str,
+    warn: Callable[[str], None],
+    checkpoint: str | int | None = None,
+    tile_size: int | None = None,
+) -> Predictor:
+    """Loads a model directory or an export. The last two arguments are for a directory."""
     path = Path(model)
     is_saved_model = (path / tf.saved_model.SAVED_MODEL_FILENAME_PB).is_file()
     if not (path.is_file() or is_saved_model):
         with _loading, _in_float32():
-            return _from_run(trained.load(model, warn, checkpoint))
+            return _from_run(trained.load(model, warn, checkpoint, tile_size=tile_size))
     if checkpoint is not None:
         raise InputError(f"{path} is an export, with one set of weights. Choose no checkpoint.")
+    if tile_size is not None:
+        raise InputError(
+            f"{path} is an export, whose tiles are fixed. Remove --tile_size, or give the model "
+            "directory."
+        )
     if is_saved_model:
         return _from_saved_model(path)
     is_onnx = path.suffix.lower() == onnx_files.SUFFIX
@@ -152,7 +170,11 @@ def _from_run(loaded: trained.Trained) -> Predictor:
         return function(images)
 
     tracing = threading.Lock()
-    return _from_signatures(loaded.interface, signature, backbone)
+    predictor = _from_signatures(loaded.interface, signature, backbone)
+    if not loaded.interface.takes_pixels:
+        return predictor
+    embed, find_evidence = trained.trace_pixel_functions(loaded)
+    return dataclasses.replace(predictor, embed=embed, find_evidence=find_evidence)
 
 
 def _from_saved_model(path: Path) -> Predictor:
@@ -164,22 +186,26 @@ def _from_saved_model(path: Path) -> Predictor:
         loaded = tf.saved_model.load(str(path))
     except (OSError, tf.errors.OpError) as error:
         raise InputError(f"{path} is damaged ({error}). Export the model again.") from error
-    return _from_signatures(facts, lambda name: loaded.signatures[name], loaded.backbone)
+    predictor = _from_signatures(facts, lambda name: loaded.signatures[name], loaded.backbone)
+    if not facts.takes_pixels:
+        return predictor
+    return dataclasses.replace(predictor, embed=loaded.embed, find_evidence=loaded.find_evidence)
 
 
 def _from_signatures(
     facts: interface.Interface, signature_named: Callable[[str], Any], backbone: Any
 ) -> Predictor:
-    # A classifier takes encoded images, since those of one batch may then differ in size.
-    classifies = facts.kind == kinds.CLASSIFIER
-    name = "image_bytes" if classifies else "image_tensor"
+    # A classifier takes encoded images, since those of one batch may then differ in size. Large
+    # ones come one at a time, and encoding would copy them twice more.
+    encodes = facts.kind == kinds.CLASSIFIER and not facts.takes_pixels
+    name = "image_bytes" if encodes else "image_tensor"
 
     def run(images: Sequence[Image.Image]) -> Mapping[str, Any]:
-        batch = [_bitmap(each) if classifies else to_tensor(each, facts) for each in images]
+        batch = [_bitmap(each) if encodes else to_tensor(each, facts) for each in images]
         return signature_named(name)(tf.stack(batch))
 
-    one_at_a_time = signature_named(name).inputs[0].shape[0] == 1
-    return Predictor(facts, run, backbone, one_at_a_time, mixes_sizes=classifies)
+    one_at_a_time = signature_named(name).inputs[0].shape[0] == 1 or facts.takes_pixels
+    return Predictor(facts, run, backbone, one_at_a_time, mixes_sizes=encodes)
 
 
 def _bitmap(image: Image.Image) -> bytes:

@@ -17,6 +17,8 @@ def write(model: trained.Trained, path: Path) -> None:
     signatures[DEFAULT_SIGNATURE] = signatures["image_tensor"]
     root = weights_only(model.module.model)
     root.backbone = _reusable(model.module.model.backbone)
+    if model.interface.takes_pixels:
+        root.embed, root.find_evidence = trained.trace_pixel_functions(model)
     tf.saved_model.save(root, str(path), signatures)
     (path / INTERFACE_FILE).parent.mkdir(exist_ok=True)
     (path / INTERFACE_FILE).write_text(model.interface.to_json(), encoding="utf-8")

@@ -10,8 +10,9 @@ import tensorflow as tf
 from official.core import task_factory
 from official.vision.serving import export_base, semantic_segmentation
 
+from official_revnet.errors import InputError
 from official_revnet.files import manifest
-from official_revnet.garden import optimizers
+from official_revnet.garden import backbones, optimizers, same_draws
 from official_revnet.garden.config import rules
 from official_revnet.garden.storage import checkpoints, choosing, model_dirs, pretrained
 from official_revnet.garden.tasks import kinds
@@ -37,20 +38,26 @@ def load(
     which: str | int | None = None,
     target: str | None = None,
     for_int8: bool = False,
+    tile_size: int | None = None,
 ) -> Trained:
     """Builds the network from plain float32 ops, so that no export needs this package.
 
     `which` names the checkpoint. `target` is `TFLITE` or `ONNX`, if the model is for one of those.
+    `tile_size` replaces the run's own, and 0 turns tiles off.
     """
     description = model_dirs.read(model_dir)
+    tiled = _with_tiles(description.config, tile_size, target, warn)
+    description = dataclasses.replace(description, config=tiled)
     checkpoint, step, is_best = choosing.choose(model_dir, description, which, warn)
     facts = interface.describe_run(description, step)
     if is_best:
         facts = dataclasses.replace(
             facts, chosen_on_test=_count_test_images(model_dir, description)
         )
-    config = rules.with_plain_backprop(pretrained.without_weights(description.config))
+    config = backbones.with_plain_backprop(pretrained.without_weights(description.config))
     config = config.replace(task=_serving_changes(config, target))
+    if facts.pads:  # An image may be larger than any in training.
+        config = config.replace(task={"model": {"input_size": [None, None, facts.input_size[-1]]}})
     task = task_factory.get_task(config.task)
     model = task.build_model()
     if config.trainer.optimizer_config.ema and not is_best:  # Evaluation uses the averaged weights.
@@ -72,7 +79,9 @@ def load(
         "num_channels": channels,
         "input_type": "tflite" if target else "image_tensor",
     }
-    if facts.kind == kinds.CLASSIFIER:
+    if facts.takes_pixels:
+        module = export_modules.LargeImageModule(facts, **arguments)
+    elif facts.kind == kinds.CLASSIFIER:
         module = export_modules.ClassifierModule(None if target else facts.prepare, **arguments)
     elif facts.kind == kinds.DETECTOR:
         normalized = facts.normalized_boxes and not target
@@ -82,6 +91,37 @@ def load(
     # Model Garden's default leaves `training` to whatever surrounds the call.
     module.inference_step = lambda images: model(images, training=False)
     return Trained(module, facts, task, checkpoint)
+
+
+def trace_pixel_functions(loaded: Trained) -> tuple[Any, Any]:
+    """Returns `embed` and `find_evidence` of a classifier that takes pixels, as `tf.function`s."""
+    model, images = loaded.module.model, tf.TensorSpec([None, None, None, 3], tf.uint8)
+    return (
+        tf.function(model.embed, input_signature=[images]),
+        tf.function(model.find_evidence, input_signature=[images, tf.TensorSpec([], tf.int32)]),
+    )
+
+
+def _with_tiles(
+    config: Any, tile_size: int | None, target: str | None, warn: Callable[[str], None]
+) -> Any:
+    """Returns the run's config with the tiles that it is to be served in."""
+    backbone, kind = backbones.find(config), kinds.find(config.task)
+    if target and config.task.model.get("pad_to_input_size"):
+        raise InputError(
+            "This classifier takes images whole, at any size, which ONNX and TFLite files cannot "
+            "do in bounded memory. Export a SavedModel: give a path with no suffix."
+        )
+    if target and backbone.tile_size:
+        warn("warning: this format has no tiles, so the file needs the memory of a whole image.")
+        tile_size = 0
+    if tile_size and not (rules.revnet_of(config) and kind and kind.output == kinds.CLASSIFIER):
+        raise InputError("--tile_size is for a classifier with `backbone: revnet`. Remove it.")
+    if tile_size is None:
+        return config
+    config = config.replace(**backbone.changes_for_tiles(tile_size or None))
+    # Tiles refuse stochastic depth, which is for training only.
+    return config.replace(task={"model": same_draws.zero_drop_rates(config.task.model.as_dict())})
 
 
 def _count_test_images(model_dir: str, description: model_dirs.Description) -> int | None:

@@ -12,11 +12,13 @@ from official_revnet.errors import InputError
 from official_revnet.garden import backbones, devices, precision, same_draws
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.storage import checkpoints, model_dirs, pretrained
-from official_revnet.garden.tasks import inputs
+from official_revnet.garden.tasks import inputs, kinds, large_images
 from official_revnet.training import seeding
 
 # Dynamic loss scaling starts so high that the first steps overflow.
 _LOSS_SCALE = 128
+# The reference stores a whole image, so a classifier with tiles is checked on a part of each.
+_TILE_IN_SMALLEST_TILES, _PART_IN_TILES = 1.5, 1.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Comparison:
         the experiment is in that itself.
       peak: It counts weights and their gradients, but no optimizer state.
       precision: The type of the operands of the experiment's products.
+      part: If only a part of each image was used, its height and width, and the tiles' size.
     """
 
     degrees: float
@@ -37,6 +40,7 @@ class Comparison:
     store_peak: int
     checkpoint: str | None
     precision: str
+    part: tuple[int, int, int] | None = None
 
     @property
     def rebuilding_matters(self) -> bool:
@@ -79,7 +83,16 @@ def compare(
         checkpoint = checkpoints.initialize(config.task, model, warn)
     weights = model.get_weights()
     proposals = same_draws.propose_boxes(start, batch)
+    part = _choose_part(config, model)
     start.release()
+    if part:
+        *size, tile_size = part
+        top, left = (
+            (whole - side) // 2 for whole, side in zip(batch[0].shape[1:3], size, strict=True)
+        )
+        batch = tf.image.crop_to_bounding_box(batch[0], top, left, *size), batch[1]
+        config = config.replace(**backbone.changes_for_tiles(tile_size))
+        config = config.replace(task={"model": {"input_size": list(batch[0].shape[1:])}})
 
     def step(variant: config_definitions.ExperimentConfig, name: str) -> tuple[np.ndarray, int]:
         try:
@@ -93,6 +106,10 @@ def compare(
             ) from error
 
     grads, peak = step(config, "the configured step")
+    if backbone.tile_size:
+        if batch[0].dtype == tf.uint8:
+            batch = large_images.normalized(batch[0]), batch[1]
+        config = config.replace(**backbone.changes_for_tiles(None))
     plain = backbones.with_plain_backprop(config)
     store_grads, store_peak = step(plain, "plain backpropagation, the reference,")
     to_float32, products = None, precision.operand_type(config.runtime)
@@ -103,13 +120,26 @@ def compare(
             truth, _ = step(reference, "the step in float32")
         to_float32 = degrees_between(grads, truth), degrees_between(store_grads, truth)
     degrees = degrees_between(grads, store_grads)
-    return Comparison(degrees, to_float32, peak, store_peak, checkpoint, products)
+    return Comparison(degrees, to_float32, peak, store_peak, checkpoint, products, part)
 
 
 def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
     """Measures an angle by its chord, which unlike the cosine resolves small ones."""
     first, second = (vector / np.linalg.norm(vector) for vector in (first, second))
     return float(np.degrees(2 * np.arcsin(min(np.linalg.norm(first - second) / 2, 1))))
+
+
+def _choose_part(
+    config: config_definitions.ExperimentConfig, model: Any
+) -> tuple[int, int, int] | None:
+    """Returns `Comparison.part`: small enough to be stored, and still cut into several tiles."""
+    backbone, kind = backbones.find(config), kinds.find(config.task)
+    if not (backbone.tile_size and kind and kind.output == kinds.CLASSIFIER):
+        return None
+    tile = min(backbone.tile_size, int(_TILE_IN_SMALLEST_TILES * backbone.smallest_tile(model)))
+    whole = list(config.task.model.input_size[:2])
+    height, width = (min(side, int(_PART_IN_TILES * tile)) for side in whole)
+    return None if [height, width] == whole else (height, width, tile)
 
 
 def _build_step(config: config_definitions.ExperimentConfig) -> TrainStep:

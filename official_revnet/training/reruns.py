@@ -19,7 +19,7 @@ from official.modeling import optimization
 
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
-from official_revnet.garden.config import dotted, layering, trainer_fields
+from official_revnet.garden.config import classifier_fields, dotted, layering, trainer_fields
 from official_revnet.garden.storage import best, checkpoints, history, json_files, model_dirs
 from official_revnet.modeling import options
 
@@ -36,6 +36,11 @@ _DECIDES_SCORES = re.compile(
     r"task\.model\.(input_size|detection_generator\..*)|trainer\.best_checkpoint_metric_comp"
     r"|task\.validation_data\.(?!global_batch_size|prefetch_buffer_size|tf_data_service).*"
 )
+# `params.yaml` leaves these out while they are at their defaults, or predates them.
+_IMPLIED = {
+    **{f"task.model.{name}": value for name, value in classifier_fields.DEFAULTS.items()},
+    "task.model.backbone.revnet.tile_size": None,
+}
 _STEPS_KEY = "trainer.train_steps"
 
 
@@ -136,7 +141,7 @@ def refuse_other_network(model_dir: str, config: ExperimentConfig, trains: bool)
 
 
 def _fixed_settings(params: dict[str, Any], trains: bool) -> dict[str, Any]:
-    every = dotted.flatten(params)
+    every = _IMPLIED | dotted.flatten(params)
     settings = {key: value for key, value in every.items() if key.startswith("task.model.")}
     size = settings.pop("task.model.input_size", None) or []
     settings["the channels of task.model.input_size"] = size[-1:]
@@ -158,7 +163,7 @@ def _find_changes(
     # `params.yaml` leaves out our own trainer fields while they are at their defaults.
     ours = requested["trainer"].keys() & trainer_fields.TrainerConfig.__annotations__
     before = {f"trainer.{name}": getattr(trainer_fields.TrainerConfig, name) for name in ours}
-    before |= dotted.flatten(stored)
+    before |= _IMPLIED | dotted.flatten(stored)
     now = dotted.flatten(requested)
     changes = {key: [before[key], now[key]] for key in now if before.get(key, now[key]) != now[key]}
     # A block that is absent is a single None.

@@ -46,9 +46,9 @@ def test_exif_rotation_is_applied_once(kind, tmp_path):
 
 
 def test_too_many_pixels_are_refused_from_the_header(tmp_path):
-    Image.new("1", (9000, 9000)).save(tmp_path / "a.png")
+    Image.new("1", (17_400, 17_400)).save(tmp_path / "a.png")
     (tmp_path / "a.png").write_bytes((tmp_path / "a.png").read_bytes()[:100])
-    with pytest.raises(image_files.UnreadableImageError, match="limit of 80,000,000 pixels"):
+    with pytest.raises(image_files.UnreadableImageError, match="limit of 300,000,000 pixels"):
         image_files.read(tmp_path / "a.png")
 
 

@@ -3,18 +3,31 @@
 import numpy as np
 import tensorflow as tf
 
-from official_revnet import RevNet
-from support import compare, reference_resnet, reference_revnet
+from official_revnet import RevNet, registry_imports  # noqa: F401
+from official_revnet.garden.config import loading
+from support import commands, compare, reference_resnet, reference_revnet, tiny
 
 LAYOUTS = ("garden", "paper", "resnet", "rewired")
 TWO_STAGES = {"model_id": 38, "filters": [4, 6], "block_repeats": [1, 1], "bn_trainable": False}
 
 
 def small(**options):
-    """A backbone of levels 2 and 3, whose tiles overlap by 88 pixels."""
+    """A backbone of levels 2 and 3."""
     model = RevNet(**TWO_STAGES | options)
     reference_revnet.jiggle(model)
     return model
+
+
+def config(changes=None):
+    """A classifier on that backbone, in tiles of 128, for two images of 150 by 200 pixels."""
+    base = {
+        **{f"{tiny.REVNET}.{name}": value for name, value in TWO_STAGES.items()},
+        f"{tiny.REVNET}.tile_size": 128,
+        "task.model.num_classes": 3,
+        "task.model.input_size": [150, 200, 3],
+        "task.train_data.global_batch_size": 2,
+    }
+    return loading.load("revnet_imagenet", [], commands.nested(base | (changes or {})))
 
 
 def images(*shape, seed=0):

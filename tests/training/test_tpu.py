@@ -16,6 +16,13 @@ TPU_FILE = commands.ROOT / "configs/revnet_imagenet_tpu.yaml"
 TWO_UNITS = {f"{tiny.REVNET}.block_repeats": [2, 1, 1, 1]}
 MODES = {f"{tiny.REVNET}.backprop": ["reverse", "recompute", "reverse", "store"]}
 SLICES = "trainer.accumulation_steps"
+TILES = {
+    f"{tiny.REVNET}.tile_size": 640,
+    f"{tiny.REVNET}.bn_trainable": False,
+    "task.model.input_size": 1000,
+    "task.model.pooling": "max",
+    SLICES: 2,
+}
 REWIRED = {
     f"{tiny.REVNET}.{name}": value
     for name, value in {
@@ -34,6 +41,7 @@ REWIRED = {
         ("revnet_imagenet", "photo_data", {"trainer.optimizer_config.ema": {}}, 2),
         ("revnet_imagenet", "photo_data", {f"{tiny.REVNET}.exact": True, SLICES: 2}, 0),
         ("revnet_imagenet", "photo_data", REWIRED, 1),
+        ("revnet_imagenet", "photo_data", TILES, 2),
         ("retinanet_revnetfpn_coco", "box_data", {"task.model.head.num_convs": 1}, 2),
         ("maskrcnn_revnetfpn_coco", "object_data", {"task.model.mask_head.num_convs": 1}, 2),
         ("seg_revnet_pascal", "mask_data", {}, 2),

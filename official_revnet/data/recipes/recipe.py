@@ -6,7 +6,7 @@ from pathlib import Path
 
 from official_revnet.data import examples
 from official_revnet.data.census import Census
-from official_revnet.data.recipes import fine_tuning, networks, schedules
+from official_revnet.data.recipes import fine_tuning, networks, schedules, whole_images
 from official_revnet.data.recipes.wishes import Config, Wishes
 from official_revnet.data.survey import Survey
 from official_revnet.files import manifest
@@ -48,11 +48,22 @@ class Recipe:
             self._schedule = fine_tuning.fit_for_fine_tuning(
                 task_name, task, count, self._schedule.batch, wishes
             )
+        if wishes.tile_size:
+            self._schedule = whole_images.fit_for_tiles(task_name, task, data, wishes)
         if wishes.no_mirror:
             self._augmentation(task)["aug_rand_hflip"] = False
 
     @property
-    def input_size(self) -> list[int]:
+    def backbone_options(self) -> Config:
+        """The `revnet:` block."""
+        return self._task["model"]["backbone"]["revnet"]
+
+    def input_size(self, census: Census) -> list[int]:
+        """Returns the network's height and width. With tiles, those hold every written image."""
+        return census.largest if self._wishes.tile_size else self._scaled_size
+
+    @property
+    def _scaled_size(self) -> list[int]:
         return self._task["model"]["input_size"][:2]
 
     def describe_augmentation(self) -> str:
@@ -79,12 +90,12 @@ class Recipe:
     def size_limit(self) -> SizeLimit:
         """Returns the size from which training, at its closest zoom, need not enlarge an image."""
         if self._task_name != examples.CLASSIFICATION:
-            height, width = (math.ceil(side * self._zoom) for side in self.input_size)
+            height, width = (math.ceil(side * self._zoom) for side in self._scaled_size)
             return SizeLimit(height, width)
         # The smallest crop is a share of a photo's area, which is 4/3 of its shorter side squared.
         least_area = self._task["train_data"].get("crop_area_range", [1.0])[0]
         zoom = max(1 / networks.CENTRE_CROP, math.sqrt(0.75 / least_area))
-        side = math.ceil(max(self.input_size) * zoom)
+        side = math.ceil(max(self._scaled_size) * zoom)
         return SizeLimit(side, side, covers=True)
 
     def config(self, census: Census, class_count: int, folder: Path) -> Config:
@@ -98,6 +109,9 @@ class Recipe:
         task["train_data"]["shuffle_buffer_size"] = max(min(count, _MOST_SHUFFLED, fitting), 1)
         if self._task_name == examples.CLASSIFICATION:
             task["evaluation"] = {"top_k": min(5, class_count)}
+            task["model"]["input_size"] = [*self.input_size(census), 3]
+            for key in ("train_data", "validation_data") if census.has_png else ():
+                task[key]["decode_jpeg_only"] = False
         elif self._task_name != examples.SEMANTIC_SEGMENTATION:
             most = max(census.most_objects, 100)
             task["model"]["detection_generator"] = {"max_num_detections": most}

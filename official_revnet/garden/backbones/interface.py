@@ -77,6 +77,24 @@ class Backbone:
         return bool(self.type) and "bn_trainable" in self._block.get()
 
     @property
+    def tile_size(self) -> int | None:
+        """The side of the largest window that it runs at once, or None if it takes images whole."""
+        return None
+
+    @property
+    def why_no_tiles(self) -> str | None:
+        """What it would take to run in tiles, in a sentence, or None if it can."""
+        return "With `backbone: revnet`, tile_size fits images of any size."
+
+    def smallest_tile(self, model: tf_keras.Model) -> int:
+        """Returns the least `tile_size` that a task's model takes, if it can run in tiles."""
+        raise NotImplementedError
+
+    def changes_for_tiles(self, tile_size: int | None) -> dict[str, Any]:
+        """Returns the nested changes to the config that select these tiles, or none."""
+        return {}
+
+    @property
     def _trains_norms(self) -> bool:
         return not self.can_freeze_norms or self._block.get().bn_trainable
 

@@ -6,7 +6,7 @@ import tf_keras
 
 from official_revnet.errors import InputError
 from official_revnet.garden.backbones.interface import Backbone, Part, Policies, as_yaml
-from official_revnet.garden.config import trainer_fields
+from official_revnet.garden.config import rules, trainer_fields
 from official_revnet.modeling import options
 
 
@@ -33,6 +33,36 @@ class RevNet(Backbone):
     def has_live_norms(self) -> bool:
         # Here `bn_trainable` covers the classifier's norm too.
         return self._trains_norms and super().has_live_norms
+
+    @property
+    def tile_size(self) -> int | None:
+        return self._block.revnet.tile_size or None
+
+    @property
+    def why_no_tiles(self) -> str | None:
+        if self._trains_norms:
+            return (
+                "With trained weights and `bn_trainable: false`, --memory can choose a tile_size, "
+                "which fits images of any size."
+            )
+        if self._block.revnet.stochastic_depth_drop_rate:
+            return (
+                "Without stochastic_depth_drop_rate, --memory can choose a tile_size, which fits "
+                "images of any size."
+            )
+        return None
+
+    def smallest_tile(self, model: tf_keras.Model) -> int:
+        return model.backbone.tiling().margins().smallest_tile
+
+    def changes_for_tiles(self, tile_size: int | None) -> dict[str, Any]:
+        return _changes(tile_size=tile_size)
+
+    def configure(self, model: tf_keras.Model) -> None:
+        """Tells the backbone of the levels below those that the decoder and the heads read."""
+        lowest = min((level for _, level in rules.levels_read(self._config.task.model)), default=0)
+        levels = model.backbone.output_specs
+        model.backbone.unread_levels = frozenset(each for each in levels if int(each) < lowest)
 
     def find_parts(self, model: tf_keras.Model) -> list[Part]:
         stem, (first, *later) = model.backbone.stem_and_stages()

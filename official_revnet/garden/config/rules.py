@@ -8,11 +8,12 @@ from official.core import config_definitions
 from official.modeling import hyperparams, tf_utils
 
 from official_revnet import batches
-from official_revnet.garden.config import trainer_fields
+from official_revnet.garden.config import classifier_fields, trainer_fields
 from official_revnet.garden.config.scalars import WrongValueError
 from official_revnet.garden.tasks import kinds
 from official_revnet.modeling import factories, options
 from official_revnet.modeling.families.checks import OptionError
+from official_revnet.modeling.tiles.tiling import LIVE_NORMS
 
 REVNET = "task.model.backbone.revnet"
 # Keys are patterns for the end of a dotted key.
@@ -23,6 +24,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
         if each["choices"]
     },
     r"mixed_precision_dtype|\w+_data\.dtype": ("float32", "float16", "bfloat16"),
+    r"task\.model\.pooling": classifier_fields.POOLINGS,
     "best_checkpoint_metric_comp": ("higher", "lower"),
     "distribution_strategy": (
         "mirrored",
@@ -131,8 +133,10 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
         except OptionError as error:
             yield [f"{prefix}.{name}" for name in error.names], f"in {prefix}, {error}"
             return
+        if revnet.tile_size and revnet.bn_trainable:
+            yield [f"{prefix}.tile_size", f"{prefix}.bn_trainable"], f"in {prefix}: {LIVE_NORMS}"
         levels = sorted({stage.level for stage in stages})
-        for name, level in _levels_read(task.model):
+        for name, level in levels_read(task.model):
             if level not in levels:
                 problem = (
                     f"task.model.{name} asks the backbone for level {level}, but this RevNet has "
@@ -150,17 +154,7 @@ def revnet_of(config: config_definitions.ExperimentConfig) -> Any:
     return backbone.revnet if backbone is not None and backbone.type == "revnet" else None
 
 
-def with_plain_backprop(
-    config: config_definitions.ExperimentConfig,
-) -> config_definitions.ExperimentConfig:
-    """Returns the config of the same network, with nothing rebuilt or recomputed."""
-    task: dict[str, Any] = {"recompute_heads": False} if "recompute_heads" in config.task else {}
-    if revnet_of(config):
-        task["model"] = {"backbone": {"revnet": {"backprop": "store"}}}
-    return config.replace(task=task)
-
-
-def _levels_read(model: hyperparams.Config) -> Iterator[tuple[str, int]]:
+def levels_read(model: hyperparams.Config) -> Iterator[tuple[str, int]]:
     """Yields each level that the decoder or head takes from the backbone, after its key."""
     decoder = model.get("decoder")
     head: Any = model.get("head") or {}

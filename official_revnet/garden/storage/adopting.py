@@ -10,9 +10,10 @@ from official_revnet.garden.config import loading, rules
 from official_revnet.garden.storage import choosing, model_dirs, pretrained
 from official_revnet.garden.tasks import kinds
 from official_revnet.modeling import options
+from official_revnet.modeling.backbone import RevNet
 
 # These suit the run's own task and data, and leave the meaning of the weights alone.
-_NOT_ADOPTED = ("output_stride", "backprop", "pretrained", "revision")
+_NOT_ADOPTED = ("output_stride", "backprop", "pretrained", "revision", "tile_size")
 
 
 def read_network_settings(model_dir: Path, warn: Callable[[str], None]) -> dict[str, Any]:
@@ -29,12 +30,13 @@ def read_network_settings(model_dir: Path, warn: Callable[[str], None]) -> dict[
     if fields["bn_trainable"]:
         del fields["bn_trainable"]  # The new run may yet have to freeze them.
     checkpoint = choosing.choose(str(model_dir), description, None, warn).path
+    scales = kind.output == kinds.CLASSIFIER and not model.pad_to_input_size
     return {
         "revnet": {name: value for name, value in fields.items() if value is not None},
         "norm_activation": {
             name: model.norm_activation.get(name) for name in ("activation", "norm_epsilon")
         },
-        "side": min(model.input_size[:2]) if kind.output == kinds.CLASSIFIER else None,
+        "side": min(model.input_size[:2]) if scales else None,
         "files": sorted(Path(checkpoint).parent.glob(f"{glob.escape(Path(checkpoint).name)}.*")),
     }
 
@@ -47,3 +49,9 @@ def check_fit(experiment: str, config_file: Path) -> None:
         raise InputError(
             f"The backbone of --init does not suit this task: {error.problem}"
         ) from error
+
+
+def check_tiles(revnet: dict[str, Any]) -> None:
+    """Refuses a `revnet:` block whose `tile_size` is too small for its layers."""
+    if revnet.get("tile_size"):
+        RevNet(**revnet)

@@ -20,7 +20,7 @@ from official.core import config_definitions
 
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
-from official_revnet.garden.config import loading, trainer_fields
+from official_revnet.garden.config import classifier_fields, loading, trainer_fields
 
 FORMAT = 1
 _DESCRIPTION_FILE = "revnet.json"
@@ -52,7 +52,11 @@ def write(
     class_names: list[str] | None,
     mean_image: np.ndarray | None = None,
 ) -> None:
-    params = {**params, "trainer": trainer_fields.without_unused(params["trainer"])}
+    params = {
+        **params,
+        "task": classifier_fields.without_unused(params["task"]),
+        "trainer": trainer_fields.without_unused(params["trainer"]),
+    }
     _write_text(model_dir, "params.yaml", yaml.safe_dump(params, default_flow_style=None))
     contents = {"format": FORMAT, "experiment": experiment, "class_names": class_names}
     if mean_image is not None:

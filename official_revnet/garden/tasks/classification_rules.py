@@ -3,13 +3,20 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
+from official_revnet.garden.tasks import large_images
+
 _MIXUP = "task.train_data.mixup_and_cutmix"
 _ONE_HOT, _SOFT_LABELS = "task.losses.one_hot", "task.losses.soft_labels"
+_PAD = "task.model.pad_to_input_size"
+_SPLITS = ("train_data", "validation_data")
 _PER_CLASS = "task.evaluation.report_per_class_precision_and_recall"
 
 
 def settle(task: Any, given: Container[str]) -> None:
-    """Sets what mixup and the per-class metrics need, where the user has not set it."""
+    """Sets what padding, mixup and the per-class metrics need, where the user has not set it."""
+    for split in _SPLITS:
+        if task.model.pad_to_input_size and f"task.{split}.aug_crop" not in given:
+            task.get(split).aug_crop = False
     mixup, losses = task.train_data.mixup_and_cutmix, task.losses
     if mixup and not task.train_data.is_multilabel:
         if _ONE_HOT not in given:
@@ -31,6 +38,11 @@ def settle(task: Any, given: Container[str]) -> None:
 def conflicts(task: Any) -> Iterator[tuple[list[str], str]]:
     """Yields the keys involved in each problem, and what to do about it."""
     losses, is_multilabel = task.losses, task.train_data.is_multilabel
+    for split in _SPLITS:
+        yield from padding_conflicts(task.model, split, task.get(split))
+        if task.model.pad_to_input_size and task.get(split).aug_crop:
+            key = f"task.{split}.aug_crop"
+            yield [key, _PAD], f"{key} would crop the images that {_PAD} keeps whole. Remove it."
     has_mixed_labels = losses.soft_labels and not losses.one_hot
     if task.train_data.mixup_and_cutmix and not (has_mixed_labels or is_multilabel):
         problem = f"{_MIXUP} needs {_ONE_HOT}: false and {_SOFT_LABELS}: true. Set them so."
@@ -43,3 +55,11 @@ def conflicts(task: Any) -> Iterator[tuple[list[str], str]]:
     ):
         problem = f"{_PER_CLASS} needs one label per image, and {_ONE_HOT}: true. Or turn it off."
         yield [_PER_CLASS], problem
+
+
+def padding_conflicts(model: Any, split: str, data: Any) -> Iterator[tuple[list[str], str]]:
+    """Yields the augmentations of one data block that padded images cannot have."""
+    for name in large_images.STOCK_AUGMENTATIONS if model.pad_to_input_size else ():
+        if data.get(name):
+            key = f"task.{split}.{name}"
+            yield [key, _PAD], f"{key} is only for images that are scaled. Remove it, or {_PAD}."

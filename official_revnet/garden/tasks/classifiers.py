@@ -7,7 +7,9 @@ mean of 0 and a variance of 1, which leaves the plain average that a published R
 with. The norm's scale and offset train either way, so the optimizer's state keeps its shape.
 """
 
+import functools
 import logging
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -15,30 +17,97 @@ import tf_keras
 from official.vision.modeling import backbones, classification_model
 from official.vision.tasks import image_classification
 
+from official_revnet.errors import InputError
+from official_revnet.garden.tasks import classification_rules, large_images
 from official_revnet.modeling.backbone import RevNet
+from official_revnet.modeling.tiles.tiling import LIVE_NORMS, Tiling
+from official_revnet.reversible.compat import keras_internals, tf_internals
 
 
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
 class Classifier(classification_model.ClassificationModel):
-    """The stock model with `add_head_batch_norm`. It has the same layers and checkpoints."""
+    """The stock model, with the same layers and checkpoints.
 
+    Args:
+      pooling: `average` or `max`. With tiles, the last feature map never exists whole.
+      takes_pixels: Whether uint8 images are raw pixels, which it normalizes.
+    """
+
+    def __init__(
+        self, *args: Any, pooling: str = "average", takes_pixels: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._pooling, self._takes_pixels = pooling, takes_pixels
+        if pooling != "average" and self._head()[1] is None:
+            raise InputError(
+                f"task.model.pooling is {pooling}, but this backbone gives no map to pool. "
+                "Remove it."
+            )
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"pooling": self._pooling, "takes_pixels": self._takes_pixels}
+        return {**super().get_config(), **own}
+
+    @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: Any = None, mask: Any = None) -> tf.Tensor:
-        _, backbone, norm, *rest = self.layers
-        if not (has_frozen_norms(backbone) or _sees_one_image(norm, inputs)):
-            return super().call(inputs, training=training, mask=mask)
-        endpoints = backbone(inputs, training=training)
-        x = norm(endpoints[max(endpoints)], training=False)
-        for layer in rest:
-            x = layer(x, training=training)
-        return x
+        norms, average, dropout, dense = self._head()
+        is_fixed = has_frozen_norms(self.backbone) or any(_sees_one_image(n, inputs) for n in norms)
+        if tiling := self._tiling():
+            if norms and not is_fixed and (tf.is_tensor(training) or training):
+                raise ValueError(LIVE_NORMS)
+            head = functools.partial(_normalize, norms, False)
+            x = tiling.pooled(inputs, training, self._pooling, self._as_input, head, norms)
+        else:
+            x = _last_map(self.backbone(self._as_input(inputs), training=training))
+            x = _normalize(norms, False if is_fixed else training, x)
+            if self._pooling == "max":
+                x = tf.reduce_max(x, _position_axes(x))
+            elif average:
+                x = average(x)
+        return dense(dropout(x, training=training))
+
+    def embed(self, images: tf.Tensor) -> tf.Tensor:
+        """Returns the average of the backbone's last map."""
+        if tiling := self._tiling():
+            return tiling.pooled(images, False, "average", self._as_input)
+        maps = _last_map(self.backbone(self._as_input(images), training=False))
+        return tf.reduce_mean(maps, _position_axes(maps))
+
+    def find_evidence(self, images: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+        """Returns the class's logit for each place of the last map, as if it were the only one."""
+        norms, _, _, dense = self._head()
+
+        def logits(maps: tf.Tensor) -> tf.Tensor:
+            weights, bias = (tf.gather(each, [label], axis=-1) for each in dense.weights)
+            return tf.tensordot(_normalize(norms, False, maps), weights, 1) + bias
+
+        if tiling := self._tiling():
+            return tiling.mapped(images, 1, self._as_input, logits)[..., 0]
+        return logits(_last_map(self.backbone(self._as_input(images), training=False)))[..., 0]
+
+    def _head(self) -> tuple[list[Any], Any, Any, Any]:
+        """Returns the head's norms (one or none), and its pool, dropout and dense layer."""
+        _, _, *middle, dropout, dense = self.layers
+        norms = [each for each in middle if isinstance(each, tf_keras.layers.BatchNormalization)]
+        return norms, next((each for each in middle if each not in norms), None), dropout, dense
+
+    def _tiling(self) -> Tiling | None:
+        has_tiles = isinstance(self.backbone, RevNet) and self.backbone.tile_size
+        infers = keras_internals.is_inferring_shapes()
+        return self.backbone.tiling() if has_tiles and not infers else None
+
+    def _as_input(self, images: tf.Tensor) -> tf.Tensor:
+        is_raw = self._takes_pixels and images.dtype == tf.uint8
+        return large_images.normalized(images) if is_raw else images
 
 
 class ClassificationTask(image_classification.ImageClassificationTask):
-    """Takes the stock task's place, and builds a `Classifier` where the head has a norm."""
+    """Takes the stock task's place, and builds a `Classifier` where the stock model won't do."""
 
     def build_model(self) -> tf_keras.Model:
         config, decay = self.task_config.model, self.task_config.losses.l2_weight_decay
-        if not config.add_head_batch_norm:
+        takes_pixels = large_images.takes_pixels(config)
+        if not (config.add_head_batch_norm or takes_pixels or config.pooling != "average"):
             return super().build_model()
         specs = tf_keras.layers.InputSpec(shape=[None, *config.input_size])
         regularizer = tf_keras.regularizers.l2(decay / 2) if decay else None
@@ -50,15 +119,29 @@ class ClassificationTask(image_classification.ImageClassificationTask):
             config.dropout_rate,
             config.kernel_initializer,
             regularizer,
-            add_head_batch_norm=True,
+            add_head_batch_norm=config.add_head_batch_norm,
             use_sync_bn=norms.use_sync_bn,
             norm_momentum=norms.norm_momentum,
             norm_epsilon=norms.norm_epsilon,
+            pooling=config.pooling,
+            takes_pixels=takes_pixels,
         )
         if self.task_config.freeze_backbone:
             model.backbone.trainable = False
         model(tf_keras.Input(config.input_size), training=False)  # Saving needs a first call.
         return model
+
+    def build_inputs(
+        self, params: Any, input_context: tf.distribute.InputContext | None = None
+    ) -> tf.data.Dataset:
+        model = self.task_config.model
+        split = "train_data" if params.is_training else "validation_data"
+        for _, problem in classification_rules.padding_conflicts(model, split, params):
+            raise InputError(problem)  # Model Garden's own trainer has not checked the config.
+        needs_floats = any(params.get(name) for name in large_images.STOCK_AUGMENTATIONS)
+        if needs_floats or not large_images.takes_pixels(model):
+            return super().build_inputs(params, input_context)
+        return large_images.build_inputs(self.task_config, params, input_context)
 
     def _backbone_config(self) -> Any:
         """Returns the `backbone:` block, with published norms frozen if they would see one image.
@@ -83,3 +166,18 @@ def has_frozen_norms(backbone: tf_keras.Model) -> bool:
 def _sees_one_image(norm: tf_keras.layers.BatchNormalization, images: tf.Tensor) -> bool:
     shares = norm.synchronized and tf.distribute.get_strategy().num_replicas_in_sync > 1
     return images.shape[0] == 1 and not shares
+
+
+def _last_map(endpoints: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    return endpoints[max(endpoints)]
+
+
+def _normalize(norms: Sequence[Any], training: Any, maps: tf.Tensor) -> tf.Tensor:
+    return norms[0](maps, training=training) if norms else maps
+
+
+def _position_axes(maps: tf.Tensor) -> list[int]:
+    is_channels_first = tf_keras.backend.image_data_format() == "channels_first"
+    return (
+        [2, 3] if is_channels_first and maps.shape.rank == 4 else [*range(1, maps.shape.rank - 1)]
+    )

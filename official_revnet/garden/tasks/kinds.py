@@ -6,7 +6,7 @@ from typing import Any
 
 from official.vision import configs
 
-from official_revnet.garden.tasks import classification_rules, small_images
+from official_revnet.garden.tasks import classification_rules, large_images, small_images
 
 CLASSIFIER, DETECTOR, SEGMENTER = "classifier", "detector", "segmenter"
 SCORES = {CLASSIFIER: "accuracy", DETECTOR: "AP", SEGMENTER: "mean_iou"}
@@ -42,7 +42,12 @@ class Kind:
 def _photos(task: Any) -> dict[str, Any]:
     data = task.validation_data
     crop = data.center_crop_fraction if data.aug_crop else None
-    return {"crop_fraction": crop, "resize_method": data.tf_resize_method}
+    return {
+        "crop_fraction": crop,
+        "resize_method": data.tf_resize_method,
+        "tile_size": large_images.tile_size_of(task.model),
+        "pads": task.model.pad_to_input_size,
+    }
 
 
 def _small_images(task: Any) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def checking_decoder(decode: Callable[..., Any], task_config: Any) -> Callable[.
             problem = "it has {} labels, not one for each box. Write the record again."
             checks = [
                 _in_range(labels, 1, count, "0 is the background. "),
-                _assert(one_each, problem, tf.size(labels)),
+                require(one_each, problem, tf.size(labels)),
             ]
             return _checked(example, checks)
         return example
@@ -66,10 +66,11 @@ def _in_range(labels: tf.Tensor, lowest: int, count: int, hint: str) -> tf.Opera
         f"task.model.num_classes, which is {count}."
     )
     wrong = tf.where(least < lowest, least, most)
-    return _assert((least >= lowest) & (most < count), problem, wrong)
+    return require((least >= lowest) & (most < count), problem, wrong)
 
 
-def _assert(holds: tf.Tensor, problem: str, value: tf.Tensor) -> tf.Operation:
+def require(holds: tf.Tensor, problem: str, value: tf.Tensor) -> tf.Operation:
+    """Returns a check that names the record when it fails. `value` fills the problem's `{}`."""
     return tf.raw_ops.Assert(condition=holds, data=[tf.strings.format(f"<<{problem}>>", value)])
 
 

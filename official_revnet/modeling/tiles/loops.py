@@ -8,6 +8,7 @@ That costs one more forward pass, and the overlap is computed by each window tha
 """
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
@@ -21,6 +22,7 @@ from official_revnet.reversible.replay import passes
 from official_revnet.reversible.replay.recordings import Gradient
 
 Tensors = list[tf.Tensor]
+_NAME = "tiles"
 _CHANGED = (
     "A weight of a backbone with tiles changed between the forward and the backward pass, so its "
     "gradient would be wrong. Take all gradients before you apply any."
@@ -55,6 +57,12 @@ def run(network: Network, images: tf.Tensor, grid: Grid) -> Tensors:
         totals = _collect(network, images, grid)
     pairs = zip(network.collectors, totals, strict=True)
     return [collector.result(total, grid) for collector, total in pairs]
+
+
+def body_of(op: tf.Operation) -> tf.Graph | None:
+    """Returns the graph that runs for each window, if `op` is one of these loops."""
+    is_ours = op.type == "While" and re.fullmatch(rf"(.*/)?{_NAME}(_\d+)?", op.name)
+    return tf_internals.bodies_of(op)[-1] if is_ours else None
 
 
 def _collect(network: Network, images: tf.Tensor, grid: Grid) -> Tensors:
@@ -140,7 +148,7 @@ def _for_each_window(
 
     state = tf.constant(0), totals
     return tf.while_loop(
-        lambda index, _: index < grid.count, body, state, parallel_iterations=1, name="tiles"
+        lambda index, _: index < grid.count, body, state, parallel_iterations=1, name=_NAME
     )[1]
 
 

@@ -14,7 +14,7 @@ from official_revnet.modeling.tiles import collectors, loops, windows
 from official_revnet.modeling.tiles.reach import Reach
 
 MapFunction = Callable[[tf.Tensor], tf.Tensor]
-_LIVE_NORMS = (
+LIVE_NORMS = (
     "With tile_size, the norms cannot use batch statistics: each tile would have others. Set "
     "bn_trainable to false, and start from trained weights."
 )
@@ -33,7 +33,8 @@ class Tiling:
         stages: Sequence[Stage],
         output_specs: Mapping[str, tf.TensorShape],
     ) -> None:
-        self._options, self._layers = blueprint.options, [stem, *stages]
+        self._options = blueprint.options
+        self._layers: list[Any] = [stem, *stages]
         self._policy, self._axis = blueprint.policy, data_format.channel_axis(blueprint.data_format)
         self._channels = {level: shape[self._axis] for level, shape in output_specs.items()}
         # Of the dilated stages that share a level, the last gives its output.
@@ -51,7 +52,7 @@ class Tiling:
     def feature_maps(
         self, images: tf.Tensor, training: Any, levels: Sequence[str], unread: Collection[str]
     ) -> dict[str, tf.Tensor]:
-        """Returns the whole map of each level. An `unread` one is NaN, which a graph never makes."""
+        """Returns the whole map of each level. An `unread` one is NaN, which a graph prunes."""
         read = [level for level in levels if level not in unread]
         whole = [self._collector(collectors.Whole, level) for level in read]
         maps = dict(zip(read, self._run(images, training, read, whole), strict=True))
@@ -120,7 +121,7 @@ class Tiling:
         if not self._options.bn_trainable:
             return training is True  # That only makes the stem's replay leaner.
         if (tf.is_tensor(training) or training) and any(each.trainable for each in self._layers):
-            raise ValueError(_LIVE_NORMS)
+            raise ValueError(LIVE_NORMS)
         return False
 
     def _collector(self, kind: type[collectors.Collector], level: str) -> collectors.Collector:

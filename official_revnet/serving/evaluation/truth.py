@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -69,9 +70,9 @@ def reading(
             split = _split(path, request.split, present, say)
             chosen = (dataclasses.replace(each, split="val") for each in spool.shuffled(split))
             limit = SizeLimit(**facts.size_limit) if facts.size_limit else None
-            stream = _values(
-                features.convert_each(source, chosen, limit, skip, facts.pixel_rule), say
-            )
+            pixels = math.prod(facts.input_size[:2])
+            storage = features.Storage(limit, facts.pixel_rule, facts.pads, pixels)
+            stream = _values(features.convert_each(source, chosen, storage, skip), say)
         images = _relabelled(map(annotated.decode_record, stream), path, names, facts)
         yield Labelled(None if present == ["train"] else split, images)
 

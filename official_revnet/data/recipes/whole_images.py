@@ -1,0 +1,32 @@
+"""Turns a classifier's fine-tuning into one that sees every pixel, one tile at a time."""
+
+import math
+
+from official_revnet.data import examples
+from official_revnet.data.recipes.schedules import Schedule
+from official_revnet.data.recipes.wishes import Config, Wishes
+from official_revnet.data.survey import Survey
+from official_revnet.errors import UsageError
+
+_MOST_PIXELS_FOR_TWO = 2**24
+_EPOCHS, _RATE = 10, 0.0001
+
+
+def fit_for_tiles(task_name: str, task: Config, data: Survey, wishes: Wishes) -> Schedule:
+    """Changes a `task:` block that starts from trained weights, and returns the schedule for it."""
+    if task_name != examples.CLASSIFICATION:
+        raise UsageError(f"--tile_size is for classifiers, but this data is for {task_name}.")
+    model = task["model"]
+    revnet = model["backbone"]["revnet"]
+    for name in ("backprop", "stochastic_depth_drop_rate"):
+        revnet.pop(name, None)
+    revnet |= {"tile_size": wishes.tile_size, "bn_trainable": False}
+    if not wishes.init:
+        revnet["layout"] = "resnet"  # The published statistics do not fit a rewired network.
+    # Frozen norms need short steps, which could not undo a random head.
+    model |= {"pooling": "max", "pad_to_input_size": True, "kernel_initializer": "zeros"}
+    for key in ("train_data", "validation_data"):
+        task[key] = {"aug_crop": False, "cycle_length": 1, "prefetch_buffer_size": 1}
+    is_huge = math.prod(data.size) > _MOST_PIXELS_FOR_TWO
+    batch = 1 if is_huge else min(data.training_images, 2)
+    return Schedule(batch, _EPOCHS, {"type": "adam"}, _RATE)

@@ -1,0 +1,127 @@
+"""A classifier's input pipeline that keeps images as 8-bit pixels, and holds few of them.
+
+Model Garden's makes several float32 copies of each image, and parses one on every core. Here the
+model normalizes the pixels, one tile at a time.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from official.common import dataset_fn
+from official.vision.dataloaders import (
+    classification_input,
+    input_reader,
+    input_reader_factory,
+    tfds_factory,
+)
+from official.vision.ops import preprocess_ops
+
+from official_revnet.garden.tasks import labels
+
+# The augmentations that only Model Garden's pipeline has.
+STOCK_AUGMENTATIONS = (
+    "aug_type",
+    "color_jitter",
+    "mixup_and_cutmix",
+    "random_erasing",
+    "repeated_augment",
+    "three_augment",
+)
+# The grey that is nearest to zero once it is normalized.
+_PADDING = 114
+_MOST_THREADS, _BYTES_FOR_THREADS = 16, 2**27
+
+
+def tile_size_of(model_config: Any) -> int | None:
+    """Returns the `tile_size` in a `task.model` block, or None if it has no tiles."""
+    backbone = model_config.backbone
+    return (backbone.type == "revnet" and backbone.revnet.tile_size) or None
+
+
+def takes_pixels(model_config: Any) -> bool:
+    """Says whether the classifier normalizes 8-bit images by itself."""
+    return bool(tile_size_of(model_config) or model_config.pad_to_input_size)
+
+
+def normalized(pixels: tf.Tensor) -> tf.Tensor:
+    """Returns 8-bit RGB as the float32 values that Model Garden's pipeline gives."""
+    return (tf.cast(pixels, tf.float32) - preprocess_ops.MEAN_RGB) / preprocess_ops.STDDEV_RGB
+
+
+def padded(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+    """Pads below and on the right to at least `size`. It takes one image, or a batch."""
+    missing = tf.maximum(list(size) - tf.shape(images)[-3:-1], 0)
+    paddings = [[0, 0]] * (images.shape.rank - 3) + [[0, missing[0]], [0, missing[1]], [0, 0]]
+    result = tf.pad(images, paddings, constant_values=_PADDING)
+    return tf.ensure_shape(result, [*images.shape[:-3], None, None, images.shape[-1]])
+
+
+def resized(image: tf.Tensor, size: Sequence[int], method: str) -> tf.Tensor:
+    """Resizes an 8-bit image, with only one channel at a time in float32."""
+
+    def resize() -> tf.Tensor:
+        channels: list[tf.Tensor] = []
+        for index in range(image.shape[-1]):
+            with tf.control_dependencies(channels):
+                values = tf.image.resize(image[..., index : index + 1], size, method)
+            channels.append(tf.saturate_cast(tf.round(values), tf.uint8))
+        return tf.concat(channels, -1)
+
+    fitted = tf.cond(tf.reduce_all(tf.shape(image)[:2] == list(size)), lambda: image, resize)
+    return tf.ensure_shape(fitted, [*size, image.shape[-1]])
+
+
+def build_inputs(
+    task_config: Any, params: Any, input_context: tf.distribute.InputContext | None
+) -> tf.data.Dataset:
+    """Returns batches of uint8 images and their labels. `params` is one of the data blocks."""
+    model, fields = task_config.model, task_config.train_data
+    keys = fields.image_field_key, fields.label_field_key
+    if params.tfds_name:
+        decoder = tfds_factory.get_classification_decoder(params.tfds_name)
+    else:
+        decoder = classification_input.Decoder(*keys, is_multilabel=fields.is_multilabel)
+
+    def parse(example: dict[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
+        image, label = (example[key] for key in keys)
+        if image.dtype == tf.string:
+            image = tf.io.decode_image(image, channels=3, expand_animations=False)
+        label = tf.cast(getattr(label, "values", label), tf.int32)
+        if fields.is_multilabel:
+            label = tf.reduce_sum(tf.one_hot(label, model.num_classes), 0)
+        return _fitted(tf.ensure_shape(image, [None, None, 3]), model, params), label
+
+    reader = input_reader_factory.input_reader_generator(
+        params,
+        dataset_fn=dataset_fn.pick_dataset_fn(params.file_type),
+        decoder_fn=decoder.decode,
+        combine_fn=input_reader.create_combine_fn(params),
+        parser_fn=parse,
+    )
+    # Each of the reader's parallel steps holds an image for every thread.
+    options, fitting = tf.data.Options(), _BYTES_FOR_THREADS // math.prod(model.input_size)
+    options.threading.private_threadpool_size = min(max(fitting, 1), _MOST_THREADS)
+    return reader.read(input_context=input_context).with_options(options)
+
+
+def _fitted(image: tf.Tensor, model: Any, params: Any) -> tf.Tensor:
+    """Augments an image, and brings it to the input's size."""
+    size = list(model.input_size[:2])
+    if params.aug_crop and not model.pad_to_input_size:
+        if params.is_training:
+            image = preprocess_ops.random_crop_image(image, area_range=params.crop_area_range)
+        else:
+            image = preprocess_ops.center_crop_image(image, params.center_crop_fraction)
+    if params.is_training and params.aug_rand_hflip:
+        image = tf.image.random_flip_left_right(image)
+    if not model.pad_to_input_size:
+        return resized(tf.ensure_shape(image, [None, None, 3]), size, params.tf_resize_method)
+    problem = (
+        f"its height and width are {{}}, but task.model.input_size starts with {size}, and "
+        "pad_to_input_size never scales an image down. Raise input_size."
+    )
+    own = tf.shape(image)[:2]
+    with tf.control_dependencies([labels.require(tf.reduce_all(own <= size), problem, own)]):
+        return tf.ensure_shape(padded(image, size), [*size, 3])
