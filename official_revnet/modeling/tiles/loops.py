@@ -129,6 +129,8 @@ def _backpropagate(
 
     zeros = [tf.zeros(each.shape, each.dtype) for each in variables]
     zeros += [tf.zeros_like(images)] if for_images else []
+    # Running a window needs no gradient, so the first would start beside the forward loop.
+    zeros, total_grads = fences.fence((zeros, total_grads))
     sums = _for_each_window(grid, add_window, zeros) if zeros else []
     return [sums[place] if place in reached else None for place in range(len(variables) + 1)]
 
