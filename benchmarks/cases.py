@@ -8,6 +8,7 @@ GARDEN, RESNET, TF_RECOMPUTE = "garden_revnet", "garden_resnet", "tf.recompute_g
 LAST_STORED, PAPER = "last_stage_stored", "paper"
 RECOMPUTED_RESNET = "recomputed_resnet"
 PYTORCH = ("revlib", "memcnn")
+LIGHTSTREAM, TILED = "lightstream", "tiled"
 GARDENS_OWN = (GARDEN, RESNET, RECOMPUTED_RESNET)
 
 
@@ -19,11 +20,12 @@ class Case:
     workload: `train` is forward, backward and plain SGD on fixed tensors, and `infer` the forward
       pass. `trainer` is Model Garden's whole step, and `pipeline` that step fed with JPEG records.
       `retinanet`, `maskrcnn` and `deeplab` are whole steps too. `blocks` is a stack of dense
-      blocks.
+      blocks. `TILED` is the trainer's step for a ResNet with frozen norms, on 8-bit images.
     mode: `eager`, `function` or `xla`.
     depth: Multiplies the units in every stage.
     resnet: The depth of a ResNet, ours or a rival.
     revnet: The depth of a RevNet.
+    tile: The `tile_size` of the `TILED` workload.
     """
 
     method: str
@@ -35,12 +37,13 @@ class Case:
     depth: int = 1
     resnet: int | None = None
     revnet: int = 104
+    tile: int | None = None
 
     @property
     def name(self) -> str:
         fields = f"{self.mode}-{self.precision}-b{self.batch}-{self.size}px-x{self.depth}"
         layers = self.resnet or (self.revnet if self.revnet != Case.revnet else "")
-        return f"{self.workload}-{self.method}{layers}-{fields}"
+        return f"{self.workload}-{self.method}{layers}-{fields}" + f"-t{self.tile}" * bool(self.tile)
 
 
 def suites(on_gpu: bool) -> dict[str, list[Case]]:

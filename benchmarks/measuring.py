@@ -23,6 +23,10 @@ class Subject:
             from benchmarks import pytorch_rivals
 
             self._run, self._memory = pytorch_rivals.prepare(case, on_gpu)
+        elif case.method == cases.LIGHTSTREAM:
+            from benchmarks import lightstream_rival
+
+            self._run, self._memory = lightstream_rival.prepare(case)
         else:
             self._run, self._memory = _prepare(case, on_gpu, Path(self._scratch.name))
         self._run()

@@ -98,10 +98,11 @@ def prepare(case: cases.Case, on_gpu: bool) -> tuple[Callable[[], None], Callabl
             loss.backward()
         loss.item()
 
-    return run, lambda: {"peak_mib": _peak(run, on_gpu) / cases.MIB}
+    return run, lambda: {"peak_mib": peak(run, on_gpu) / cases.MIB}
 
 
-def _peak(run: Callable[[], None], on_gpu: bool) -> int:
+def peak(run: Callable[[], None], on_gpu: bool) -> int:
+    """Returns the most bytes that `run` asks for at once, beyond what exists before it."""
     if on_gpu:
         torch.cuda.reset_peak_memory_stats()
         run()

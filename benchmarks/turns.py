@@ -10,11 +10,12 @@ from typing import Any
 from benchmarks import cases, measuring
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 50
+_ON_PYTORCH = (*cases.PYTORCH, cases.LIGHTSTREAM)
 _subject: measuring.Subject
 
 
 def new_process(case: cases.Case) -> futures.Executor:
-    method = "spawn" if case.method in cases.PYTORCH else "forkserver"
+    method = "spawn" if case.method in _ON_PYTORCH else "forkserver"
     return futures.ProcessPoolExecutor(1, multiprocessing.get_context(method))
 
 
@@ -23,7 +24,7 @@ def measure(group: Sequence[cases.Case], on_gpu: bool, seconds: float) -> dict[c
     results: dict[cases.Case, Any] = {
         case: {"error": "needs the pytorch-rivals extra"}
         for case in group
-        if case.method in cases.PYTORCH and not importlib.util.find_spec(case.method)
+        if case.method in _ON_PYTORCH and not importlib.util.find_spec(case.method)
     }
     with contextlib.ExitStack() as stack:
         processes = {case: stack.enter_context(new_process(case)) for case in group}

@@ -10,7 +10,7 @@ import tensorflow as tf
 import tf_keras
 from official.modeling import performance
 
-from benchmarks import cases, networks, whole_steps
+from benchmarks import cases, networks, tiled_steps, whole_steps
 from official_revnet import recompute_grad
 
 Workload = tuple[Callable[..., Any], Iterator[tuple]]
@@ -24,6 +24,8 @@ def build(case: cases.Case, scratch: Path, only_traced: bool = False) -> Workloa
     performance.set_mixed_precision_policy(tf.as_dtype(case.precision))
     if case.workload == "blocks":
         step, batches = _blocks(case)
+    elif case.workload == cases.TILED:
+        step, batches = tiled_steps.build(case, only_traced)
     elif case.workload in ("train", "infer"):
         step, batches = _bare(case)
     else:

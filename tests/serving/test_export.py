@@ -143,12 +143,15 @@ def test_retinanet_exports_agree(retinanet_run, exported, tmp_path):
 
 def assert_boxes_end_at_the_images_edge(model):
     """The image is cut through an object, and fills only a part of the network's input."""
-    image, _, (_, (_, (left, *_))) = datasets.scene(1)
     predictor, gaps = predictors.load(str(model), print), []
-    for width in range(left + 4, left + 24, 3):
-        boxes = predictor(image.crop((0, 0, width, 64)))["detection_boxes"]
-        assert boxes.min() >= 0 and boxes[:, 2].max() <= 64
-        gaps.append(width - boxes[:, 3].max())
+    for image, _, objects in map(datasets.scene, range(4)):
+        for _, (left, _, right, _) in objects:
+            for width in range(left + 4, right, 2):
+                boxes = predictor(image.crop((0, 0, width, 64)))["detection_boxes"]
+                assert boxes.min() >= 0 and boxes[:, 2].max() <= 64
+                gaps.append(width - boxes[:, 3].max())
+        if min(gaps) < 1e-3:  # Training is not seeded, so it may take several to find a long box.
+            break
     assert min(gaps) == pytest.approx(0, abs=1e-3)
 
 

@@ -5,11 +5,11 @@ import tensorflow as tf
 from benchmarks import allocations
 
 
-def activation_peak(step):
+def activation_peak(step, choose=min, runs=3):
     """The bytes that `step` needs beyond what exists before it and the gradients it returns."""
     gradient_bytes = sum(grad.numpy().nbytes for grad in step())
     # Threads make some runs overlap more ops than others.
-    return min(allocations.peak(step) for _ in range(3)) - gradient_bytes
+    return choose([allocations.peak(step) for _ in range(runs)]) - gradient_bytes
 
 
 def training_step(forward, variables, mode):

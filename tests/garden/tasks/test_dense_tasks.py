@@ -143,7 +143,9 @@ def test_recomputed_heads_are_not_held_together_with_the_loss(box_data):
         config = load("retinanet_revnetfpn_coco", {**changes, "task.recompute_heads": recompute})
         task = task_factory.get_task(config.task)
         model, batch = task.build_model(), first_batch(task)
-        return memory.activation_peak(tf.function(lambda: gradients(task, model, batch)))
+        # The plain heads' levels run side by side, so one lucky run would not be typical of them.
+        step = tf.function(lambda: gradients(task, model, batch))
+        return memory.activation_peak(step, np.median, runs=7)
 
     assert peak(True) < 0.8 * peak(False)
 

@@ -1,0 +1,68 @@
+"""Builds the trainer's whole step for a published ResNet with frozen norms, in tiles or not."""
+
+import json
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from typing import Any
+
+import tensorflow as tf
+
+from benchmarks import cases, tiled_inputs
+from official_revnet import registry_imports  # noqa: F401
+from official_revnet.garden.config import loading
+from official_revnet.garden.step import TrainStep
+from official_revnet.garden.storage import pretrained
+
+# For a case that names no ResNet: ResNet-18 at a quarter of its width.
+_NARROW = {"stem_filters": 16, "filters": [16, 32, 64, 128], "block_repeats": [2, 2, 2, 2]}
+
+
+def build(case: cases.Case, only_traced: bool) -> tuple[Callable[..., Any], Iterator[tuple]]:
+    """Returns the step, and an endless source of its images and labels."""
+    step = _train_step(case)
+    specs = (
+        tf.TensorSpec([case.batch, case.size, case.size, 3], tf.uint8),
+        tf.TensorSpec([case.batch], tf.int32),
+    )
+    return lambda *batch: step(batch), repeat(specs if only_traced else _batch(case))
+
+
+def gradient_error(case: cases.Case) -> float:
+    """Returns the backbone's gradients' relative error, against `store` on the whole image."""
+    step, batch, results = _train_step(case), _batch(case), []
+    kernels = {id(each) for each in step.model.backbone.trainable_variables}
+    for _ in range(2):
+        traced = tf.function(lambda x: [g for g, v in step.gradients(x)[1] if id(v) in kernels])
+        results.append([grad.numpy() for grad in traced(batch)])
+        step.model.backbone.set_tile_size(None)
+        step.model.backbone.set_backprop("store")
+    return tiled_inputs.relative_error(*results)
+
+
+def _batch(case: cases.Case) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.constant(tiled_inputs.images(case)), tf.zeros([case.batch], tf.int32)
+
+
+def _train_step(case: cases.Case) -> TrainStep:
+    revnet = {
+        **({"pretrained": tiled_inputs.WEIGHTS[case.resnet]} if case.resnet else _NARROW),
+        "layout": "resnet",
+        "backprop": case.method,
+        "bn_trainable": False,
+        "tile_size": case.tile or 0,
+    }
+    model = {
+        "backbone": {"revnet": revnet},
+        "input_size": case.size,
+        "num_classes": tiled_inputs.CLASSES,
+        "pad_to_input_size": True,
+    }
+    changes = {
+        "task": {"model": model, "losses": {"l2_weight_decay": 0.0}, "evaluation": {"top_k": 1}},
+        "runtime": {"mixed_precision_dtype": case.precision},
+        "trainer": {"optimizer_config": {"optimizer": {"type": "adam"}}},
+    }
+    config, published = pretrained.fetch(loading.load("revnet_imagenet", [], json.dumps(changes)))
+    step = TrainStep.build(config)
+    pretrained.load_into(step.model, config, published)
+    return step
