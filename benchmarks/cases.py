@@ -43,7 +43,9 @@ class Case:
     def name(self) -> str:
         fields = f"{self.mode}-{self.precision}-b{self.batch}-{self.size}px-x{self.depth}"
         layers = self.resnet or (self.revnet if self.revnet != Case.revnet else "")
-        return f"{self.workload}-{self.method}{layers}-{fields}" + f"-t{self.tile}" * bool(self.tile)
+        return f"{self.workload}-{self.method}{layers}-{fields}" + f"-t{self.tile}" * bool(
+            self.tile
+        )
 
 
 def suites(on_gpu: bool) -> dict[str, list[Case]]:

@@ -28,7 +28,9 @@ def draw(name: str, side: int, random: np.random.Generator) -> Image.Image:
     for _ in range(_SHAPES_PER_MEGAPIXEL * side**2 // 10**6):
         (x, y), (width, height) = random.integers(0, side, 2), random.integers(6, 70, 2)
         shape = (pen.ellipse, pen.rectangle, pen.line)[random.integers(3)]
-        shape([x, y, x + width, y + height], fill=tuple(random.integers(0, 256, 3).tolist()), width=2)
+        shape(
+            [x, y, x + width, y + height], fill=tuple(random.integers(0, 256, 3).tolist()), width=2
+        )
     x, y = random.integers(0, side - _MARK, 2).tolist()
     rows, columns = np.indices([_MARK, _MARK]) // _CHECK
     mark = 255 * ((rows + columns) % 2) if name == "checked" else np.full_like(rows, 128)

@@ -1,9 +1,9 @@
 """Measures a ResNet-18 classifier in tiles on the CPU, or compiles a ResNet-50 for an H100.
 
-  memory       the peak against the image's size, at a quarter of the width
-  time         the time for each pixel, against plain backpropagation without tiles
-  lightstream  memory, time and gradient error beside that library's
-  h100         the whole step at 16,384 px and batch 2, in bfloat16
+memory       the peak against the image's size, at a quarter of the width
+time         the time for each pixel, against plain backpropagation without tiles
+lightstream  memory, time and gradient error beside that library's
+h100         the whole step at 16,384 px and batch 2, in bfloat16
 """
 
 import argparse

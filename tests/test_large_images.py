@@ -63,7 +63,11 @@ def run(once, data):
 def test_prepare_keeps_every_pixel_and_writes_a_recipe_for_tiles(data, source):
     task = yaml.safe_load((data / "experiment.yaml").read_text())["task"]
     revnet = task["model"]["backbone"]["revnet"]
-    assert (revnet["tile_size"], revnet["bn_trainable"], revnet["layout"]) == (TILE, False, "resnet")
+    assert (revnet["tile_size"], revnet["bn_trainable"], revnet["layout"]) == (
+        TILE,
+        False,
+        "resnet",
+    )
     assert task["model"]["input_size"] == [SIZE[1], SIZE[0], 3]
     assert task["train_data"]["global_batch_size"] == 2 and not task["train_data"]["aug_crop"]
     for one in (written := prepared.written(data)):
@@ -88,7 +92,9 @@ def test_a_model_and_its_export_take_any_size_with_or_without_tiles(run, tmp_pat
             assert found[0].label == wanted[0].label
             assert found[0].score == pytest.approx(wanted[0].score, abs=1e-5)
         np.testing.assert_allclose(model.embed(images), whole.embed(images), atol=1e-5)
-    files = [datasets.put(tmp_path / f"{i}.png", each).read_bytes() for i, each in enumerate(images)]
+    files = [
+        datasets.put(tmp_path / f"{i}.png", each).read_bytes() for i, each in enumerate(images)
+    ]
     signature = tf.saved_model.load(str(tmp_path / "saved")).signatures["image_bytes"]
     best = signature(tf.constant(files))["probs"].numpy().max(1)
     np.testing.assert_allclose(best, [each[0].score for each in expected], atol=1e-5)
@@ -98,7 +104,7 @@ def test_a_model_and_its_export_take_any_size_with_or_without_tiles(run, tmp_pat
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.tflite"])
 def test_formats_without_tiles_are_refused_with_the_reason(run, name, tmp_path):
-    with pytest.raises(InputError, match="bounded memory. Export a SavedModel"):
+    with pytest.raises(InputError, match=r"bounded memory. Export a SavedModel"):
         official_revnet.export(run, tmp_path / name)
     assert not any(tmp_path.iterdir())
 
@@ -122,9 +128,9 @@ def test_another_classifier_gives_the_same_in_tiles(photo_run):
 
 
 def test_a_rerun_may_change_the_tiles_but_not_the_pooling(run, photo_run):
-    with pytest.raises(InputError, match="task.model.pooling: max there, average here"):
+    with pytest.raises(InputError, match=r"task.model.pooling: max there, average here"):
         jobs.train(run, {"task.model.pooling": "average"})
-    with pytest.raises(InputError, match="task.model.pooling: average there, max here"):
+    with pytest.raises(InputError, match=r"task.model.pooling: average there, max here"):
         jobs.train(photo_run, {"task.model.pooling": "max"})
     assert f"tile_size: {TILE} -> 400" in jobs.train(run, {f"{tiny.REVNET}.tile_size": 400})
 
