@@ -5,12 +5,14 @@ import copy
 import io
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import huggingface_hub
 import safetensors.torch
 import torch
 from lightstream.core.constructor import StreamingConstructor
 from torch import nn
+from torch.nn.grad import conv2d_weight
 
 from benchmarks import cases, pytorch_rivals, tiled_inputs
 
@@ -60,6 +62,15 @@ def _frozen_norms(network: nn.Module) -> nn.Module:
     return network.eval()
 
 
+def _kernel_gradient(
+    inputs: torch.Tensor, shape: torch.Size, grad: torch.Tensor, strides: Any, *rest: Any
+) -> torch.Tensor:
+    """Cuts or pads lightstream's inputs to the exact size, which a CPU's kernel insists on."""
+    rows, columns = ((grad.shape[i] - 1) * strides[i] + shape[i] - inputs.shape[i] for i in (-2, -1))
+    fitted = nn.functional.pad(inputs, [0, columns, 0, rows]) if rows or columns else inputs
+    return conv2d_weight(fitted, shape, grad, strides, *rest)
+
+
 class _Streamed:
     """The network in tiles, under an average and a dense layer, with one batch."""
 
@@ -68,6 +79,8 @@ class _Streamed:
         settings = {"mean": _MEAN, "std": _STDDEV, "add_keep_modules": [nn.BatchNorm2d]}
         with contextlib.redirect_stdout(io.StringIO()):
             maker = StreamingConstructor(copy.deepcopy(self.whole), case.tile, False, **settings)
+            # As an argument, either value moves the network to a GPU.
+            maker.statistics_on_cpu = False
             self.tiled = maker.prepare_streaming_model()
         _frozen_norms(self.tiled.stream_module)
         self.images = torch.from_numpy(tiled_inputs.images(case)).permute(0, 3, 1, 2)
@@ -80,7 +93,8 @@ class _Streamed:
         self.tiled.stream_module.zero_grad()
         maps = self.tiled(self.images).requires_grad_()
         self.loss(maps).backward()
-        self.tiled.backward(self.images, maps.grad)
+        with mock.patch("torch.nn.grad.conv2d_weight", _kernel_gradient):
+            self.tiled.backward(self.images, maps.grad)
 
 
 def prepare(case: cases.Case) -> tuple[Callable[[], None], Callable[[], Any]]:

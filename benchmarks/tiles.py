@@ -62,7 +62,7 @@ def _time(options: argparse.Namespace) -> None:
 
 def _lightstream(options: argparse.Namespace) -> None:
     methods = (cases.LIGHTSTREAM, "store", "recompute")
-    suite = [_case(method, options.size or 3072, 1536) for method in methods]
+    suite = [_case(method, options.size or 3072, 2048) for method in methods]
     results, rows = turns.measure(suite, on_gpu=False, seconds=0), []
     for case in suite:
         if "error" in (result := results[case]):
