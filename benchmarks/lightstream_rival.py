@@ -66,7 +66,9 @@ def _kernel_gradient(
     inputs: torch.Tensor, shape: torch.Size, grad: torch.Tensor, strides: Any, *rest: Any
 ) -> torch.Tensor:
     """Cuts or pads lightstream's inputs to the exact size, which a CPU's kernel insists on."""
-    rows, columns = ((grad.shape[i] - 1) * strides[i] + shape[i] - inputs.shape[i] for i in (-2, -1))
+    rows, columns = (
+        (grad.shape[i] - 1) * strides[i] + shape[i] - inputs.shape[i] for i in (-2, -1)
+    )
     fitted = nn.functional.pad(inputs, [0, columns, 0, rows]) if rows or columns else inputs
     return conv2d_weight(fitted, shape, grad, strides, *rest)
 
