@@ -1,8 +1,8 @@
 """Trains on a made task where one small mark decides the class: in tiles, and on shrunken images.
 
-Each image is cluttered with shapes. One square of 16 px has fine checks in one class, and is
-grey in the other.
-Both runs are what `revnet prepare --pretrained` writes, once with --tile_size and once without.
+Each image is cluttered with shapes in muted colours. One square of 16 px has black and white checks
+in one class, and is grey in the other. Both runs are what `revnet prepare --pretrained` writes,
+once with --tile_size and once without.
 """
 
 import argparse
@@ -16,20 +16,20 @@ from PIL import Image, ImageDraw
 import official_revnet
 from official_revnet.cli import terminal
 
-_MARK, _CHECK, _SHAPES_PER_MEGAPIXEL = 16, 2, 250
+_MARK, _CHECK, _SHAPES_PER_MEGAPIXEL = 16, 4, 250
 _CLASSES = ("checked", "grey")
 
 
 def draw(name: str, side: int, random: np.random.Generator) -> Image.Image:
     """Returns an image of that class. The mark's place and mean colour tell nothing."""
-    ground = Image.fromarray(random.integers(70, 190, (12, 12, 3), np.uint8))
+    ground = Image.fromarray(random.integers(90, 170, (12, 12, 3), np.uint8))
     image = ground.resize((side, side), Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(image)
     for _ in range(_SHAPES_PER_MEGAPIXEL * side**2 // 10**6):
         (x, y), (width, height) = random.integers(0, side, 2), random.integers(6, 70, 2)
         shape = (pen.ellipse, pen.rectangle, pen.line)[random.integers(3)]
         shape(
-            [x, y, x + width, y + height], fill=tuple(random.integers(0, 256, 3).tolist()), width=2
+            [x, y, x + width, y + height], fill=tuple(random.integers(70, 190, 3).tolist()), width=2
         )
     x, y = random.integers(0, side - _MARK, 2).tolist()
     rows, columns = np.indices([_MARK, _MARK]) // _CHECK
