@@ -1,6 +1,7 @@
 """Notices an image that shows nothing once it is 8-bit RGB, or that is no photo."""
 
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -9,6 +10,7 @@ from official_revnet.files import image_files
 BLACK, WHITE, FAINT, FLAT = "black", "white", "faint", "flat"
 _NEAR = 16
 _NEARLY_ALL = 0.999
+_SAMPLED_PLACES = [((x + 0.5) / 8, (y + 0.5) / 8) for y in range(8) for x in range(8)]
 _COLOURS_OF_A_FLAT_IMAGE, _COLOURS_OF_A_MASK = 8, 64
 # Smoothing and JPEG blur a mask's edges, but leave the rest at or near black and white.
 _JPEG_MARGIN, _LEAST_SHARE_BLACK_OR_WHITE = 24, 0.9
@@ -16,9 +18,7 @@ _JPEG_MARGIN, _LEAST_SHARE_BLACK_OR_WHITE = 24, 0.9
 
 def judge(rgb: Image.Image, is_lossless: bool, is_deep: bool) -> str | None:
     """Returns what is odd about an image, if anything. `is_deep` says that it had 16 bits."""
-    # A few pixels clear most images, at a small part of the cost of all.
-    sample = rgb.resize((8, 8), Image.Resampling.NEAREST).convert("L").tobytes()
-    if max(sample) - min(sample) < _NEAR:
+    if not _has_contrast_in_a_sample(rgb):
         counts = rgb.convert("L").histogram()
         most = _NEARLY_ALL * sum(counts)
         if sum(counts[:_NEAR]) >= most:
@@ -28,6 +28,19 @@ def judge(rgb: Image.Image, is_lossless: bool, is_deep: bool) -> str | None:
         if is_deep and any(sum(counts[low : low + _NEAR // 2]) >= most for low in range(256)):
             return FAINT
     return FLAT if is_lossless and rgb.getcolors(_COLOURS_OF_A_FLAT_IMAGE) else None
+
+
+def _has_contrast_in_a_sample(rgb: Image.Image) -> bool:
+    """Compares a few pixels' brightness. That clears most images, at little of the cost of all."""
+    pixels: Any = rgb.load()
+    (width, height), darkest, brightest = rgb.size, 255.0, 0.0
+    for across, down in _SAMPLED_PLACES:
+        red, green, blue = pixels[int(across * width), int(down * height)]
+        grey = 0.299 * red + 0.587 * green + 0.114 * blue
+        darkest, brightest = min(darkest, grey), max(brightest, grey)
+        if brightest - darkest >= _NEAR:
+            return True
+    return False
 
 
 def is_like_a_mask(path: Path) -> bool:

@@ -1,11 +1,14 @@
 """Accounts for every file of a source: it is used, or it is left out for a reason."""
 
 import collections
+import contextlib
 import csv
 import dataclasses
 import os
+import pickle
 import re
 import sqlite3
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from official_revnet.files import image_files, text_files
 WRITTEN, READ, LEFT_OUT, DOCUMENT, HIDDEN = "written", "read", "left out", "document", "hidden"
 # An example names the file, but that example has not been written yet.
 _CLAIMED = "claimed"
+_SET_FATE = "INSERT OR REPLACE INTO files VALUES (?, ?, ?)"
 _NO_LABEL = "no label or class folder was found for it"
 _NOT_READ = "may hold labels, but was not read"
 _NUMBERS = re.compile(r"\s*\d[\d.]*[ \t]+[-\d.]")
@@ -46,6 +50,8 @@ class Ledger:
         self._report, self._most_reported = report, most_reported
         self._table = sqlite3.connect("")
         self._table.execute("CREATE TABLE files (path PRIMARY KEY, fate, detail) WITHOUT ROWID")
+        # Rows wait here while images are decoded: a call to the table would queue for the GIL.
+        self._pending = tempfile.TemporaryFile()  # noqa: SIM115
         self.orphans = self.unlabelled = 0
         self._first_orphan = self._first_unlabelled = ""
 
@@ -62,12 +68,13 @@ class Ledger:
 
     def mark_written(self, example: examples.Example) -> None:
         if isinstance(example.image, Path):
-            self._set(example.image, WRITTEN, example.split)
+            pickle.dump((_key(example.image), WRITTEN, example.split), self._pending)
         if example.origin:
-            self._set(example.origin, READ)
+            pickle.dump((_key(example.origin), READ, ""), self._pending)
 
     def write(self, file: Path, root: Path) -> collections.Counter[str]:
         """Lists every file with its fate, once the records are written. Returns their counts."""
+        self._table.executemany(_SET_FATE, self._read_pending())
         claimed = self._table.execute("SELECT path FROM files WHERE fate = ?", (_CLAIMED,))
         why = "its image is left out, or has its labels from another file"
         for (path,) in claimed.fetchall():
@@ -83,6 +90,13 @@ class Ledger:
 
     def close(self) -> None:
         self._table.close()
+        self._pending.close()
+
+    def _read_pending(self) -> Iterator[tuple[bytes, str, str]]:
+        self._pending.seek(0)
+        with contextlib.suppress(EOFError):
+            while True:
+                yield pickle.load(self._pending)
 
     def _followed(
         self, source: examples.Source, path: Path, tree: Tree
@@ -109,9 +123,12 @@ class Ledger:
             self._set(file, READ)
         if is_one_file:  # The images beside its own are accounted for.
             files = (image for folder in sorted(folders) for image in images_in(folder))
-            self._settle(((file, False) for file in files), tree, label_suffixes)
+            self._settle(
+                ((file, False) for file in self._without_fate(files)), tree, label_suffixes
+            )
         else:
-            found, depth = image_files.files_under(path, with_hidden=True), len(path.parts)
+            found = self._without_fate(image_files.files_under(path, with_hidden=True))
+            depth = len(path.parts)
             marked = ((x, any(map(image_files.is_hidden, x.parts[depth:]))) for x in found)
             self._settle(marked, tree, label_suffixes)
         if bare:
@@ -124,12 +141,14 @@ class Ledger:
                 "their names agree."
             )
 
+    def _without_fate(self, files: Iterable[Path]) -> Iterator[Path]:
+        query = "SELECT 1 FROM files WHERE path = ?"
+        return (file for file in files if not self._table.execute(query, (_key(file),)).fetchone())
+
     def _settle(self, files: Iterable[tuple[Path, bool]], tree: Tree, suffixes: set[str]) -> None:
-        """Gives a fate to each file that has none yet. Each comes with whether it is hidden."""
+        """Gives each file a fate. Each comes with whether it is hidden."""
         reasons = collections.Counter[str]()
         for file, is_hidden in files:
-            if self._table.execute("SELECT 1 FROM files WHERE path = ?", (_key(file),)).fetchone():
-                continue
             if is_hidden or _is_document(file):
                 self._set(file, HIDDEN if is_hidden else DOCUMENT)
                 continue
@@ -153,7 +172,7 @@ class Ledger:
 
     def _set(self, path: Path | str, fate: str, detail: str = "") -> None:
         row = (_key(path), fate, examples.clean_name(detail) if fate == LEFT_OUT else detail)
-        self._table.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", row)
+        self._table.execute(_SET_FATE, row)
 
 
 def may_hold_labels(file: Path) -> bool:

@@ -1,6 +1,7 @@
 """Recognises a mask that a reader has taken for a photo."""
 
 import functools
+import os
 import re
 from pathlib import Path
 
@@ -18,8 +19,9 @@ class StrayMasks:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._images_by_name = functools.cache(_images_by_name)
-        self._is_for_masks = functools.cache(lambda folder: tree.is_named_for(folder, MASK_WORDS))
+        # By strings, since making and comparing a Path for each image takes several times as long.
+        self._images_by_name = functools.cache(lambda folder: _images_by_name(Path(folder)))
+        self._is_for_masks = functools.cache(lambda x: tree.is_named_for(Path(x), MASK_WORDS))
 
     def recognise(self, example: examples.Example) -> str | None:
         """Returns why the example's image is a mask, or None if it is not."""
@@ -46,12 +48,13 @@ class StrayMasks:
         Names or looks alone prove nothing: `face_mask.jpg` may be a photo, and a drawing has few
         colours. So it must look like a mask, and be named after another image of its size.
         """
-        folder, stem = path.parent, name_key(path.stem)
+        folder, own_name = os.path.split(path)
+        stem = name_key(path.stem)
         unmarked, shorter = mask_folders.MARK.sub("", stem), _LAST_WORD.sub("", stem)
         stems = dict.fromkeys((stem, unmarked, shorter, _LAST_WORD.sub("", shorter)))
         beside = self._images_by_name(folder)
         names = (name for each in stems for name in beside.get(each, ()))
-        photos = [folder / name for name in names if name != path.name]
+        photos = [Path(folder, name) for name in names if name != own_name]
         if in_mask_folder := self._is_for_masks(folder):
             elsewhere = (image for each in stems for image in self._tree.images.get(each, ()))
             photos += [image for image in elsewhere if not self._is_for_masks(image.parent)]
