@@ -52,6 +52,9 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
         if tf.is_tensor(training):
             return super().call(inputs, training=training)
         if not (training and self.trainable):
+            # Other inference keeps the plain graph, in which exporters fold the norm away.
+            if training or passes.is_forward_only():
+                inputs = _apart_from_convolution(inputs)
             return self._with_moving_statistics(inputs, channels)
         if self.fused and not passes.is_compiled():
             return self._with_fused_kernel(inputs, channels)
@@ -151,6 +154,17 @@ class ReplayableNorm(tf_keras.layers.BatchNormalization):
             if may_be_empty:
                 change = tf.where(tf.shape(inputs)[0] > 0, change, tf.zeros_like(change))
             self.add_update(lambda moving=moving, change=change: moving.assign_sub(change))
+
+
+def _apart_from_convolution(inputs: tf.Tensor) -> tf.Tensor:
+    """Returns `inputs` behind an op that does nothing, where TensorFlow runs a graph on the CPU.
+
+    TensorFlow would merge a frozen norm into the convolution before it. On an AVX2 CPU, oneDNN then
+    normalizes one value at a time, which takes longer than the convolution.
+    """
+    if tf.executing_eagerly() or passes.is_compiled() or tf.config.get_visible_devices("GPU"):
+        return inputs
+    return tf.ensure_shape(inputs, inputs.shape)
 
 
 def _read(channels: Channels, *vectors: tf.Variable) -> list[tf.Tensor]:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from tensorflow.python.eager import context
 
 from official_revnet import RevNet, keras3
 
@@ -50,3 +51,19 @@ def test_weights_saved_with_one_setting_load_with_either(library, layout, saved_
     for model in (build(True), build(False)):
         model.load_weights(path)
         np.testing.assert_array_equal(model(tf.constant(IMAGES)), saved(tf.constant(IMAGES)))
+
+
+@pytest.mark.parametrize(
+    ("tile_size", "training", "merged"), [(0, True, False), (64, False, False), (0, False, True)]
+)
+def test_only_inference_without_tiles_merges_them_into_convolutions(tile_size, training, merged):
+    backbone = RevNet(
+        layout="resnet", filters=[4], block_repeats=[1], bn_trainable=False, tile_size=tile_size
+    )
+    forward = tf.function(lambda images: backbone(images, training=training))
+    with context.collect_graphs(optimized=True) as graphs:
+        forward(tf.zeros([1, 96, 96, 3]))
+
+    text = "".join(str(graph) for graph in graphs)
+    assert "Conv2D" in text
+    assert ('s: "FusedBatchNorm"' in text) == merged
