@@ -79,12 +79,12 @@ def lines_of(blocks):
     return list(dict.fromkeys("".join(blocks).replace("\\\n", "").splitlines()))
 
 
-def shortening(line, photo_data, fine_tunes):
+def shortening(line, photo_data, fine_tunes, keeps_size=False):
     """Config changes that make a command quick, and stand in for ImageNet."""
     changes = tiny.digits(1, 1) if "revnet_digits" in line else tiny.photos(photo_data, count=1)
     own = (tiny.SCHEDULE,)
     if "--experiment" not in line:
-        own += ("input_path", *[tiny.REVNET] * fine_tunes)
+        own += ("input_path", *[tiny.REVNET] * fine_tunes, *["input_size"] * keeps_size)
     changes = {key: value for key, value in changes.items() if not any(x in key for x in own)}
     return commands.nested({**changes, "trainer.preemption_on_demand_checkpoint": False})
 
@@ -98,14 +98,16 @@ def test_commands_run(blocks, tmp_path, photo_data, digits_run):
     for name, target in links.items():
         (tmp_path / name).symlink_to(target)
 
-    fine_tunes = "--pretrained" in "".join(blocks)
+    fine_tunes, keeps_size = (flag in "".join(blocks) for flag in ("--pretrained", "--tile_size"))
     for line in lines_of(blocks):
         if line.startswith("make "):  # They install the package, or run these tests.
             continue
         (start,) = (each for each in PROGRAMS if line.startswith(each))
         arguments = shlex.split(line.removeprefix(start), comments=True)
         if "--experiment" in line or line.startswith("revnet train"):
-            (tmp_path / "short.yaml").write_text(shortening(line, photo_data, fine_tunes))
+            (tmp_path / "short.yaml").write_text(
+                shortening(line, photo_data, fine_tunes, keeps_size)
+            )
             arguments.append("--config_file=short.yaml")
         commands.revnet(*arguments, program=PROGRAMS[start], cwd=tmp_path).succeeded()
 

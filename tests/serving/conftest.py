@@ -22,9 +22,11 @@ _load_once = functools.cache(lambda model: _load(model, print))
 def shared_models_load_once(monkeypatch):
     """Building and tracing a network takes far longer than running it."""
 
-    def load(model, warn, checkpoint=None):
+    def load(model, warn, checkpoint=None, tile_size=None):
         is_shared = any(part.startswith("shared-") for part in Path(model).parts[-2:])
-        return _load_once(model) if is_shared and not checkpoint else _load(model, warn, checkpoint)
+        if is_shared and not checkpoint and tile_size is None:
+            return _load_once(model)
+        return _load(model, warn, checkpoint, tile_size)
 
     monkeypatch.setattr(predictors, "load", load)
 
