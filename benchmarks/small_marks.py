@@ -50,7 +50,10 @@ def write(folder: Path, side: int, counts: dict[str, int]) -> None:
 
 def _score(source: Path, folder: Path, epochs: int, **flags: Any) -> float:
     data = official_revnet.prepare(source, folder / "data", pretrained=True, **flags)
-    official_revnet.train(data, model_dir=folder / "run", epochs=epochs, seed=0)
+    fastest = {"task.model.backbone.revnet.backprop": "store"}  # The gradients are the same.
+    official_revnet.train(
+        data, model_dir=folder / "run", epochs=epochs, seed=0, params_override=fastest
+    )
     scores = official_revnet.evaluate(folder / "run", data, split="test", output_dir=folder)
     return scores["accuracy"]
 
@@ -60,7 +63,7 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=1536)
     parser.add_argument("--tile_size", type=int, default=1024)
     parser.add_argument("--images", type=int, default=40, help="of each class, for training")
-    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=3)
     options = parser.parse_args()
     terminal.tune_tensorflow()
     with tempfile.TemporaryDirectory() as name:

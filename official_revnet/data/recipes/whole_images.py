@@ -9,7 +9,9 @@ from official_revnet.data.survey import Survey
 from official_revnet.errors import UsageError
 
 _MOST_PIXELS_FOR_TWO = 2**24
-_EPOCHS, _RATE = 10, 0.0001
+# On `benchmarks.small_marks` at a small size, a third of this rate was slow to start, and three
+# times as much did not learn.
+_EPOCHS, _RATE = 10, 0.0003
 
 
 def fit_for_tiles(task_name: str, task: Config, data: Survey, wishes: Wishes) -> Schedule:
