@@ -1,8 +1,10 @@
 """Trains on a made task where one small mark decides the class: in tiles, and on shrunken images.
 
 Each image is cluttered with shapes in muted colours. One square of 16 px has black and white checks
-in one class, and is grey in the other. Both runs are what `revnet prepare --pretrained` writes,
-once with --tile_size and once without.
+in one class, and is grey in the other. Both runs are what `revnet prepare` writes, once with
+--tile_size and once without. They start from one backbone, which has learnt the same task on
+close-ups: small images with a mark of the same size. With --from_imagenet they start without that,
+and need many more epochs.
 """
 
 import argparse
@@ -17,6 +19,9 @@ import official_revnet
 from official_revnet.cli import terminal
 
 _MARK, _CHECK, _SHAPES_PER_MEGAPIXEL = 16, 4, 250
+_CLOSE_UP, _CLOSE_UP_EPOCHS = 256, 4
+# Shrunken images are cheap, so that run gets the benefit of more steps.
+_SHRUNKEN_EPOCHS, _SHRUNKEN_BATCH = 10, 8
 _CLASSES = ("checked", "grey")
 
 
@@ -40,7 +45,7 @@ def draw(name: str, side: int, random: np.random.Generator) -> Image.Image:
 
 def write(folder: Path, side: int, counts: dict[str, int]) -> None:
     """Writes so many images of each class into each split."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(side)
     for split, count in counts.items():
         for name in _CLASSES:
             (folder / split / name).mkdir(parents=True)
@@ -48,12 +53,11 @@ def write(folder: Path, side: int, counts: dict[str, int]) -> None:
                 draw(name, side, random).save(folder / split / name / f"{index}.jpg", quality=92)
 
 
-def _score(source: Path, folder: Path, epochs: int, **flags: Any) -> float:
-    data = official_revnet.prepare(source, folder / "data", pretrained=True, **flags)
+def _train(source: Path, folder: Path, prepared_with: dict[str, Any], **flags: Any) -> float:
+    """Leaves a run in `folder`, and returns its accuracy on the test split."""
+    data = official_revnet.prepare(source, folder / "data", **prepared_with)
     fastest = {"task.model.backbone.revnet.backprop": "store"}  # The gradients are the same.
-    official_revnet.train(
-        data, model_dir=folder / "run", epochs=epochs, seed=0, params_override=fastest
-    )
+    official_revnet.train(data, model_dir=folder / "run", seed=0, params_override=fastest, **flags)
     scores = official_revnet.evaluate(folder / "run", data, split="test", output_dir=folder)
     return scores["accuracy"]
 
@@ -63,17 +67,27 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=1536)
     parser.add_argument("--tile_size", type=int, default=1024)
     parser.add_argument("--images", type=int, default=40, help="of each class, for training")
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=1, help="in tiles")
+    parser.add_argument("--from_imagenet", action="store_true")
     options = parser.parse_args()
     terminal.tune_tensorflow()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write(folder / "source", options.side, {"train": options.images, "val": 5, "test": 25})
-        runs = {"in tiles": {"tile_size": options.tile_size}, "shrunken": {}}
-        scores = {
-            run: _score(folder / "source", folder / run, options.epochs, **flags)
-            for run, flags in runs.items()
-        }
+        counts = {"train": options.images, "val": 5, "test": 25}
+        start: dict[str, Any] = {"pretrained": True}
+        tiles, scores, source = {"tile_size": options.tile_size}, {}, folder / "large"
+        if not options.from_imagenet:
+            write(folder / "small", _CLOSE_UP, counts)
+            scores["on close-ups"] = _train(
+                folder / "small", folder / "first", start | tiles, epochs=_CLOSE_UP_EPOCHS
+            )
+            start = {"init": folder / "first/run"}
+        write(source, options.side, counts)
+        scores["in tiles"] = _train(source, folder / "tiles", start | tiles, epochs=options.epochs)
+        epochs = max(_SHRUNKEN_EPOCHS, options.epochs)
+        scores["shrunken"] = _train(
+            source, folder / "shrunken", start, epochs=epochs, batch_size=_SHRUNKEN_BATCH
+        )
     print("\n".join(f"Test accuracy, {run}: {score:.2f}" for run, score in scores.items()))
 
 

@@ -166,12 +166,6 @@ def test_prepare_refuses_tiles_that_cannot_work(flags, message, source, weights,
     assert not any(tmp_path.iterdir())
 
 
-def test_prepare_refuses_tiles_for_a_detector(weights, tmp_path):
-    with pytest.raises(InputError, match="--tile_size is for classifiers"):
-        source = datasets.coco(tmp_path / "coco")
-        official_revnet.prepare(source, tmp_path / "out", pretrained=weights, tile_size=TILE)
-
-
 def test_a_jpeg_that_tensorflow_would_refuse_is_stored_as_a_png(monkeypatch, tmp_path):
     monkeypatch.setattr(features, "_MOST_JPEG_PIXELS", 80 * 76 - 1)
     out = prepared.prepare(datasets.class_folders(tmp_path / "photos"), keep_size=True)

@@ -38,5 +38,5 @@ def add_threshold_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def add_tile_size_flag(parser: argparse.ArgumentParser) -> None:
-    text = "run a classifier in tiles of N pixels, in place of its own; 0 turns tiles off"
+    text = "work in tiles of N pixels, in place of the model's own; 0 turns tiles off"
     parser.add_argument("--tile_size", type=int, metavar="N", help=text)

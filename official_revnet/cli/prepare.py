@@ -33,7 +33,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--image_size", type=int, metavar="N", help="the longer side of the network's input")
     add("--keep_size", action="store_true", help="store images whole, however large")
     add("--no_mirror", action="store_true", help="never mirror images: left and right matter")
-    add("--tile_size", type=int, metavar="N", help="keep every pixel, and classify in tiles of N")
+    add("--tile_size", type=int, metavar="N", help="keep every pixel, and work in tiles of N")
     start = parser.add_mutually_exclusive_group()
     start.add_argument(
         "--pretrained",

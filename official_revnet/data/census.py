@@ -2,6 +2,7 @@
 
 import collections
 import zlib
+from collections.abc import Iterable
 
 from official_revnet.data import examples, features
 
@@ -18,6 +19,9 @@ class Census:
       cut_boxes: How many boxes lost much of their area to the image's edges.
       largest: The greatest height and the greatest width of the images as they are stored.
       pixels: Of all those images together.
+      pieces: How many the training images were cut into, if they were.
+      most_objects: In one image, or if there are pieces, in one piece.
+      region_sides: Those of the regions in a few masks.
       has_png: Whether any is stored as a PNG.
     """
 
@@ -30,13 +34,20 @@ class Census:
         self.looks: dict[str, tuple[int, object]] = {}
         self.first_doubt = ""
         self.largest, self.pixels, self.has_png = [0, 0], 0, False
+        self.pieces = self.records = 0
+        self.region_sides: list[float] = []
 
-    def add(self, ready: features.Features, record: bytes) -> None:
+    def add(self, ready: features.Features, records: Iterable[bytes]) -> None:
         example = ready.example
         self.examples[example.split] += 1
         self.labels.update(ready.labels)
         self.labels_by_split[example.split].update(ready.labels)
-        self.most_objects = max(self.most_objects, len(ready.labels))
+        self.pieces += len(ready.pieces)
+        if ready.pieces or not self.pieces:  # The training split comes first.
+            written = ready.pieces or [ready.values]
+            objects = (len(each.get("image/object/class/label", ())) for each in written)
+            self.most_objects = max(self.most_objects, *objects)
+        self.region_sides += ready.region_sides
         self.shrunk += ready.is_shrunk
         self.cut_boxes += ready.cut_boxes
         self.difficult_boxes += sum(box.is_difficult for box in example.boxes)
@@ -44,8 +55,10 @@ class Census:
         self.largest = [max(self.largest[0], height), max(self.largest[1], width)]
         self.pixels += height * width
         self.has_png |= ready.values["image/format"] == [b"png"]
-        self.bytes += len(record)
-        self.checksum = zlib.crc32(record, self.checksum)
+        for record in records:
+            self.records += 1
+            self.bytes += len(record)
+            self.checksum = zlib.crc32(record, self.checksum)
         if ready.look:
             count, first = self.looks.get(ready.look, (0, example.image))
             self.looks[ready.look] = count + 1, first

@@ -1,26 +1,55 @@
 """Draws boxes and masks on an image, and lays pictures out on a sheet."""
 
+import collections
 import colorsys
 import math
+import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from official_revnet.files import patches
+
 _MASK_OPACITY = 110
 _GOLDEN_RATIO = 0.618
-TILE = 256
+_THUMBNAIL, _CROWDED_THUMBNAIL, _MOST_MARKS_IN_A_THUMBNAIL = 256, 512, 50
 _CAPTION_SIZE, _CAPTION_HEIGHT, _GAP = 12, 48, 8
+# Beyond either of these, one key takes the place of the boxes' own captions.
+_MOST_CAPTIONS, _MOST_SHARE_UNDER_CAPTIONS = 40, 0.1
+_LINES_ACROSS_A_BOX = 20
 
 
 class Mark(NamedTuple):
-    """`box` is left, top, right and bottom in pixels. `mask` covers the whole image."""
+    """An object or a region to draw.
+
+    Attributes:
+      name: Its class's.
+      box: Left, top, right and bottom in pixels.
+      mask: It may be for the same image at another size.
+    """
 
     label: int
-    text: str
+    name: str
     box: tuple[float, ...] | None = None
-    mask: np.ndarray | None = None
+    mask: patches.Patch | None = None
+    score: float | None = None
+
+    @property
+    def caption(self) -> str:
+        return self.name if self.score is None else f"{self.name} {self.score:.2f}"
+
+
+def mark_regions(labels: np.ndarray, class_names: Sequence[str]) -> list[Mark]:
+    """Returns a mark for each class that the pixels have. Labels without a name are left out."""
+    present = (label for label in np.unique(labels).tolist() if label < len(class_names))
+    return [Mark(x, class_names[x], mask=patches.trimmed(labels == x)) for x in present]
+
+
+def thumbnail_side(marks: Sequence[Mark]) -> int:
+    """Returns the longer side at which a sheet shows these marks."""
+    return _THUMBNAIL if len(marks) <= _MOST_MARKS_IN_A_THUMBNAIL else _CROWDED_THUMBNAIL
 
 
 def draw(image: Image.Image, marks: Sequence[Mark], longer_side: int | None = None) -> Image.Image:
@@ -30,38 +59,61 @@ def draw(image: Image.Image, marks: Sequence[Mark], longer_side: int | None = No
     shown = [mark for mark in reversed(marks) if mark.label]
     for mark in shown:
         if mark.mask is not None:
-            opacity = Image.fromarray(mark.mask * np.uint8(_MASK_OPACITY)).resize(picture.size)
-            picture.paste(_colour(mark), (0, 0), opacity)
+            _tint(picture, mark.mask, _colour(mark.label))
     pen = ImageDraw.Draw(picture)
     text_size = max(10, max(picture.size) // 50)
     font = ImageFont.load_default(text_size)
-    boxes = [mark.box and [scale * each for each in mark.box] for mark in shown]
-    for mark, box in zip(shown, boxes, strict=True):
-        if box:
-            pen.rectangle(box, outline=_colour(mark), width=text_size // 5)
-    for row, (mark, box) in enumerate(zip(shown, boxes, strict=True)):
-        place = (box[0], box[1]) if box else (0, 1.4 * row * text_size)
-        pen.rectangle(pen.textbbox(place, mark.text, font), fill=_colour(mark))
-        pen.text(place, mark.text, "black", font)
+    boxed = [(mark, [scale * each for each in mark.box]) for mark in shown if mark.box]
+    usual_side = statistics.median([min(r - x, b - y) for _, (x, y, r, b) in boxed] or [0])
+    line = max(min(text_size // 5, round(usual_side / _LINES_ACROSS_A_BOX)), 1)
+    for mark, box in boxed:
+        pen.rectangle(box, outline=_colour(mark.label), width=line)
+
+    key = [(mark.label, mark.name) for mark in shown if not mark.box]
+    covered = sum(text_size * font.getlength(mark.caption) for mark, _ in boxed[:_MOST_CAPTIONS])
+    if len(boxed) > _MOST_CAPTIONS or covered > _MOST_SHARE_UNDER_CAPTIONS * math.prod(
+        picture.size
+    ):
+        counts = collections.Counter((mark.label, mark.name) for mark, _ in boxed).most_common()
+        key += [(label, f"{name}: {count:,}") for (label, name), count in counts]
+    else:
+        for mark, box in boxed:
+            _write(pen, (box[0], box[1]), mark.caption, mark.label, font)
+    for row, (label, text) in enumerate(key):
+        _write(pen, (0, 1.4 * row * text_size), text, label, font)
     return picture
 
 
-def sheet(tiles: Sequence[tuple[Image.Image, str]], columns: int = 4) -> Image.Image:
-    """Sets pictures of up to `TILE` pixels in rows, each over a caption of up to three lines."""
-    width = TILE + _GAP
-    height = max(picture.height for picture, _ in tiles) + _CAPTION_HEIGHT + _GAP
-    rows = math.ceil(len(tiles) / columns)
-    page = Image.new("RGB", (min(columns, len(tiles)) * width, rows * height), "white")
+def sheet(thumbnails: Sequence[tuple[Image.Image, str]], columns: int = 4) -> Image.Image:
+    """Sets pictures in rows, each over a caption of up to three lines."""
+    width = max(_THUMBNAIL, *(picture.width for picture, _ in thumbnails))
+    height = max(picture.height for picture, _ in thumbnails) + _CAPTION_HEIGHT + _GAP
+    rows, pitch = math.ceil(len(thumbnails) / columns), width + _GAP
+    page = Image.new("RGB", (min(columns, len(thumbnails)) * pitch, rows * height), "white")
     font = ImageFont.load_default(_CAPTION_SIZE)
-    for index, (picture, caption) in enumerate(tiles):
-        cell = Image.new("RGB", (TILE, height), "white")  # It cuts off a long caption.
+    for index, (picture, caption) in enumerate(thumbnails):
+        cell = Image.new("RGB", (width, height), "white")  # It cuts off a long caption.
         cell.paste(picture)
         ImageDraw.Draw(cell).multiline_text((0, picture.height + 2), caption, "black", font)
-        page.paste(cell, (index % columns * width, index // columns * height))
+        page.paste(cell, (index % columns * pitch, index // columns * height))
     return page
 
 
-def _colour(mark: Mark) -> tuple[int, ...]:
+def _tint(picture: Image.Image, mask: patches.Patch, colour: tuple[int, ...]) -> None:
+    scales = np.tile(np.divide(picture.size, mask.size), 2)
+    corners = np.round(scales * (mask.left, mask.top, mask.right, mask.bottom)).astype(int)
+    left, top, right, bottom = corners.tolist()
+    if right > left and bottom > top:
+        opacity = Image.fromarray(mask.pixels * np.uint8(_MASK_OPACITY))
+        picture.paste(colour, (left, top), opacity.resize((right - left, bottom - top)))
+
+
+def _write(pen: Any, place: tuple[float, float], text: str, label: int, font: Any) -> None:
+    pen.rectangle(pen.textbbox(place, text, font), fill=_colour(label))
+    pen.text(place, text, "black", font)
+
+
+def _colour(label: int) -> tuple[int, ...]:
     """Picks a label's colour, far from those of its neighbours."""
-    rgb = colorsys.hsv_to_rgb(mark.label * _GOLDEN_RATIO % 1, 0.6, 1)
+    rgb = colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.6, 1)
     return tuple(round(255 * part) for part in rgb)

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import io
 import os
 from collections.abc import Iterable, Iterator
 from concurrent import futures
@@ -12,22 +11,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from official_revnet.data import examples, looks, outlines
+from official_revnet.data import examples, looks, outlines, pieces, survey
 from official_revnet.data.examples import UnusableError
-from official_revnet.files import image_files, pixel_scale, size_limit
+from official_revnet.files import image_files, pixel_scale, record_labels, size_limit
 from official_revnet.files.pixel_scale import Pixels
+from official_revnet.files.record_labels import Values
 from official_revnet.files.size_limit import SizeLimit
 
-_SMALL_IMAGE_PIXELS = 64 * 64
 _MOST_THREADS, _PIXELS_FOR_THREADS = 16, 2**27
 # TensorFlow decodes no larger JPEG, and the format itself has no longer side.
 _MOST_JPEG_PIXELS, _LONGEST_JPEG_SIDE = (2**29 - 1) // 3, 65_500
 _LEAST_SHARE_INSIDE = 0.9
+_MASKS_MEASURED = 16
 # COCO's scorer passes over an object whose area is in none of its ranges. Training reads no area.
 _AREA_NOT_SCORED = -1.0
-
-# By feature name, a list of bytes, whole numbers or floats.
-Values = dict[str, list[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +35,15 @@ class Storage:
       limit: What they are scaled down to, if anything.
       is_lossless: Whether an image that is no JPEG already is stored as a PNG.
       usual_pixels: Of one image. With large ones, fewer are converted at once.
+      tile_size: For a detector or a segmenter in tiles. Training images are cut into pieces, and
+        the others keep each object's mask as a patch.
     """
 
     limit: SizeLimit | None = None
     pixels: Pixels | None = None
     is_lossless: bool = False
     usual_pixels: int = 1
+    tile_size: int | None = None
 
 
 @dataclasses.dataclass
@@ -55,6 +55,8 @@ class Features:
       cut_boxes: How many boxes lost much of their area to the image's edges.
       doubts: Why the image may have been misread.
       look: What is odd about the image, as `looks.judge` says.
+      pieces: If there are any, they are written in place of `values`.
+      region_sides: In pixels before any scaling. Only the first few masks are measured.
     """
 
     example: examples.Example
@@ -65,6 +67,8 @@ class Features:
     cut_boxes: int = 0
     doubts: list[str] = dataclasses.field(default_factory=list)
     look: str | None = None
+    pieces: list[Values] = dataclasses.field(default_factory=list)
+    region_sides: list[float] = dataclasses.field(default_factory=list)
 
 
 def convert_each(
@@ -121,15 +125,22 @@ def _convert(
     if example.label is not None:
         values["image/class/label"] = features.labels = [example.label]
     if mask:
+        if identifier <= _MASKS_MEASURED:
+            features.region_sides = survey.measure_regions(np.asarray(mask))
         mask = mask.resize(size, Image.Resampling.NEAREST)
-        values["image/segmentation/class/encoded"] = [_encode(mask, "PNG")]
+        values[record_labels.REGIONS] = [image_files.encode(mask, is_lossless=True)]
         features.labels = np.flatnonzero(mask.histogram()[: examples.IGNORED_PIXEL]).tolist()
     with_masks = source.task == examples.INSTANCE_SEGMENTATION
     if size != original and (with_masks or source.task == examples.DETECTION):
         values["image/area_scale"] = [original[0] * original[1] / (size[0] * size[1])]
     for box in example.boxes:
         try:
-            for name, value in _object(box, example, original, size, with_masks).items():
+            own = _object(box, example, original)
+            if with_masks:
+                own |= _outline(box, example, original, size, bool(storage.tile_size))
+            if box.is_difficult or box.area:
+                own["area"] = _AREA_NOT_SCORED if box.is_difficult else box.area
+            for name, value in own.items():
                 values.setdefault(f"image/object/{name}", []).append(value)
             features.labels.append(box.label)
             features.cut_boxes += _is_cut(box, (1, 1) if example.in_shares else original)
@@ -138,6 +149,8 @@ def _convert(
             features.dropped.append(f"the box ({corners}) {error}")
     if features.dropped and not features.labels:
         raise UnusableError(f"{features.dropped[0]}, and no other is left")
+    if storage.tile_size and example.split == "train":
+        features.pieces = pieces.cut(values, storage.tile_size)
     return features
 
 
@@ -171,55 +184,46 @@ def _read_image(
     if isinstance(file, Path) and is_ready and suits_jpeg:
         # An EXIF orientation left in it is harmless: TensorFlow ignores that.
         return file.read_bytes(), image.size, image.size
-    if storage.is_lossless or not suits_jpeg:
-        return _encode(rgb, "PNG", compress_level=1), image.size, rgb.size
-    quality = 100 if rgb.width * rgb.height <= _SMALL_IMAGE_PIXELS else 95
-    return _encode(rgb, "JPEG", quality=quality, subsampling=0), image.size, rgb.size
+    return image_files.encode(rgb, storage.is_lossless or not suits_jpeg), image.size, rgb.size
 
 
 def _object(
-    box: examples.Box,
-    example: examples.Example,
-    original: tuple[int, int],
-    size: tuple[int, int],
-    with_mask: bool,
+    box: examples.Box, example: examples.Example, original: tuple[int, int]
 ) -> dict[str, Any]:
     left, top, right, bottom = box.shares(original, example.in_shares)
     if right <= left or bottom <= top:
         raise UnusableError("has no area inside the image")
     if not example.in_shares and max(box.corners) <= 1 < min(original):
         raise UnusableError("is within one pixel; give pixels, not fractions of the image")
-    pixels = original[0] * original[1]
-    values: dict[str, Any] = {
+    return {
         "bbox/xmin": left,
         "bbox/ymin": top,
         "bbox/xmax": right,
         "bbox/ymax": bottom,
         "class/label": box.label,
         "is_crowd": int(box.is_crowd),
-        "area": (right - left) * (bottom - top) * pixels,
+        "area": (right - left) * (bottom - top) * (original[0] * original[1]),
     }
-    if with_mask:
-        is_in_shares = example.in_shares and isinstance(box.outline, list)
-        mask = outlines.draw(box.outline, (1, 1) if is_in_shares else original, size)
-        values |= {
-            "mask": _encode(mask, "PNG"),
-            "area": mask.histogram()[1] * pixels / (size[0] * size[1]),
-        }
-    if box.is_difficult:
-        values["area"] = _AREA_NOT_SCORED
-    elif box.area:
-        values["area"] = box.area
-    return values
+
+
+def _outline(
+    box: examples.Box,
+    example: examples.Example,
+    original: tuple[int, int],
+    size: tuple[int, int],
+    as_patch: bool,
+) -> dict[str, Any]:
+    is_in_shares = example.in_shares and isinstance(box.outline, list)
+    mask = outlines.draw(box.outline, (1, 1) if is_in_shares else original, size)
+    pixels = mask.pixels if as_patch else mask.to_whole()
+    png = image_files.encode(Image.fromarray(pixels.view(np.uint8)), is_lossless=True)
+    area = int(mask.pixels.sum()) * (original[0] * original[1]) / (size[0] * size[1])
+    if as_patch:
+        return {"patch/encoded": png, "patch/left": mask.left, "patch/top": mask.top, "area": area}
+    return {"mask": png, "area": area}
 
 
 def _is_cut(box: examples.Box, size: tuple[int, int]) -> bool:
     left, top, right, bottom = box.shares(size, in_shares=False)
     whole = abs((box.corners[2] - box.corners[0]) * (box.corners[3] - box.corners[1]))
     return (right - left) * size[0] * (bottom - top) * size[1] < _LEAST_SHARE_INSIDE * whole
-
-
-def _encode(image: Image.Image, image_format: str, **options: Any) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, image_format, **options)
-    return buffer.getvalue()

@@ -7,34 +7,43 @@ from PIL import Image
 from pycocotools import mask as coco_masks
 
 from official_revnet.data.examples import UnusableError
+from official_revnet.files import patches
 
 Size = tuple[int, int]
 
 
-def draw(outline: Any, labelled: Size, wanted: Size) -> Image.Image:
-    """Gives an image of 0 and 1 in the `wanted` size. `outline` is for the `labelled` size."""
+def draw(outline: Any, labelled: Size, wanted: Size) -> patches.Patch:
+    """Returns the mask in an image of the `wanted` size. `outline` is for the `labelled` size."""
     try:
         if isinstance(outline, list):
-            runs = _from_polygons(outline, labelled, wanted)
+            mask = _from_polygons(outline, labelled, wanted)
         else:
-            runs = _from_runs(outline, *labelled)
-        mask = Image.fromarray(np.ascontiguousarray(coco_masks.decode(runs)))
+            whole = np.ascontiguousarray(coco_masks.decode(_from_runs(outline, *labelled)))
+            scaled = Image.fromarray(whole).resize(wanted, Image.Resampling.NEAREST)
+            mask = patches.trimmed(np.asarray(scaled))
     except (ValueError, TypeError, KeyError, IndexError) as error:
         raise UnusableError(f"has a segmentation that cannot be drawn ({error})") from error
-    mask = mask.resize(wanted, Image.Resampling.NEAREST)
-    if not mask.getbbox():
+    if not mask.pixels.size:
         raise UnusableError("has a segmentation of no area")
     return mask
 
 
-def _from_polygons(outline: list[Any], labelled: Size, wanted: Size) -> Any:
+def _from_polygons(outline: list[Any], labelled: Size, wanted: Size) -> patches.Patch:
     polygons = [np.asarray(each, np.float64) for each in outline if len(each) >= 6]
     if any(each.size % 2 or not np.isfinite(each).all() for each in polygons):
         raise ValueError("a polygon is not pairs of numbers")
+    if not polygons:
+        raise ValueError("it has no polygon of three points")
     scaled = (each.reshape(-1, 2) * np.divide(wanted, labelled) for each in polygons)
     reach = 2 * max(wanted)
-    inside = [np.clip(each, -reach, reach).ravel().tolist() for each in scaled]
-    return coco_masks.merge(coco_masks.frPyObjects(inside, *wanted[::-1]))
+    inside = [np.clip(each, -reach, reach) for each in scaled]
+    # Only the part of the image around them is drawn.
+    points = np.vstack(inside)
+    start = np.clip(points.min(0) - 1, 0, np.subtract(wanted, 1)).astype(int)
+    width, height = (np.clip(points.max(0) + 2, start + 1, wanted).astype(int) - start).tolist()
+    moved = [(each - start).ravel().tolist() for each in inside]
+    runs = coco_masks.merge(coco_masks.frPyObjects(moved, height, width))
+    return patches.trimmed(coco_masks.decode(runs), int(start[0]), int(start[1]), wanted)
 
 
 def _from_runs(outline: dict[str, Any], width: int, height: int) -> Any:

@@ -29,6 +29,7 @@ FILES_FILE, SKIPPED_FILE, PREVIEW_FILE = "files.tsv", "skipped.txt", "preview.jp
 _REASONS_SHOWN, _SKIPS_SHOWN_OF_A_REASON, _IMAGES_PREVIEWED = 10, 3, 12
 # A shuffle buffer holds few large images. So they are shuffled by their shards, which are small.
 _PIXELS_PER_SHARD_OF_WHOLE_IMAGES = 2**25
+_PIECES_PER_SHARD = 256
 _PATTERN_CHARACTERS = ",*?[]"
 
 
@@ -48,6 +49,7 @@ class Report:
       files: How many of the source's files had each fate.
       warnings: What the audit suspects, in sentences.
       tile_size: If the network gets every pixel, the size of its tiles.
+      found: The sizes of the images and their objects.
     """
 
     source: examples.Source
@@ -60,6 +62,7 @@ class Report:
     augmentation: str
     files: collections.Counter[str]
     warnings: list[str]
+    found: survey.Survey
     tile_size: int | None = None
 
 
@@ -125,13 +128,13 @@ def prepare(
         check_backbone(recipe.backbone_options)
         is_whole, usual = bool(request.tile_size), math.prod(found.size)
         limit = None if request.keep_size or is_whole else recipe.size_limit()
-        storage = features.Storage(limit, pixels, is_whole, usual)
+        storage = features.Storage(limit, pixels, is_whole, usual, recipe.crop_size)
         converted = {
             split: features.convert_each(source, spool.shuffled(split), storage, ledger.skip)
             for split in counts
         }
         per_shard = max(_PIXELS_PER_SHARD_OF_WHOLE_IMAGES // usual, 1) if is_whole else None
-        census = _write_records(folder, converted, counts, per_shard, ledger, bar)
+        census = _write_records(folder, converted, counts, per_shard, storage, ledger, bar)
         _check_counts(census.examples, skips, warnings)
         names = _class_names(source, census, skips)
         report = Report(
@@ -145,7 +148,8 @@ def prepare(
             recipe.describe_augmentation(),
             ledger.write(folder / FILES_FILE, path if path.is_dir() else path.parent),
             warnings + suspicions.find(source.task, names, census),
-            request.tile_size,
+            found,
+            recipe.crop_size or request.tile_size,
         )
 
         manifest.Manifest(
@@ -155,6 +159,7 @@ def prepare(
             census.checksum,
             limit if census.shrunk else None,
             pixels,
+            census.pieces or None,
         ).write(folder)
         _write_experiment(folder, recipe.experiment, recipe.config(census, len(names), out))
         _write_names_and_preview(folder, names)
@@ -201,6 +206,7 @@ def _write_records(
     converted: Mapping[str, Iterable[features.Features]],
     counts: dict[str, int],
     per_shard: int | None,
+    storage: features.Storage,
     ledger: Ledger,
     bar: TextIO | None,
 ) -> Census:
@@ -209,9 +215,11 @@ def _write_records(
     census, hidden = Census(), bar is None or not bar.isatty()
     with tqdm(total=sum(counts.values()), unit=" images", file=bar, disable=hidden) as progress:
         for split, count in counts.items():
-            with records.writing(folder, split, count, per_shard) as write:
+            is_cut = storage.tile_size and split == "train"
+            shards = (_PIECES_PER_SHARD, None) if is_cut else (count, per_shard)
+            with records.writing(folder, split, *shards) as write:
                 for ready in converted[split]:
-                    census.add(ready, write(ready.values))
+                    census.add(ready, map(write, ready.pieces or [ready.values]))
                     ledger.mark_written(ready.example)
                     progress.update()
     return census
@@ -236,9 +244,10 @@ def _write_names_and_preview(folder: Path, names: list[str]) -> None:
     from official_revnet.data import records
 
     (folder / manifest.CLASSES_FILE).write_text("".join(f"{n}\n" for n in names), encoding="utf-8")
-    tiles = []
+    thumbnails = []
     for values in itertools.islice(records.read(folder, "train"), _IMAGES_PREVIEWED):
         one = annotated.decode_record(values)
         caption = one.name if one.label is None else f"{names[one.label]}\n{one.name}"
-        tiles.append((drawing.draw(one.image, one.marks(names), drawing.TILE), caption))
-    drawing.sheet(tiles).save(folder / PREVIEW_FILE, quality=90, subsampling=0)
+        marks = one.marks(names)
+        thumbnails.append((drawing.draw(one.image, marks, drawing.thumbnail_side(marks)), caption))
+    drawing.sheet(thumbnails).save(folder / PREVIEW_FILE, quality=90, subsampling=0)

@@ -10,9 +10,9 @@ from typing import Any
 import tensorflow as tf
 from official.vision.data import tfrecord_lib
 
-from official_revnet.data.features import Values
 from official_revnet.errors import InputError
-from official_revnet.files import manifest
+from official_revnet.files import manifest, record_labels
+from official_revnet.files.record_labels import Values
 
 _EXAMPLES_PER_SHARD = 1_000
 
@@ -21,7 +21,7 @@ _EXAMPLES_PER_SHARD = 1_000
 def writing(
     folder: Path, split: str, count: int, most_per_shard: int | None = None
 ) -> Iterator[Callable[[Values], bytes]]:
-    """Gives a function that writes and returns a record, for up to `count` examples."""
+    """Gives a function that writes and returns a record, in shards that suit `count` of them."""
     per_shard = math.ceil(
         count / math.ceil(count / min(most_per_shard or count, _EXAMPLES_PER_SHARD))
     )
@@ -51,9 +51,8 @@ def writing(
 def read(folder: Path, split: str) -> Iterator[Values]:
     for path in sorted(folder.glob(manifest.records_pattern(split))):
         try:
-            for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
-                features = tf.train.Example.FromString(record).features.feature.items()
-                yield {name: list(getattr(x, x.WhichOneof("kind")).value) for name, x in features}
+            stream = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
+            yield from map(record_labels.parse, stream)
         except tf.errors.DataLossError as error:
             raise InputError(
                 f"{path} is cut short or damaged. Copy or prepare it again."

@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from official_revnet.data import examples, preparation
+from official_revnet.data import examples, preparation, survey
 from official_revnet.data.audit import ledger
 from official_revnet.files import pixel_scale
 
 _CLASSES_SHOWN = 20
 _LEAST_SHARE_FILLED = 0.5
+_LEAST_SHRINKING_NAMED, _SHRINKING_THAT_HIDES_FINDINGS = 1.25, 4
+# The recipes aim at 16 pixels for the small objects, before they round the input's size.
+_SIDE_OF_A_LOST_OBJECT = 14
 _FATES = {
     ledger.WRITTEN: "written as images",
     ledger.READ: "read for labels",
@@ -34,8 +37,12 @@ def describe(report: preparation.Report, out: Path) -> Iterator[str]:
     if report.pixels:
         yield from _pixels(report.pixels)
     yield "The network's input is {} pixels high and {} wide.".format(*report.input_size)
-    if report.tile_size:
+    if census.pieces:
+        yield from _crops(report)
+    elif report.tile_size:
         yield from _tiles(report)
+    else:
+        yield from _shrinking(report)
     if census.shrunk:
         yield f"{census.shrunk:,} images were scaled down to suit it. --keep_size keeps them."
     yield report.augmentation
@@ -61,6 +68,42 @@ def _classes(report: preparation.Report) -> Iterator[str]:
         yield f"{census.labels[label]:>9,} {'objects' if has_objects else 'images'}  {name}"
     if rest := [census.labels[label] for label, _ in classes[_CLASSES_SHOWN:]]:
         yield f"  and {len(rest):,} more classes, with {min(rest):,} to {max(rest):,} each"
+
+
+def _shrinking(report: preparation.Report) -> Iterator[str]:
+    classifies, size = report.source.task == examples.CLASSIFICATION, report.found.size
+    ratios = [own / side for own, side in zip(size, report.input_size[::-1], strict=True)]
+    if (factor := min(ratios) if classifies else max(ratios)) < _LEAST_SHRINKING_NAMED:
+        return
+    yield f"That shrinks the median image, of {size[0]}x{size[1]}, {factor:.1f} times."
+    if classifies:
+        if factor >= _SHRINKING_THAT_HIDES_FINDINGS:
+            yield "If a small finding decides the class, keep every pixel with --tile_size=2048."
+    elif sides := _object_sides(report):
+        yield (
+            f"The median object goes from {sides.median:.0f} to {sides.median / factor:.0f} pixels "
+            f"across, and the smallest 5% from {sides.small:.0f} to {sides.small / factor:.0f}."
+        )
+        if sides.small / factor < _SIDE_OF_A_LOST_OBJECT:
+            yield "Objects so small are often lost. To keep every pixel, add --tile_size=512."
+
+
+def _crops(report: preparation.Report) -> Iterator[str]:
+    yield (
+        f"Every pixel is kept. An epoch takes {report.census.pieces:,} crops that cover the "
+        f"training images, and evaluation and prediction work in tiles of {report.tile_size}."
+    )
+    if (sides := _object_sides(report)) and sides.median > report.input_size[0]:
+        yield (
+            f"Warning: the median object is {sides.median:.0f} pixels across, so no crop shows it "
+            "whole. Raise --tile_size, or leave it out."
+        )
+
+
+def _object_sides(report: preparation.Report) -> survey.ObjectSides | None:
+    if report.source.task != examples.SEMANTIC_SEGMENTATION:
+        return report.found.objects
+    return survey.rank_sides(sides) if (sides := report.census.region_sides) else None
 
 
 def _tiles(report: preparation.Report) -> Iterator[str]:

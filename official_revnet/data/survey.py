@@ -6,7 +6,9 @@ import math
 import statistics
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from official_revnet.data import examples
@@ -17,6 +19,15 @@ _FOURTH_BANDS_SAMPLED = 200
 # A few half-transparent files among photos do not decide for the whole data set.
 _LEAST_SHARE_WITH_A_BAND = 0.1
 _SATURATED, _MOST_STRAY_PIXELS = 2**16 - 1, 0.01
+_PIXELS_OF_A_SPECK = 8
+
+
+class ObjectSides(NamedTuple):
+    """The 5th, 50th and 99th percentiles, in pixels. An object counts as the square of its area."""
+
+    small: float
+    median: float
+    large: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,26 +38,45 @@ class Survey:
       size: The median width and height.
       small_box, large_box: The 5th and 99th percentiles of the boxes' sides, as shares of the
         image's longer side. A box counts as the square of its area.
+      objects: The boxes' sides in pixels.
     """
 
     training_images: int
     size: tuple[int, int]
     small_box: float
     large_box: float
+    objects: ObjectSides
 
 
 def measure_sizes(splits: Iterable[Iterable[examples.Example]], training_images: int) -> Survey:
     """Measures a sample of each shuffled split, reading only the headers of images."""
-    sizes, sides = [], list[float]()
+    sizes, sides, pixels = [], list[float](), list[float]()
     for split in splits:
         for example in itertools.islice(split, _IMAGES_OF_EACH_SPLIT):
             if size := _size(example):
                 sizes.append(size)
-                sides += filter(None, (_side(box, example, size) for box in example.boxes))
+                own = [*filter(None, (_side(box, example, size) for box in example.boxes))]
+                sides += own
+                pixels += (share * max(size) for share in own)
     # Data without a readable image or a box is refused later, when the reasons are known.
     width, height = map(statistics.median_low, zip(*sizes or [(1, 1)], strict=True))
-    small, large = np.quantile(np.array(sides or [1]), [0.05, 0.99], method="inverted_cdf").tolist()
-    return Survey(training_images, (width, height), max(small, 0.001), max(large, 0.001))
+    small, _, large = (max(share, 0.001) for share in rank_sides(sides or [1]))
+    return Survey(training_images, (width, height), small, large, rank_sides(pixels or [width]))
+
+
+def rank_sides(sides: list[float]) -> ObjectSides:
+    ranks = np.quantile(np.array(sides), [0.05, 0.5, 0.99], method="inverted_cdf")
+    return ObjectSides(*ranks.tolist())
+
+
+def measure_regions(labels: np.ndarray) -> list[float]:
+    """Returns the side of the box around each connected region of a mask's classes."""
+    sides = []
+    for label in set(np.unique(labels).tolist()) - {0, examples.IGNORED_PIXEL}:
+        regions = cv2.connectedComponentsWithStats((labels == label).view(np.uint8))[2][1:]
+        regions = regions[regions[:, cv2.CC_STAT_AREA] > _PIXELS_OF_A_SPECK]
+        sides += np.sqrt(regions[:, cv2.CC_STAT_WIDTH] * regions[:, cv2.CC_STAT_HEIGHT]).tolist()
+    return sides
 
 
 def choose_pixels(files: Iterable[str]) -> pixel_scale.Pixels | None:

@@ -1,6 +1,7 @@
 """Reads images as people have them, into upright 8-bit RGB."""
 
 import contextlib
+import io
 import os
 import threading
 import warnings
@@ -16,6 +17,7 @@ from official_revnet.files import pixel_scale
 from official_revnet.files.pixel_scale import Pixels, UnreadableImageError, Warn
 
 MAX_PIXELS = 300_000_000
+_SMALL_IMAGE = 64 * 64
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 _SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
@@ -49,6 +51,16 @@ def open_header(file: Path | BinaryIO) -> ImageFile.ImageFile:
     """Opens an image of any size, without decoding it."""
     with _without_pillows_limit:
         return Image.open(file, formats=_FORMATS)
+
+
+def encode(image: Image.Image, is_lossless: bool) -> bytes:
+    """Returns a PNG, or else a JPEG that loses little."""
+    buffer, pixels = io.BytesIO(), image.width * image.height
+    if is_lossless:  # Packing a photo tightly takes long, and gains little.
+        image.save(buffer, "PNG", **{"compress_level": 1} if image.mode == "RGB" else {})
+    else:
+        image.save(buffer, "JPEG", quality=100 if pixels <= _SMALL_IMAGE else 95, subsampling=0)
+    return buffer.getvalue()
 
 
 def has_image_suffix(path: Path) -> bool:

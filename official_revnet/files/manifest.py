@@ -23,6 +23,7 @@ class Manifest:
       checksum: Of the records. It tells one data set from another of the same name.
       limit: What the images were scaled down to, if any was.
       pixels: How the images became 8-bit RGB, if they had 16 bits or a measured fourth band.
+      pieces: If the training images were cut into pieces, one for each crop, how many those are.
     """
 
     experiment: str
@@ -31,11 +32,13 @@ class Manifest:
     checksum: int
     limit: SizeLimit | None = None
     pixels: pixel_scale.Pixels | None = None
+    pieces: int | None = None
 
     def write(self, folder: Path) -> None:
         fields = {"format": _FORMAT, **dataclasses.asdict(self)}
-        if self.pixels is None:  # Earlier versions can then read the file.
-            del fields["pixels"]
+        for name in ("pixels", "pieces"):
+            if fields[name] is None:  # Earlier versions can then read the file.
+                del fields[name]
         (folder / FILE).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
 

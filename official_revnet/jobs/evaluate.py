@@ -32,8 +32,7 @@ def evaluate(
       checkpoint: For a model directory: `"best"`, `"last"` or a step.
       threshold: The least score of a box, for precision, recall and the pictures.
       output_dir: The folder for the confusion matrix and the worst mistakes.
-      tile_size: For a classifier's model directory: runs it in tiles of this size, in place of its
-        own. 0 turns tiles off.
+      tile_size: Works in tiles of this size, in place of the model's own. 0 turns tiles off.
 
     Returns:
       The scores, as `revnet evaluate --json` prints them.

@@ -11,10 +11,6 @@ from official_revnet.jobs import arguments, consoles, process_state
 from official_revnet.jobs.arguments import PathLike
 
 _SMALLEST_IMAGE_SIZE = 8
-_TILES_NEED_WEIGHTS = (
-    "--tile_size needs frozen norms, and so trained weights. Add --pretrained. Or first train on "
-    "small images, without --tile_size, and then prepare again with --init=MODEL_DIR."
-)
 _FROM_SCRATCH = (
     "The experiment trains from scratch. With --pretrained it starts from ImageNet weights, which "
     "usually scores higher."
@@ -52,7 +48,8 @@ def prepare(
       pretrained: True fine-tunes the ImageNet weights that suit the data. A name or a path
         chooses a ResNet on huggingface.co, in a folder or in a .safetensors file.
       init: The model directory of a run whose backbone is to be fine-tuned.
-      tile_size: For a classifier: keeps every pixel, and trains in tiles of this size. It needs
+      tile_size: Keeps every pixel, and works on this many a side at a time. A detector or a
+        segmenter trains on crops. A classifier has exact tiles, and needs
         `pretrained` or `init`.
 
     Returns:
@@ -79,8 +76,6 @@ def prepare(
     )
     if tile_size and image_size:
         raise UsageError("--tile_size keeps every pixel, and --image_size scales. Remove one.")
-    if tile_size and request.pretrained is None and init is None:
-        raise UsageError(_TILES_NEED_WEIGHTS)
     if request.pretrained is not None and init is not None:
         raise UsageError("--pretrained and --init both choose the first weights. Remove one.")
     console, path, out = consoles.current(), arguments.to_path(source), arguments.to_path(output)

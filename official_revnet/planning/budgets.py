@@ -1,5 +1,6 @@
 """Chooses the backbone's policies, the slices and the evaluation's batch for `--memory`."""
 
+import copy
 import dataclasses
 import math
 from typing import Any
@@ -81,15 +82,20 @@ class Choice:
 
 
 def choose(
-    config: ExperimentConfig, memory: float | None, replicas: int, evaluates: bool = True
+    config: ExperimentConfig,
+    memory: float | None,
+    replicas: int,
+    evaluates: bool = True,
+    pipeline_bytes: int = 0,
 ) -> Choice:
     """Returns the fastest settings for `memory` bytes on each device, or with None, the leanest.
 
     Tiles are the last resort, or smaller ones than the config's, since they take the most time.
+    `pipeline_bytes` of the memory go to reading and parsing the data.
     """
     while True:
         try:
-            return _choose_at_tile_size(config, memory, replicas, evaluates)
+            return _choose_at_tile_size(config, memory, replicas, evaluates, pipeline_bytes)
         except _TooLargeError as error:
             if not error.tile_size:
                 raise
@@ -101,11 +107,16 @@ def _with_tiles(config: ExperimentConfig, tile_size: int) -> ExperimentConfig:
 
 
 def _choose_at_tile_size(
-    config: ExperimentConfig, memory: float | None, replicas: int, evaluates: bool
+    config: ExperimentConfig,
+    memory: float | None,
+    replicas: int,
+    evaluates: bool,
+    pipeline_bytes: int,
 ) -> Choice:
     share = plans.batch_of(config, replicas)
     on_cpu = devices.is_cpu(config.runtime)
     step = steps.Step(config, replicas, _PREFETCHED_ON_A_CPU if on_cpu else _PREFETCHED_ELSEWHERE)
+    step.pipeline_bytes = pipeline_bytes
     search = mixes.Mixes(step)
     try:
         if memory is None:
@@ -162,12 +173,13 @@ def _choose_slices(
     if peaks[step.slices] <= memory and not tile_size:  # No reserve is better than a refusal.
         return batch, search.smallest(batch).peak(batch)
     fraction = search.leanest.fitting_batch(step.room_in(usable), step.input_bytes) / batch
-    waiting = int(batch * step.input_bytes / _MIB) if step.slices > 1 else 0
+    parsing = step.pipeline_bytes // _MIB
     tiles = f" in tiles of {size} pixels" if (size := step.backbone.tile_size) else ""
     raise _TooLargeError(
         f"The leanest setting, of {batch} image{'s' * (batch > 1)} at a time{tiles}, would need "
         f"--memory={math.ceil(peaks[step.slices] / (1 - plans.RESERVE) / _MIB)}MiB. "
-        + (f"Whole batches take {waiting} of those, so a smaller batch helps. " if waiting else "")
+        + (f"Reading and parsing the images takes {parsing:,} of those. " if parsing else "")
+        + _advise_smaller_batch(config, step, search.smallest(1), share, usable)
         + _advise_smaller_images(config, step, fraction)
         + (f" {reason}" if (reason := step.backbone.why_no_tiles) else ""),
         tile_size,
@@ -189,6 +201,18 @@ def _smaller_tile(
     area = math.prod(sides) * profile.fitting_batch(room, input_bytes=1) / batch
     side = min(max(math.sqrt(area), area / min(sides)), _MOST_OF_THE_LAST_TILE * max(sides))
     return max(int(side) // _TILE_MULTIPLE * _TILE_MULTIPLE, smallest)
+
+
+def _advise_smaller_batch(
+    config: ExperimentConfig, step: steps.Step, profile: profiles.Profile, share: int, memory: float
+) -> str:
+    """Names the largest batch that fits in `memory`, if any does. Whole batches wait in it."""
+    replicas, trial = config.task.train_data.global_batch_size // share, copy.copy(step)
+    for smaller in range(share - 1, 0, -1):
+        trial.slices = smaller if trainer_fields.can_accumulate(config) else 1
+        if trial.peak(profile, smaller // trial.slices) <= memory:
+            return f"--batch_size={smaller * replicas} would fit. "
+    return "Not even a batch of one would fit. " if share > 1 else ""
 
 
 def _advise_smaller_images(config: ExperimentConfig, step: steps.Step, fraction: float) -> str:

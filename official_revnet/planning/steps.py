@@ -33,6 +33,7 @@ class Step:
     Attributes:
       slices: The config's at first. It may be changed without tracing again.
       prefetched: The whole batches that the input pipeline holds ready on the device.
+      pipeline_bytes: What the input pipeline takes on the device, besides those.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class Step:
                 "task.model.input_size. Lower the batch, or set trainer.accumulation_steps."
             )
         self.backbone = backbones.find(config)
-        self._replicas, self.prefetched = replicas, prefetched
+        self._replicas, self.prefetched, self.pipeline_bytes = replicas, prefetched, 0
         self.compiled = config.runtime.enable_xla or config.runtime.distribution_strategy == "tpu"
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
         whole = TrainStep.build(config)
@@ -77,7 +78,8 @@ class Step:
 
     @property
     def _resident_bytes(self) -> int:
-        return self.weight_bytes + self.optimizer_bytes + self.gradient_bytes * (self.slices > 1)
+        summed = self.gradient_bytes * (self.slices > 1)
+        return self.weight_bytes + self.optimizer_bytes + summed + self.pipeline_bytes
 
     @property
     def optimizer_bytes(self) -> int:

@@ -15,6 +15,7 @@ from official_revnet.serving import (
     predictors,
     saved_models,
     tflite_files,
+    tiled,
     trained,
 )
 
@@ -43,6 +44,11 @@ def export(
             tflite_files.write(model, path, samples)
         else:
             tflite_files.write(model, path, tflite_files.validation_images(model) if int8 else None)
+    if model.interface.cuts_tiles:
+        warn(
+            f"note: the export itself takes one tile of {model.interface.tile_size} pixels. "
+            "`official_revnet.load` and `revnet predict` cut whole images into tiles."
+        )
     return model.checkpoint
 
 
@@ -57,4 +63,8 @@ def _read_samples(
             image = image_files.read(path, facts.pixel_rule, given_images.naming(path, warn))
         except image_files.UnreadableImageError as error:
             raise InputError(f"{path}: {error}. Remove it from --calibration.") from error
+        if facts.cuts_tiles:
+            image = random.Random(path.name).choice(
+                [*tiled.cut(image, tiled.lay_out(image, facts), facts)]
+            )
         yield facts.prepare(predictors.to_tensor(image, facts))[0]

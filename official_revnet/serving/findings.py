@@ -7,11 +7,26 @@ import numpy as np
 from PIL import Image
 
 from official_revnet.data.drawing import Mark
-from official_revnet.errors import InputError
-from official_revnet.garden.scoring import coco_scores, detections
+from official_revnet.files import patches
+from official_revnet.garden.scoring import detections
 from official_revnet.garden.tasks import kinds
 from official_revnet.serving import interface
-from official_revnet.serving.predictors import Outputs
+
+# Model Garden's outputs for one image. From tiles there is only `MERGED`: the whole image's
+# `Detections`, or the labels of its pixels.
+Outputs = dict[str, Any]
+MERGED = "merged"
+
+
+class _Mask:
+    """A field that is read as a whole array, even if it was given as a patch."""
+
+    def __set__(self, finding: "Finding", mask: np.ndarray | patches.Patch | None) -> None:
+        vars(finding)["mask"] = mask
+
+    def __get__(self, finding: "Finding | None", owner: type) -> np.ndarray | None:
+        mask = vars(finding)["mask"] if finding else None
+        return mask.to_whole() if isinstance(mask, patches.Patch) else mask
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,14 +36,29 @@ class Finding:
     Attributes:
       score: A probability, or for a segmenter the share of the image.
       box: Left, top, right and bottom in pixels.
-      mask: Booleans, of the image's height and width.
+      mask: Booleans, of the image's height and width. From tiles, they are made on each reading.
     """
 
     label: int
     name: str
     score: float
     box: tuple[float, ...] | None = None
-    mask: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    mask: _Mask = _Mask()
+
+    def __repr__(self) -> str:
+        return (
+            f"Finding(label={self.label}, name={self.name!r}, score={self.score}, box={self.box})"
+        )
+
+
+def with_whole_mask(finding: Finding) -> Finding:
+    """Returns a finding that holds its mask as an array, which may then be changed in place."""
+    return dataclasses.replace(finding, mask=finding.mask)
+
+
+def _patch_of(finding: Finding) -> patches.Patch | None:
+    mask = vars(finding)["mask"]
+    return patches.trimmed(mask) if isinstance(mask, np.ndarray) else mask
 
 
 def as_json(finding: Finding) -> dict[str, Any]:
@@ -36,16 +66,16 @@ def as_json(finding: Finding) -> dict[str, Any]:
     fields = {"label": finding.label, "name": finding.name, "score": round(finding.score, 6)}
     if finding.box:
         fields["box"] = [round(each, 1) for each in finding.box]
-    if finding.mask is not None:
-        runs = coco_scores.encode_mask(finding.mask)
+    if patch := _patch_of(finding):
+        runs = patch.to_runs()
         fields["mask"] = {"size": runs["size"], "counts": runs["counts"].decode()}
     return fields
 
 
 def mark(finding: Finding) -> Mark:
     """Returns what to draw for a finding."""
-    text = f"{finding.name} {finding.score:.2f}" if finding.box else finding.name
-    return Mark(finding.label, text, finding.box, finding.mask)
+    score = finding.score if finding.box else None
+    return Mark(finding.label, finding.name, finding.box, _patch_of(finding), score)
 
 
 def read(
@@ -61,29 +91,36 @@ def read(
         best = np.argsort(-scores, kind="stable")[:top_k].tolist()
         return [Finding(label, facts.class_names[label], float(scores[label])) for label in best]
     if facts.kind == kinds.DETECTOR:
-        return [
-            name_detection(each, facts) for each in read_detections(outputs, facts, size, threshold)
-        ]
+        found = read_detections(outputs, facts, size, threshold).found
+        return [name_detection(each, facts) for each in found]
     return sorted(_regions(outputs, facts, size), key=lambda finding: -finding.score)
 
 
 def labels_of_pixels(
     outputs: Outputs, facts: interface.Interface, size: tuple[int, int]
 ) -> np.ndarray:
-    """Returns a segmenter's labels at its own resolution, without the padding."""
-    labels = outputs["logits"].argmax(-1)
+    """Returns a segmenter's labels without the padding: at its own resolution, unless in tiles."""
+    return (
+        outputs[MERGED] if MERGED in outputs else logits_of_pixels(outputs, facts, size).argmax(-1)
+    )
+
+
+def logits_of_pixels(
+    outputs: Outputs, facts: interface.Interface, size: tuple[int, int]
+) -> np.ndarray:
+    """Returns a segmenter's logits at its own resolution, without the padding."""
     if facts.keeps_aspect and not facts.rescaled_logits:
         height, width = np.round(outputs["image_info"][2] * size[::-1]).astype(int)
-        return labels[:height, :width]
-    return labels
+        return outputs["logits"][:height, :width]
+    return outputs["logits"]
 
 
 def read_detections(
     outputs: Outputs, facts: interface.Interface, size: tuple[int, int], threshold: float
-) -> list[detections.Detection]:
-    """Returns a detector's boxes of at least `threshold` in one image, the best first."""
-    if "detection_boxes" not in outputs:
-        raise InputError("This detector gives raw boxes. Set its detection_generator.apply_nms.")
+) -> detections.Detections:
+    """Returns a detector's boxes of at least `threshold` in one image."""
+    if merged := outputs.get(MERGED):
+        return merged._replace(found=[each for each in merged.found if each.score >= threshold])
     return detections.read(outputs, size, threshold, facts.normalized_boxes)
 
 
@@ -92,10 +129,12 @@ def name_detection(found: detections.Detection, facts: interface.Interface) -> F
 
 
 def _regions(outputs: Outputs, facts: interface.Interface, size: tuple[int, int]) -> list[Finding]:
-    labels = Image.fromarray(labels_of_pixels(outputs, facts, size).astype(np.int32))
-    pixels = np.asarray(labels.resize(size, Image.Resampling.NEAREST))
-    masks = {label: pixels == label for label in np.unique(pixels).tolist()}
+    labels = labels_of_pixels(outputs, facts, size)
+    if labels.shape != size[::-1]:
+        small = Image.fromarray(labels.astype(np.int32))
+        labels = np.asarray(small.resize(size, Image.Resampling.NEAREST))
+    masks = {label: patches.trimmed(labels == label) for label in np.unique(labels).tolist()}
     return [
-        Finding(label, facts.class_names[label], float(mask.mean()), mask=mask)
+        Finding(label, facts.class_names[label], int(mask.pixels.sum()) / labels.size, mask=mask)
         for label, mask in masks.items()
     ]

@@ -46,7 +46,8 @@ class Interface:
       chosen_on_test: If a test split chose this checkpoint as the best, how many images it has.
       training_precision: The 16-bit type of training and its validation, if it had one.
       boxes_scored: How many boxes of a class count for AP, if the run set that itself.
-      tile_size: If a classifier runs its backbone in tiles, their size.
+      tile_size: If a classifier runs its backbone in tiles, their size. For another model, the
+        longer side of the tiles into which an image is cut, each to be run as an image of its own.
       pads: A classifier's image is never scaled. A smaller one than the input is padded.
     """
 
@@ -74,7 +75,12 @@ class Interface:
     @property
     def takes_pixels(self) -> bool:
         """Whether the network gets 8-bit images, from `fit_pixels`, and not those of `prepare`."""
-        return bool(self.tile_size or self.pads)
+        return self.kind == kinds.CLASSIFIER and bool(self.tile_size or self.pads)
+
+    @property
+    def cuts_tiles(self) -> bool:
+        """Whether an image is cut into tiles before the network gets it."""
+        return self.kind != kinds.CLASSIFIER and bool(self.tile_size)
 
     @property
     def pixel_rule(self) -> pixel_scale.Pixels | None:
@@ -152,6 +158,7 @@ def describe_run(description: model_dirs.Description, step: int) -> Interface:
         "pixels": description.pixels,
         "training_precision": precision if precision in ("float16", "bfloat16") else None,
         "boxes_scored": coco_scores.chosen_limit(task),
+        "tile_size": task.get("tile_size"),
     }
     if kind.output == kinds.CLASSIFIER:
         defaults["top_k"] = task.evaluation.top_k

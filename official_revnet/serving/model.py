@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
-from official_revnet.serving import findings, given_images, predictors
+from official_revnet.serving import findings, given_images, predictors, tiled
 from official_revnet.serving.given_images import ImageLike
 
 
@@ -44,28 +43,36 @@ class Model:
         if top_k < 1 or not 0 <= threshold <= 1:
             raise InputError("top_k must be at least 1, and threshold from 0 to 1.")
         results = self._predictor.on_each((image.size, image) for image in self._read(images))
-        return [findings.read(x, self._facts, size, top_k, threshold) for size, x in results]
+        found = (findings.read(x, self._facts, size, top_k, threshold) for size, x in results)
+        if self._facts.cuts_tiles:
+            return list(found)
+        return [[*map(findings.with_whole_mask, each)] for each in found]
 
     def embed(self, images: ImageLike | Iterable[ImageLike]) -> np.ndarray:
         """Gives the backbone's last features, averaged over each image: `[images, channels]`."""
-        predictor, facts, rows = self._predictor, self._facts, []
+        predictor = self._predictor
         if predictor.backbone is None:
             raise InputError(
                 "This format has no features. Load the model directory or a SavedModel."
             )
-        for batch in predictor.batches((None, image) for image in self._read(images)):
-            if predictor.embed:
-                rows += [predictor.embed(predictor.pixels_of(x))[0].numpy() for _, x in batch]
-                continue
-            small = [predictor.shrunk(image) for _, image in batch]
-            inputs = [facts.prepare(predictors.to_tensor(each, facts))[0] for each in small]
-            levels = predictor.backbone(tf.stack(inputs))
-            for image, maps in zip(small, levels[max(levels, key=int)].numpy(), strict=True):
-                height, width = np.ceil(facts.filled_share(image.size) * maps.shape[:2]).astype(int)
-                rows.append(maps[:height, :width].mean((0, 1)))
+        if predictor.embed:
+            rows = [predictor.embed(predictor.pixels_of(x))[0].numpy() for x in self._read(images)]
+        elif self._facts.cuts_tiles:
+            rows = [self._embed_in_tiles(image) for image in self._read(images)]
+        else:
+            rows = [
+                _mean_of_part(maps, self._facts.filled_share(image.size))
+                for image, maps in predictor.last_maps(self._read(images))
+            ]
         if not rows:
             raise InputError("There is no image to embed. Give at least one.")
         return np.stack(rows)
+
+    def _embed_in_tiles(self, image: Image.Image) -> np.ndarray:
+        tiles = tiled.lay_out(image, self._facts)
+        filled = np.minimum(np.divide(image.size, tiles.tile), 1)[::-1]
+        by_tile = self._predictor.last_maps(tiled.cut(image, tiles, self._facts))
+        return np.mean([_mean_of_part(maps, filled) for _, maps in by_tile], 0)
 
     def _read(self, images: Any) -> Iterator[Image.Image]:
         for index, image in enumerate(given_images.as_several(images)):
@@ -81,6 +88,11 @@ class Model:
             yield rgb
 
 
+def _mean_of_part(maps: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    height, width = np.ceil(shares * maps.shape[:2]).astype(int)
+    return maps[:height, :width].mean((0, 1))
+
+
 def load(
     model: str | os.PathLike[str],
     checkpoint: str | int | None = None,
@@ -91,8 +103,7 @@ def load(
 
     Args:
       checkpoint: For a model directory: `"best"`, `"last"` or a step.
-      tile_size: For a classifier's model directory: runs it in tiles of this size, in place of its
-        own. 0 turns tiles off.
+      tile_size: Works in tiles of this size, in place of the model's own. 0 turns tiles off.
     """
     place = os.path.expanduser(model)  # noqa: PTH111 (It may be a URL.)
     return Model(predictors.load(place, logging.getLogger(__name__).warning, checkpoint, tile_size))

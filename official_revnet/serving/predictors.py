@@ -19,12 +19,20 @@ from PIL import Image
 from official_revnet.errors import InputError
 from official_revnet.files import image_files, size_limit
 from official_revnet.garden.tasks import kinds
-from official_revnet.serving import interface, onnx_files, saved_models, tflite_files, trained
+from official_revnet.serving import (
+    interface,
+    onnx_files,
+    saved_models,
+    tflite_files,
+    tiled,
+    trained,
+)
+from official_revnet.serving.findings import Outputs
 
-Outputs = dict[str, np.ndarray]
 Item = TypeVar("Item")
 # A batch is closed at any of these: images, pixels of the network's input, pixels of the images.
 _MOST_IMAGES, _MOST_INPUT_PIXELS, _MOST_IMAGE_PIXELS = 32, 2**19, 2**24
+_MOST_PIXELS_OF_TILES = 2**20
 _loading = threading.Lock()
 
 
@@ -52,7 +60,7 @@ class Predictor:
 
     def check(self, image: Image.Image) -> Image.Image:
         """Returns the image, unless the network cannot take it."""
-        if self.interface.keeps_aspect:
+        if self.interface.keeps_aspect and not self.interface.cuts_tiles:
             scale = min(np.divide(self.interface.input_size[:2], image.size[::-1]))
             if min(image.size) * scale <= 0.5:
                 raise image_files.UnreadableImageError(
@@ -63,7 +71,19 @@ class Predictor:
 
     def on_each(self, items: Iterable[tuple[Item, Image.Image]]) -> Iterator[tuple[Item, Outputs]]:
         """Runs the images in batches, and yields the outputs of each with the item beside it."""
-        for batch in self.batches(items):
+        if not (facts := self.interface).cuts_tiles:
+            yield from self.on_each_whole(items)
+            return
+        for item, image in items:
+            tiles = tiled.lay_out(image, facts)
+            by_tile = self.on_each_whole(enumerate(tiled.cut(image, tiles, facts)))
+            yield item, tiled.merge((outputs for _, outputs in by_tile), tiles, facts)
+
+    def on_each_whole(
+        self, items: Iterable[tuple[Item, Image.Image]]
+    ) -> Iterator[tuple[Item, Outputs]]:
+        """Does as `on_each`, without cutting any image into tiles."""
+        for batch in self._batches(items):
             small = [self.shrunk(image) for _, image in batch]
             outputs = {name: np.asarray(each) for name, each in self.run(small).items()}
             for index, (item, image) in enumerate(batch):
@@ -71,6 +91,14 @@ class Predictor:
                 if "image_info" in own:  # Its scale is to be against the image as it was given.
                     own["image_info"][2] *= np.divide(small[index].size, image.size)[::-1]
                 yield item, own
+
+    def last_maps(self, images: Iterable[Image.Image]) -> Iterator[tuple[Image.Image, np.ndarray]]:
+        """Yields each image as it was scaled down, with the backbone's last features for it."""
+        assert self.backbone
+        for batch in self._batches(enumerate(images)):
+            small, facts = [self.shrunk(image) for _, image in batch], self.interface
+            levels = self.backbone(tf.stack([facts.prepare(to_tensor(x, facts))[0] for x in small]))
+            yield from zip(small, levels[max(levels, key=int)].numpy(), strict=True)
 
     def shrunk(self, image: Image.Image) -> Image.Image:
         """Scales an image down as the training images were: the network's own resizing aliases."""
@@ -82,11 +110,12 @@ class Predictor:
         pixels = to_tensor(self.shrunk(image), self.interface)
         return (pixels if self.interface.pads else self.interface.fit_pixels(pixels))[None]
 
-    def batches(
+    def _batches(
         self, items: Iterable[tuple[Item, Image.Image]]
     ) -> Iterator[list[tuple[Item, Image.Image]]]:
         """Groups the images, in their order, into batches that the network takes."""
-        fitting = _MOST_INPUT_PIXELS // math.prod(self.interface.input_size[:2])
+        room = _MOST_PIXELS_OF_TILES if self.interface.cuts_tiles else _MOST_INPUT_PIXELS
+        fitting = room // math.prod(self.interface.input_size[:2])
         most = 1 if self.one_at_a_time else min(fitting, _MOST_IMAGES)
         for _, alike in itertools.groupby(items, lambda each: self.mixes_sizes or each[1].size):
             batch, pixels = [], 0
@@ -123,7 +152,7 @@ def load(
     checkpoint: str | int | None = None,
     tile_size: int | None = None,
 ) -> Predictor:
-    """Loads a model directory or an export. The last two arguments are for a directory."""
+    """Loads a model directory or an export. `tile_size` replaces its own; 0 turns tiles off."""
     path = Path(model)
     is_saved_model = (path / tf.saved_model.SAVED_MODEL_FILENAME_PB).is_file()
     if not (path.is_file() or is_saved_model):
@@ -131,13 +160,27 @@ def load(
             return _from_run(trained.load(model, warn, checkpoint, tile_size=tile_size))
     if checkpoint is not None:
         raise InputError(f"{path} is an export, with one set of weights. Choose no checkpoint.")
-    if tile_size is not None:
+    export = _from_saved_model(path) if is_saved_model else _from_file(path)
+    facts = export.interface
+    if tile_size is None or tile_size == facts.tile_size:
+        return export
+    if facts.kind == kinds.CLASSIFIER:
         raise InputError(
             f"{path} is an export, whose tiles are fixed. Remove --tile_size, or give the model "
             "directory."
         )
-    if is_saved_model:
-        return _from_saved_model(path)
+    if tile_size and facts.tile_size:
+        warn(
+            f"warning: {path} has a fixed input, so in these tiles it sees objects at "
+            f"{facts.tile_size / tile_size:.2g} times their size in training. Its model directory "
+            "would keep their size."
+        )
+    trained.check_tile_size(tile_size)
+    changed = dataclasses.replace(facts, tile_size=tile_size or None)
+    return dataclasses.replace(export, interface=changed)
+
+
+def _from_file(path: Path) -> Predictor:
     is_onnx = path.suffix.lower() == onnx_files.SUFFIX
     facts, network = (onnx_files if is_onnx else tflite_files).load(path)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import posixpath
 from collections.abc import Callable
 from typing import Any
@@ -46,10 +47,16 @@ def load(
     `tile_size` replaces the run's own, and 0 turns tiles off.
     """
     description = model_dirs.read(model_dir)
-    tiled = _with_tiles(description.config, tile_size, target, warn)
+    kind = kinds.find(description.config.task)
+    cuts_tiles = tile_size is not None and kind and kind.output != kinds.CLASSIFIER
+    tiled = _with_tiles(description.config, None if cuts_tiles else tile_size, target, warn)
+    if cuts_tiles and tile_size:
+        tiled, tile_size = _at_the_same_scale(tiled, tile_size)
     description = dataclasses.replace(description, config=tiled)
     checkpoint, step, is_best = choosing.choose(model_dir, description, which, warn)
     facts = interface.describe_run(description, step)
+    if cuts_tiles:
+        facts = dataclasses.replace(facts, tile_size=tile_size or None)
     if is_best:
         facts = dataclasses.replace(
             facts, chosen_on_test=_count_test_images(model_dir, description)
@@ -102,11 +109,41 @@ def trace_pixel_functions(loaded: Trained) -> tuple[Any, Any]:
     )
 
 
+def check_tile_size(tile_size: int) -> None:
+    """Refuses a detector's or a segmenter's tile that could show nothing. 0 is no tiles."""
+    if tile_size and tile_size < rules.SMALLEST_TILE:
+        raise InputError(
+            f"--tile_size is {tile_size}. Give at least {rules.SMALLEST_TILE}, or 0 for no tiles."
+        )
+
+
+def _at_the_same_scale(config: Any, tile_size: int) -> tuple[Any, int]:
+    """Resizes a network that was trained on tiles, so that objects keep their size in other tiles.
+
+    Returns its config, and the nearest tile that its strides allow.
+    """
+    check_tile_size(tile_size)
+    task = config.task
+    if (own := task.get("tile_size")) in (None, tile_size):
+        return config, tile_size
+    stride, detects = 2 ** max(task.model.get("max_level") or 0, 5), "anchor" in task.model
+    old = task.model.input_size[:2] if detects else task.validation_data.output_size
+    new = [max(round(side * tile_size / own / stride), 1) * stride for side in old]
+    changes: dict[str, Any] = {"model": {"input_size": [*new, task.model.input_size[-1]]}}
+    if detects:
+        most = task.model.detection_generator.max_num_detections
+        most = max(most * math.prod(new) // math.prod(old), most)
+        changes["model"]["detection_generator"] = {"max_num_detections": most}
+    else:
+        changes["validation_data"] = {"output_size": new}
+    return config.replace(task=changes), round(own * max(new) / max(old))
+
+
 def _with_tiles(
     config: Any, tile_size: int | None, target: str | None, warn: Callable[[str], None]
 ) -> Any:
-    """Returns the run's config with the tiles that it is to be served in."""
-    backbone, kind = backbones.find(config), kinds.find(config.task)
+    """Returns the run's config with the backbone's exact tiles that it is to be served in."""
+    backbone = backbones.find(config)
     if target and config.task.model.get("pad_to_input_size"):
         raise InputError(
             "This classifier takes images whole, at any size, which ONNX and TFLite files cannot "
@@ -115,8 +152,8 @@ def _with_tiles(
     if target and backbone.tile_size:
         warn("warning: this format has no tiles, so the file needs the memory of a whole image.")
         tile_size = 0
-    if tile_size and not (rules.revnet_of(config) and kind and kind.output == kinds.CLASSIFIER):
-        raise InputError("--tile_size is for a classifier with `backbone: revnet`. Remove it.")
+    if tile_size and not rules.revnet_of(config):
+        raise InputError("A classifier needs `backbone: revnet` for --tile_size. Remove it.")
     if tile_size is None:
         return config
     config = config.replace(**backbone.changes_for_tiles(tile_size or None))

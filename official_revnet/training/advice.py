@@ -69,6 +69,11 @@ def _check_image_size(task: Any) -> str | None:
     prepared, kind = manifest.beside(task.train_data.input_path), kinds.find(task)
     if not (kind and prepared and (limit := prepared.limit)):
         return None
+    if task.get("tile_size"):
+        return (
+            "task.tile_size counts the pixels of the stored images, which were scaled down, so "
+            "`predict` will see larger objects than training. Prepare again with --tile_size."
+        )
     height, width = kind.serving(task).get("input_size", task.model.input_size)[:2]
     if height <= limit.height and width <= limit.width:
         return None
@@ -90,6 +95,8 @@ def _check_anchors(task: Any, pipeline: inputs.Pipeline) -> str | None:
     for example in pipeline.decoded(_IMAGES_SAMPLED):
         own = np.array(example["image"].shape[:2])
         scaled = own * min(size / own) if kind.serving(task)["keeps_aspect"] else size
+        if tile_size := task.get("tile_size"):  # Its objects are learnt at the scale of a tile.
+            scaled = own * max(size) / tile_size
         for box in _as_coco(example["groundtruth_boxes"] * np.tile(scaled, 2))[:100]:
             matched += coco_masks.iou(anchors, box[None], [0]).max() >= _MATCHING_OVERLAP
             total += 1

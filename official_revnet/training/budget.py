@@ -8,7 +8,7 @@ from official.core.config_definitions import ExperimentConfig, RuntimeConfig
 
 from official_revnet.errors import InputError
 from official_revnet.garden import backbones, devices
-from official_revnet.planning import budgets
+from official_revnet.planning import budgets, input_memory
 
 Memory = int | Literal["auto", "least"]
 # The next plan aims at this share of the estimate that proved too low, less the usual reserve.
@@ -26,7 +26,11 @@ class Exceeded(Exception):
 
 
 class Budget:
-    """The memory of one device. `auto` here means a GPU's free memory."""
+    """The memory of one device. `auto` here means a GPU's free memory.
+
+    Attributes:
+      inputs: The input pipeline's limits, once `fit` has chosen them. Only a CPU has any.
+    """
 
     def __init__(
         self, memory: Memory, runtime: RuntimeConfig, strategy: tf.distribute.Strategy
@@ -40,6 +44,7 @@ class Budget:
         if memory != "least":  # Every worker must make the same choice.
             self._limit = devices.from_all_workers(strategy, [memory]).min()
         self._target, self._estimate, self._steps_down = self._limit, 0, 0
+        self.inputs = input_memory.InputMemory()
         # One worker cannot start again without the others.
         self._may_step_down = self._limit is not None and devices.workers(strategy) == 1
 
@@ -47,8 +52,12 @@ class Budget:
         self, config: ExperimentConfig, evaluates: bool, say: Callable[[str], None]
     ) -> ExperimentConfig:
         """Returns the config with the chosen settings. Call it outside the strategy's scope."""
+        if self._limit and devices.is_cpu(self._runtime):
+            self.inputs = input_memory.fit(config.task, self._limit, evaluates)
         try:
-            choice = budgets.choose(config, self._target, self._replicas, evaluates)
+            choice = budgets.choose(
+                config, self._target, self._replicas, evaluates, self.inputs.bytes
+            )
         except InputError as error:
             if not self._steps_down:
                 raise
@@ -61,6 +70,11 @@ class Budget:
             say(f"{backbone.why_only_stored} Only accumulation can lower its memory.")
         if warning := budgets.warn_of_small_slices(config, choice, self._replicas):
             say(warning)
+        if (
+            shuffled := self.inputs.shuffled
+        ) and shuffled < config.task.train_data.shuffle_buffer_size:
+            say(f"The budget has room to shuffle {shuffled:,} records at a time.")
+            config = config.replace(task={"train_data": {"shuffle_buffer_size": shuffled}})
         return choice.applied_to(config)
 
     def check_first_step(self, error: Exception | None) -> None:

@@ -33,13 +33,14 @@ _MAY_CHANGE = re.compile(
 _PLACES = re.compile(r"runtime\.(?!mixed_precision|loss_scale).*|task\.init_checkpoint")
 # After a change in these, a new score cannot be compared with the best so far.
 _DECIDES_SCORES = re.compile(
-    r"task\.model\.(input_size|detection_generator\..*)|trainer\.best_checkpoint_metric_comp"
+    r"task\.tile_size|task\.model\.(input_size|detection_generator\..*)|trainer\.best_checkpoint_metric_comp"
     r"|task\.validation_data\.(?!global_batch_size|prefetch_buffer_size|tf_data_service).*"
 )
 # `params.yaml` leaves these out while they are at their defaults, or predates them.
 _IMPLIED = {
     **{f"task.model.{name}": value for name, value in classifier_fields.DEFAULTS.items()},
     "task.model.backbone.revnet.tile_size": None,
+    "task.tile_size": None,
 }
 _STEPS_KEY = "trainer.train_steps"
 

@@ -144,10 +144,12 @@ class _Run:
             request.model_dir, request.experiment, config, names, self._decision.past, request.files
         )
         with strategy.scope():
-            self._build(step, published, scratch_dir)
+            self._build(step, published, scratch_dir, within.inputs.threads if within else None)
         self._trainer.after_first_step = within.check_first_step if within else None
 
-    def _build(self, step: int | None, published: Any, scratch_dir: str) -> None:
+    def _build(
+        self, step: int | None, published: Any, scratch_dir: str, input_threads: int | None
+    ) -> None:
         request, config, display = self._request, self._request.config, self._display
         own_dir = request.model_dir if self._is_chief else scratch_dir
         seeding.seed(config, step or 0)
@@ -159,6 +161,7 @@ class _Run:
         self._trainer = trainer.Trainer(
             config,
             train_step,
+            input_threads,
             train=request.trains,
             evaluate="eval" in request.mode,
             checkpoint_exporter=self._best,

@@ -32,7 +32,10 @@ class Trainer(base_trainer.Trainer):
       stopping: The signal that any worker has had, as all of them agree, or 0.
     """
 
-    def __init__(self, config: Any, step: TrainStep, **kwargs: Any) -> None:
+    def __init__(
+        self, config: Any, step: TrainStep, input_threads: int | None = None, **kwargs: Any
+    ) -> None:
+        self._input_threads = input_threads
         self.pipelines: dict[str, inputs.Pipeline] = {}
         super().__init__(config, step.task, step.model, step.optimizer, **kwargs)
         self._step = step
@@ -62,7 +65,7 @@ class Trainer(base_trainer.Trainer):
     def distribute_dataset(self, _: Any, params: Any) -> Any:
         """Distributes a checked pipeline. That calls the task's `build_inputs` by itself."""
         key = "train_data" if params is self.config.task.train_data else "validation_data"
-        pipeline = self.pipelines[key] = inputs.Pipeline(self.task, key)
+        pipeline = self.pipelines[key] = inputs.Pipeline(self.task, key, self._input_threads)
 
         def build(input_context: tf.distribute.InputContext) -> tf.data.Dataset:
             if key == "validation_data":
@@ -162,7 +165,10 @@ class Trainer(base_trainer.Trainer):
                 "No validation example was scored: there are fewer than one batch. Set "
                 "task.validation_data.drop_remainder to false."
             )
-        return {**super().eval_end(aggregated_logs), "examples": scored}
+        return {
+            "examples": scored,
+            **super().eval_end(aggregated_logs),
+        }  # Tiles count their images.
 
     @contextlib.contextmanager
     def _reporting_first_step(self) -> Iterator[None]:

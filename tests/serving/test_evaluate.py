@@ -9,8 +9,8 @@ from PIL import Image
 from support import commands, datasets, prepared
 
 import official_revnet
-from official_revnet.data.annotated import Object
 from official_revnet.errors import InputError
+from official_revnet.files.record_labels import Object
 from official_revnet.garden.scoring.detections import Detection
 from official_revnet.serving.evaluation import scorers
 

@@ -82,6 +82,10 @@ def voc(root, count=5):
 
 
 def coco_dict(count):
+    return coco_labels([scene(index)[2] for index in range(count)], (96, 64), "jpg")
+
+
+def coco_labels(objects_by_image, size, suffix):
     ids = {"blue": 3, "red": 17}
     annotations = [
         {
@@ -90,13 +94,13 @@ def coco_dict(count):
             "bbox": [left, top, right - left, bottom - top],
             "segmentation": [[left, top, right, top, right, bottom, left, bottom]],
         }
-        for index in range(count)
-        for name, (left, top, right, bottom) in scene(index)[2]
+        for index, objects in enumerate(objects_by_image)
+        for name, (left, top, right, bottom) in objects
     ]
     return {
         "images": [
-            {"id": index, "file_name": f"{index}.jpg", "width": 96, "height": 64}
-            for index in range(count)
+            {"id": index, "file_name": f"{index}.{suffix}", "width": size[0], "height": size[1]}
+            for index in range(len(objects_by_image))
         ],
         "annotations": annotations,
         "categories": [{"id": number, "name": name} for name, number in ids.items()],
@@ -114,6 +118,32 @@ def coco(root, count=4):
         for index in range(count):
             scene(index)[0].save(root / f"{split}/{index}.jpg", quality=95, comment=split)
         (root / f"annotations/instances_{split}.json").write_text(json.dumps(coco_dict(count)))
+    return root
+
+
+def crowd(first, rows=3):
+    """Nine scenes in a 288x192 image, as `scene` gives one. Only so many `rows` have objects."""
+    image, mask, objects = Image.new("RGB", (288, 192), (120,) * 3), Image.new("L", (288, 192)), []
+    for place in range(3 * rows):
+        x, y = place % 3 * 96, place // 3 * 64
+        part, labels, own = scene(first + place)
+        image.paste(part, (x, y))
+        mask.paste(Image.fromarray(np.asarray(labels)), (x, y))
+        objects += [(name, np.add(box, [x, y] * 2).tolist()) for name, box in own]
+    return image, mask, objects
+
+
+def crowds(root, as_masks=False, rows=3):
+    """Two crowded images for training and two for validation, with COCO's labels or with masks."""
+    for first, split in ((0, "train"), (20, "val")):
+        drawn = [crowd(first + 9 * index, rows) for index in range(2)]
+        for index, (image, mask, _) in enumerate(drawn):
+            put(root / split / f"{'images/' * as_masks}{index}.png", image)
+            if as_masks:
+                put(root / split / f"masks/{index}.png", mask)
+        if not as_masks:
+            labels = coco_labels([objects for *_, objects in drawn], (288, 192), "png")
+            put(root / f"annotations/instances_{split}.json", json.dumps(labels))
     return root
 
 

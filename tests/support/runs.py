@@ -83,27 +83,28 @@ def photo_export(once, photo_run):
 
 
 _SMALL_FPN = {**tiny.four_stages(16), "task.model.decoder.fpn.num_filters": 16}
+SMALL_RETINANET = {**_SMALL_FPN, "task.model.head.num_convs": 1}
+SMALL_MASK_RCNN = {
+    **_SMALL_FPN,
+    "task.model.rpn_head.num_filters": 16,
+    "task.model.roi_generator": {"num_proposals": 32, "test_num_proposals": 32},
+    "task.model.roi_sampler.num_sampled_rois": 24,
+    "task.model.mask_sampler.num_sampled_masks": 4,
+    "task.model.mask_head": {"num_filters": 8, "num_convs": 1},
+    "task.model.detection_generator.max_num_detections": 8,
+}
 
 
 @pytest.fixture(scope="session")
 def retinanet_run(once, box_data):
-    changes = {**_SMALL_FPN, **tiny.steps(260, rate=0.003), "task.model.head.num_convs": 1}
+    changes = SMALL_RETINANET | tiny.steps(260, rate=0.003)
     config = f"--config_file={box_data}/experiment.yaml"
     return _trained(once, "retinanet_run", "retinanet_revnetfpn_coco", changes, config)
 
 
 @pytest.fixture(scope="session")
 def maskrcnn_run(once, object_data):
-    changes = {
-        **_SMALL_FPN,
-        **tiny.steps(160, rate=0.005),
-        "task.model.rpn_head.num_filters": 16,
-        "task.model.roi_generator": {"num_proposals": 32, "test_num_proposals": 32},
-        "task.model.roi_sampler.num_sampled_rois": 24,
-        "task.model.mask_sampler.num_sampled_masks": 4,
-        "task.model.mask_head": {"num_filters": 8, "num_convs": 1},
-        "task.model.detection_generator.max_num_detections": 8,
-    }
+    changes = SMALL_MASK_RCNN | tiny.steps(160, rate=0.005)
     config = f"--config_file={object_data}/experiment.yaml"
     return _trained(once, "maskrcnn_run", "maskrcnn_revnetfpn_coco", changes, config)
 

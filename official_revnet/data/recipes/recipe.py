@@ -4,11 +4,12 @@ import copy
 import math
 from pathlib import Path
 
-from official_revnet.data import examples
+from official_revnet.data import examples, pieces
 from official_revnet.data.census import Census
-from official_revnet.data.recipes import fine_tuning, networks, schedules, whole_images
+from official_revnet.data.recipes import crops, fine_tuning, networks, schedules, whole_images
 from official_revnet.data.recipes.wishes import Config, Wishes
 from official_revnet.data.survey import Survey
+from official_revnet.errors import UsageError
 from official_revnet.files import manifest
 from official_revnet.files.size_limit import SizeLimit
 
@@ -25,16 +26,29 @@ _DETECTORS_LEAST_ZOOM = 0.8
 _MANY_LABELLED_IMAGES, _MANY_ANNOTATED_IMAGES = 100_000, 5_000
 # The records are shuffled already, so a small buffer will do.
 _MOST_SHUFFLED, _MOST_SHUFFLED_BYTES = 1_000, 256 * 2**20
+_TILES_NEED_WEIGHTS = (
+    "A classifier with --tile_size needs frozen norms, and so trained weights. Add --pretrained. "
+    "Or first train on small images, without --tile_size, and then prepare again with "
+    "--init=MODEL_DIR."
+)
 
 
 class Recipe:
-    """An experiment that fits the surveyed data."""
+    """An experiment that fits the surveyed data.
+
+    Attributes:
+      crop_size: If a detector or a segmenter trains on crops, their side.
+    """
 
     def __init__(self, task_name: str, data: Survey, wishes: Wishes) -> None:
         self._task_name, self._wishes = task_name, wishes
         self.experiment, self._main_metric, self._zoom = _BY_TASK[task_name]
-        count, side = data.training_images, wishes.image_size
-        classifies = task_name == examples.CLASSIFICATION
+        classifies, side = task_name == examples.CLASSIFICATION, wishes.image_size
+        if wishes.tile_size and classifies and not wishes.fine_tunes:
+            raise UsageError(_TILES_NEED_WEIGHTS)
+        if wishes.tile_size and not classifies:
+            data, side = crops.survey_tiles(data, wishes.tile_size), wishes.tile_size
+        count = data.training_images
         is_large = count >= (_MANY_LABELLED_IMAGES if classifies else _MANY_ANNOTATED_IMAGES)
         if classifies:
             task = networks.classifier(data, is_large, side)
@@ -43,13 +57,21 @@ class Recipe:
         else:
             task = networks.detector(data, is_large, side, task_name != examples.DETECTION)
         task["model"]["norm_activation"] = {"activation": "relu", "norm_momentum": 0.9}
-        self._task, self._schedule = task, schedules.from_scratch(classifies, is_large, count)
+        self._task = task
+        self._schedule = schedules.from_scratch(
+            classifies, is_large, count, math.prod(self._scaled_size)
+        )
         if wishes.fine_tunes:
             self._schedule = fine_tuning.fit_for_fine_tuning(
                 task_name, task, count, self._schedule.batch, wishes
             )
-        if wishes.tile_size:
-            self._schedule = whole_images.fit_for_tiles(task_name, task, data, wishes)
+        if wishes.tile_size and classifies:
+            self._schedule = whole_images.fit_for_tiles(task, data, wishes)
+        elif wishes.tile_size:
+            crops.fit_for_crops(task, self._augmentation(task))
+            epochs = crops.count_epochs(self._schedule.epochs)
+            self._schedule = self._schedule._replace(epochs=epochs)
+        self.crop_size: int | None = task.get("tile_size")
         if wishes.no_mirror:
             self._augmentation(task)["aug_rand_hflip"] = False
 
@@ -59,8 +81,8 @@ class Recipe:
         return self._task["model"]["backbone"]["revnet"]
 
     def input_size(self, census: Census) -> list[int]:
-        """Returns the network's height and width. With tiles, those hold every written image."""
-        return census.largest if self._wishes.tile_size else self._scaled_size
+        """Returns the network's height and width. With exact tiles, those hold every image."""
+        return census.largest if self.backbone_options.get("tile_size") else self._scaled_size
 
     @property
     def _scaled_size(self) -> list[int]:
@@ -70,7 +92,11 @@ class Recipe:
         """Returns a sentence or two on how training will vary the images."""
         settings = self._augmentation(copy.deepcopy(self._task))
         changes = []
-        if self._task_name != examples.CLASSIFICATION:
+        if self.crop_size:
+            changes.append(
+                f"moves each crop, scales it by {pieces.LEAST_ZOOM} to {pieces.MOST_ZOOM}"
+            )
+        elif self._task_name != examples.CLASSIFICATION:
             least = settings.get("aug_scale_min", _DETECTORS_LEAST_ZOOM)
             changes.append(f"scales each image by {least:g} to {self._zoom:g}")
         elif settings.get("aug_crop", True):
@@ -100,12 +126,12 @@ class Recipe:
 
     def config(self, census: Census, class_count: int, folder: Path) -> Config:
         """Returns the contents of `experiment.yaml`, for the counted records in `folder`."""
-        task, count = copy.deepcopy(self._task), census.examples["train"]
+        task, count = copy.deepcopy(self._task), census.pieces or census.examples["train"]
         task["model"] = {"num_classes": class_count, **task["model"]}
         for key, split in (("train_data", "train"), ("validation_data", census.validation_split)):
             path = str(folder / manifest.records_pattern(split))
             task[key] = {"input_path": path, "global_batch_size": self._schedule.batch, **task[key]}
-        fitting = _MOST_SHUFFLED_BYTES * census.examples.total() // census.bytes
+        fitting = _MOST_SHUFFLED_BYTES * census.records // census.bytes
         task["train_data"]["shuffle_buffer_size"] = max(min(count, _MOST_SHUFFLED, fitting), 1)
         if self._task_name == examples.CLASSIFICATION:
             task["evaluation"] = {"top_k": min(5, class_count)}

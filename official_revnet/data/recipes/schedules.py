@@ -8,6 +8,8 @@ from official_revnet.data.recipes.wishes import Config
 _FEWEST_STEPS = 200
 _EVALUATIONS = 5
 _LONGEST_INTERVAL = 5_000
+# Eight images of 1,024 px, or twice that for much data, which calls for a larger machine.
+_MOST_PIXELS_IN_A_BATCH = 2**23
 
 
 class Schedule(NamedTuple):
@@ -17,14 +19,18 @@ class Schedule(NamedTuple):
     rate: float
 
 
-def from_scratch(classifies: bool, is_large: bool, count: int) -> Schedule:
+def from_scratch(classifies: bool, is_large: bool, count: int, pixels: int) -> Schedule:
+    """Returns the schedule for `count` images, at an input of so many `pixels`."""
     if classifies:
         sgd = {"type": "sgd", "sgd": {"momentum": 0.9, "nesterov": True}}
         plan = Schedule(256, 90, sgd, 0.1) if is_large else Schedule(32, 30, sgd, 0.03)
     else:
         adam = {"type": "adam"}
         plan = Schedule(16, 36, adam, 0.0005) if is_large else Schedule(8, 60, adam, 0.002)
-    return plan._replace(batch=min(plan.batch, 2 ** int(math.log2(count))))
+    fitting = max((1 + is_large) * _MOST_PIXELS_IN_A_BATCH // pixels, 1)
+    batch = min(plan.batch, 2 ** int(math.log2(fitting)))
+    rate = plan.rate * (batch / plan.batch) ** (1 if classifies else 0.5)  # For SGD, or for Adam.
+    return plan._replace(batch=min(batch, 2 ** int(math.log2(count))), rate=round(rate, 6))
 
 
 def trainer(schedule: Schedule, count: int, best_by: str) -> Config:

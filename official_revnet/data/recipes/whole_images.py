@@ -2,11 +2,9 @@
 
 import math
 
-from official_revnet.data import examples
 from official_revnet.data.recipes.schedules import Schedule
 from official_revnet.data.recipes.wishes import Config, Wishes
 from official_revnet.data.survey import Survey
-from official_revnet.errors import UsageError
 
 _MOST_PIXELS_FOR_TWO = 2**24
 # On `benchmarks.small_marks` at a small size, a third of this rate was slow to start, and three
@@ -14,10 +12,8 @@ _MOST_PIXELS_FOR_TWO = 2**24
 _EPOCHS, _RATE = 10, 0.0003
 
 
-def fit_for_tiles(task_name: str, task: Config, data: Survey, wishes: Wishes) -> Schedule:
+def fit_for_tiles(task: Config, data: Survey, wishes: Wishes) -> Schedule:
     """Changes a `task:` block that starts from trained weights, and returns the schedule for it."""
-    if task_name != examples.CLASSIFICATION:
-        raise UsageError(f"--tile_size is for classifiers, but this data is for {task_name}.")
     model = task["model"]
     revnet = model["backbone"]["revnet"]
     for name in ("backprop", "stochastic_depth_drop_rate"):

@@ -31,7 +31,7 @@ class Wishes:
       image_size: A classifier's side, or the longer side of the other networks' input.
       pretrained: The weights to fine-tune. If it is empty, they are chosen too.
       no_mirror: Whether left and right matter, so that training must not mirror the images.
-      tile_size: If given, a classifier gets every pixel, in tiles of this size.
+      tile_size: If given, the network gets every pixel, in tiles of this size.
     """
 
     image_size: int | None = None

@@ -16,6 +16,7 @@ from official_revnet.modeling.families.checks import OptionError
 from official_revnet.modeling.tiles.tiling import LIVE_NORMS
 
 REVNET = "task.model.backbone.revnet"
+SMALLEST_TILE = 32
 # Keys are patterns for the end of a dotted key.
 _CHOICES: dict[str, tuple[Any, ...]] = {
     **{
@@ -50,6 +51,7 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
     r"(norm_)?momentum|label_smoothing|crop_area_range": (lambda x: 0 <= x <= 1, "from 0 to 1"),
     r"dropout_rate|stochastic_depth_drop_rate": (lambda x: 0 <= x < 1, "at least 0 and below 1"),
+    r"task\.tile_size": (lambda x: x >= SMALLEST_TILE, f"at least {SMALLEST_TILE}, or null"),
     "validation_steps": (lambda x: x > 0 or x == -1, "above 0, or -1 for all of the data"),
 }
 
@@ -117,6 +119,10 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
     if trainer.eval_tf_while_loop and trainer.validation_steps == -1:
         keys = ["trainer.eval_tf_while_loop", "trainer.validation_steps"]
         yield keys, f"{keys[0]} needs a number of steps. Set {keys[1]}, or turn it off."
+
+    if trainer.eval_tf_while_loop and task.get("tile_size"):
+        keys = ["trainer.eval_tf_while_loop", "task.tile_size"]
+        yield keys, f"{keys[0]} cannot merge the tiles of {keys[1]}. Turn it off."
 
     if kind := kinds.find(task):
         yield from kind.conflicts(task)

@@ -17,13 +17,19 @@ import numpy as np
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from scipy import sparse
 
-from official_revnet.garden.scoring.detections import Detection
+from official_revnet.files import record_labels
+from official_revnet.garden.scoring import overlaps
+from official_revnet.garden.scoring.detections import Detection, Detections
 
 COCO_LIMIT = 100
 _BOXES, _MASKS = "bbox", "segm"
 _ALL_SIZES, _SIZES = 0, {"s": 1, "m": 2, "l": 3}
-_NEEDED_TO_SUM = ("dtScores", "dtMatches", "dtIgnore", "gtIgnore")
+# A little below COCO's loosest match, for rounding.
+_LEAST_OVERLAP = 0.49
+# pycocotools tries each box on each object in Python, so it gets a crowded image in parts.
+_ENTRIES_IN_A_PART = 24
 
 
 class TrueObject(NamedTuple):
@@ -97,6 +103,19 @@ class CocoScores:
         for kind in self._kinds:
             self._match(kind, truth, [_guess(each, kind, area_scale) for each in found])
 
+    def add_labelled(
+        self, objects: Sequence[record_labels.Object], given: Detections, area_scale: float = 1.0
+    ) -> None:
+        """Does as `add`, for the objects of a record."""
+        with_masks = given.has_masks and all(each.mask for each in objects)
+        true = [
+            TrueObject(x.label, x.box, x.area, x.is_crowd, x.mask.to_runs() if x.mask else None)
+            for x in objects
+        ]
+        self.add(
+            true, given.found, model_limit=given.limit, with_masks=with_masks, area_scale=area_scale
+        )
+
     def summarize(self) -> Summary:
         """Returns the scores. No image can be added afterwards."""
         is_dense = self._most_objects > COCO_LIMIT
@@ -115,19 +134,9 @@ class CocoScores:
         return Summary(overall, by_label)
 
     def _match(self, kind: str, truth: list[dict[str, Any]], guesses: list[dict[str, Any]]) -> None:
-        labels = sorted({each["category_id"] for each in truth + guesses})
-        with contextlib.redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(_data_set(truth), _data_set(guesses), kind)
-            # The best box chooses first, so any limit can still be applied to these matches.
-            evaluation.params.catIds, evaluation.params.maxDets = labels, [len(guesses)]
-            evaluation.evaluate()
-        sizes = len(evaluation.params.areaRng)
-        for index, label in enumerate(labels):
-            by_size = evaluation.evalImgs[index * sizes : (index + 1) * sizes]
-            body = [{key: each[key] for key in _NEEDED_TO_SUM} for each in by_size]
-            for each in body:
-                each["dtMatches"] = each["dtMatches"] > 0
-            row = (kind, label, pickle.dumps(body))
+        for label in {each["category_id"] for each in truth + guesses}:
+            own = ([x for x in side if x["category_id"] == label] for side in (truth, guesses))
+            row = (kind, label, pickle.dumps(_match_one_class(kind, label, *own)))
             self._table.execute("INSERT INTO matches VALUES (?, ?, ?)", row)
 
     def _score_label(self, label: int, limit: int) -> dict[str, float]:
@@ -173,29 +182,69 @@ def corner_and_size(box: Sequence[float]) -> list[float]:
     return [left, top, right - left, bottom - top]
 
 
-def encode_mask(mask: np.ndarray | None) -> Any:
-    """Returns COCO's run-length encoding of a mask, if there is one."""
-    return None if mask is None else coco_masks.encode(np.asfortranarray(mask, np.uint8))
-
-
 def _entry(label: int, box: Sequence[float]) -> dict[str, Any]:
-    return {"image_id": 1, "category_id": label, "bbox": corner_and_size(box)}
+    return {"category_id": label, "bbox": corner_and_size(box)}
 
 
 def _guess(found: Detection, kind: str, area_scale: float) -> dict[str, Any]:
     entry: dict[str, Any] = _entry(found.label, found.box) | {"score": found.score}
     if kind == _BOXES:
         return entry | {"area": entry["bbox"][2] * entry["bbox"][3] * area_scale}
-    runs = encode_mask(found.mask)
+    runs = found.mask and found.mask.to_runs()
     return entry | {"segmentation": runs, "area": float(coco_masks.area(runs)) * area_scale}
 
 
-def _data_set(entries: list[dict[str, Any]]) -> COCO:
-    data = COCO()
+def _match_one_class(
+    kind: str, label: int, truth: list[dict[str, Any]], guesses: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """Returns, for each range of sizes, what `COCOeval.accumulate` needs of one image."""
+    parts = _independent_parts(kind, truth, guesses)
+    with contextlib.redirect_stdout(io.StringIO()):
+        sides = _data_set(truth, parts[: len(truth)]), _data_set(guesses, parts[len(truth) :])
+        evaluation = COCOeval(*sides, kind)
+        # The best box chooses first, so any limit can still be applied to these matches.
+        params = evaluation.params
+        params.catIds, params.imgIds, params.maxDets = [label], [*set(parts)], [len(guesses)]
+        evaluation.evaluate()
+    by_size = []
+    for results in np.reshape(evaluation.evalImgs, [len(params.areaRng), -1]):
+        keys = ("dtIds", "dtScores", "dtMatches", "dtIgnore", "gtIgnore")
+        joined = {key: np.concatenate([each[key] for each in results], -1) for key in keys}
+        best_first = np.lexsort([joined["dtIds"], -joined["dtScores"]])
+        by_size.append(
+            {
+                "dtScores": joined["dtScores"][best_first],
+                "dtMatches": joined["dtMatches"][:, best_first] > 0,
+                "dtIgnore": joined["dtIgnore"][:, best_first] > 0,
+                "gtIgnore": joined["gtIgnore"],
+            }
+        )
+    return by_size
+
+
+def _independent_parts(
+    kind: str, truth: list[dict[str, Any]], guesses: list[dict[str, Any]]
+) -> list[int]:
+    """Gives each object, and then each guess, a part's number. No match can span two parts."""
+    if (count := len(truth) + len(guesses)) <= _ENTRIES_IN_A_PART:
+        return [0] * count
+    key = "bbox" if kind == _BOXES else "segmentation"
+    found, true = ([each[key] for each in side] for side in (guesses, truth))
+    pairs = overlaps.find_pairs(found, true, [each["iscrowd"] for each in truth], _LEAST_OVERLAP)
+    links = sparse.dok_array((count, count), dtype=bool)
+    for guess, near in enumerate(pairs, len(truth)):
+        for index in near:
+            links[guess, index] = True
+    _, clusters = sparse.csgraph.connected_components(links, directed=False)
+    return (np.cumsum(np.bincount(clusters))[clusters] // _ENTRIES_IN_A_PART).tolist()
+
+
+def _data_set(entries: list[dict[str, Any]], parts: list[int]) -> COCO:
+    data, pairs = COCO(), enumerate(zip(entries, parts, strict=True), 1)
     # The masks are runs already, so the image's size is not looked at.
     data.dataset = {
-        "images": [{"id": 1, "height": 0, "width": 0}],
-        "annotations": [{"id": number, **each} for number, each in enumerate(entries, 1)],
+        "images": [{"id": part, "height": 0, "width": 0} for part in set(parts)],
+        "annotations": [{"id": number, "image_id": part, **x} for number, (x, part) in pairs],
         "categories": [],
     }
     data.createIndex()
@@ -206,10 +255,10 @@ def _figures(evaluation: COCOeval) -> dict[str, float]:
     """Returns COCO's summary of one class. pycocotools' own gives no AP at a limit but 100."""
     # By overlap threshold, (recall,) class, object size and limit.
     precision, recall = evaluation.eval["precision"][..., -1], evaluation.eval["recall"]
-    overlaps, limits = evaluation.params.iouThrs, evaluation.params.maxDets
+    thresholds, limits = evaluation.params.iouThrs, evaluation.params.maxDets
     cells = {
         "AP": precision[..., _ALL_SIZES],
-        **{f"AP{x}": precision[np.isclose(overlaps, x / 100), ..., _ALL_SIZES] for x in (50, 75)},
+        **{f"AP{x}": precision[np.isclose(thresholds, x / 100), ..., _ALL_SIZES] for x in (50, 75)},
         **{f"AP{name}": precision[..., size] for name, size in _SIZES.items()},
         **{f"ARmax{limit}": recall[..., _ALL_SIZES, index] for index, limit in enumerate(limits)},
         **{f"AR{name}": recall[..., size, -1] for name, size in _SIZES.items()},

@@ -6,14 +6,31 @@ from typing import NamedTuple
 import numpy as np
 from official.vision.ops import mask_ops
 
+from official_revnet.errors import InputError
+from official_revnet.files import patches
+
 
 class Detection(NamedTuple):
-    """`box` is left, top, right and bottom in pixels. `mask` covers the whole image."""
+    """`box` is left, top, right and bottom in pixels."""
 
     label: int
     score: float
     box: tuple[float, ...]
-    mask: np.ndarray | None = None
+    mask: patches.Patch | None = None
+
+
+class Detections(NamedTuple):
+    """What a detector found in one image.
+
+    Attributes:
+      found: The best first.
+      limit: The most boxes that it could have given.
+      has_masks: Whether it gives masks.
+    """
+
+    found: list[Detection]
+    limit: int
+    has_masks: bool
 
 
 def read(
@@ -21,14 +38,16 @@ def read(
     size: tuple[int, int],
     threshold: float = 0.0,
     normalized: bool = False,
-) -> list[Detection]:
-    """Returns the boxes of at least `threshold`, clipped to the image, the best first.
+) -> Detections:
+    """Returns the boxes of at least `threshold`, clipped to the image.
 
     Args:
       outputs: Model Garden's, with `image_info` and without the batch's dimension.
       size: The image's width and height.
       normalized: Whether the boxes are shares of the image, not pixels of the network's input.
     """
+    if "detection_boxes" not in outputs:
+        raise InputError("This detector gives raw boxes. Set its detection_generator.apply_nms.")
     limits = np.tile(size[::-1], 2)
     scale = limits if normalized else 1 / np.tile(outputs["image_info"][2], 2)
     boxes = np.clip(outputs["detection_boxes"] * scale, 0, limits)
@@ -41,11 +60,16 @@ def read(
         if label and right > left and bottom > top and score >= threshold:
             mask = None if masks is None else _paste(masks[index], frames[index], size)
             found.append(Detection(label, float(score), (left, top, right, bottom), mask))
-    return sorted(found, key=lambda each: -each.score)
+    found.sort(key=lambda each: -each.score)
+    return Detections(found, len(outputs["detection_scores"]), masks is not None)
 
 
-def _paste(odds: np.ndarray, frame: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Lays a box's small mask over the whole image, as Model Garden's evaluation does."""
+def _paste(odds: np.ndarray, frame: np.ndarray, size: tuple[int, int]) -> patches.Patch:
+    """Enlarges a box's small mask as Model Garden's evaluation does, but only around the box."""
     top, left, bottom, right = frame
-    box = np.array([[left, top, right - left, bottom - top]])
-    return mask_ops.paste_instance_masks(odds[None], box, *size[::-1])[0].astype(bool)
+    margin = max(right - left, bottom - top) / min(odds.shape) + 2  # It adds a border to the mask.
+    x, y = (max(int(side - margin), 0) for side in (left, top))
+    width, height = int(right + margin) - x, int(bottom + margin) - y
+    box = np.array([[left - x, top - y, right - left, bottom - top]])
+    around = mask_ops.paste_instance_masks(odds[None], box, height, width)[0]
+    return patches.trimmed(around).moved(x, y, size)

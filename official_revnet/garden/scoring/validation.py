@@ -82,11 +82,13 @@ class Evaluator:
         self.reset_states()
 
     def reset_states(self) -> None:
-        self._scores = coco_scores.CocoScores(self._limit)
+        self.scores = coco_scores.CocoScores(self._limit)
 
     def update_state(self, groundtruths: Mapping[str, Any], predictions: Mapping[str, Any]) -> None:
-        """Scores one batch. Each value is a tensor, or a tuple of the replicas' tensors."""
-        for truth, outputs in zip(_by_image(groundtruths), _by_image(predictions), strict=True):
+        """Scores one batch."""
+        for truth, outputs in zip(
+            split_by_image(groundtruths), split_by_image(predictions), strict=True
+        ):
             height, width = outputs["image_info"][0].astype(int).tolist()
             with_masks = "detection_masks" in outputs and self._annotations is not None
             if self._annotations is None:
@@ -95,10 +97,11 @@ class Evaluator:
             else:
                 image_id = int(outputs["source_id"])
                 objects, left_out = _objects_in_file(self._annotations, image_id, with_masks), 0
-            self._scores.add(
+            given = detections.read(outputs, (width, height))
+            self.scores.add(
                 objects,
-                detections.read(outputs, (width, height)),
-                model_limit=len(outputs["detection_scores"]),
+                given.found,
+                model_limit=given.limit,
                 with_masks=with_masks,
                 area_scale=float(truth.get(_AREA_SCALE, 1.0)),
                 objects_left_out=left_out,
@@ -106,7 +109,7 @@ class Evaluator:
 
     def result(self) -> dict[str, float]:
         """Returns the scores of all batches so far, and starts afresh."""
-        logs, by_label = self._scores.summarize()
+        logs, by_label = self.scores.summarize()
         self.reset_states()
         if not self._by_category:
             return logs
@@ -123,7 +126,8 @@ class Evaluator:
         return logs
 
 
-def _by_image(batch: Mapping[str, Any]) -> list[dict[str, np.ndarray]]:
+def split_by_image(batch: Mapping[str, Any]) -> list[dict[str, np.ndarray]]:
+    """Returns each image's values. A batch's are tensors, or tuples of the replicas' tensors."""
     arrays = {
         name: np.concatenate([_to_numpy(part) for part in tf.nest.flatten(value)])
         for name, value in batch.items()

@@ -1,5 +1,6 @@
 """Counts a task's training examples, to turn epochs into steps."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,18 @@ def training_examples(config: Any) -> int:
     if prepared := manifest.beside(data.input_path):
         for split, count in prepared.images.items():
             if Path(data.input_path).name == manifest.records_pattern(split):
-                return count
+                return prepared.pieces if split == "train" and prepared.pieces else count
     if not (files := inputs.matching_files(data, "train_data")):
         raise InputError("The length of an epoch of this data is not known. Set train_steps.")
-    compression = "GZIP" if data.get("file_type") == "tfrecord_compressed" else ""
-    # tf.data would start TensorFlow, after which several workers can no longer connect.
-    read = tf.compat.v1.io.tf_record_iterator
     try:
-        return sum(1 for file in files for _ in read(file, compression))
+        return sum(1 for _ in read_records(data, files))
     except tf.errors.DataLossError as error:
         raise InputError(f"A file of {data.input_path} is damaged. Prepare it again.") from error
+
+
+def read_records(data: Any, files: list[str]) -> Iterator[bytes]:
+    """Yields the records of a data block's files."""
+    compression = "GZIP" if data.get("file_type") == "tfrecord_compressed" else ""
+    for file in files:
+        # tf.data would start TensorFlow, after which several workers can no longer connect.
+        yield from tf.compat.v1.io.tf_record_iterator(file, compression)

@@ -1,7 +1,8 @@
 """Model Garden's detection and segmentation tasks, with the pyramid and heads recomputed.
 
 Once the backbone keeps little, they would set the peak. Their weights and checkpoints are stock.
-The detectors are scored as `revnet evaluate` scores them.
+The detectors are scored as `revnet evaluate` scores them. With `tile_size`, all are scored on tiles
+of that many of the image's pixels, and a trained model predicts in the same way.
 """
 
 import dataclasses
@@ -9,26 +10,30 @@ from typing import Any
 
 import tensorflow as tf
 import tf_keras
-from official.core import task_factory
+from official.core import base_task, task_factory
 from official.vision import configs, tasks
 
 from official_revnet.garden.scoring import limits, validation
-from official_revnet.garden.tasks import lean_heads, level_losses
+from official_revnet.garden.tasks import dense_rules, lean_heads, level_losses
+from official_revnet.garden.tiling import validation as tiled
 
 
 @dataclasses.dataclass
 class RetinaNetConfig(configs.retinanet.RetinaNetTask):
     recompute_heads: bool = True
+    tile_size: int | None = None
 
 
 @dataclasses.dataclass
 class MaskRCNNConfig(configs.maskrcnn.MaskRCNNTask):
     recompute_heads: bool = True
+    tile_size: int | None = None
 
 
 @dataclasses.dataclass
 class SegmentationConfig(configs.semantic_segmentation.SemanticSegmentationTask):
     recompute_heads: bool = True
+    tile_size: int | None = None
 
 
 class _RecomputedHeads:
@@ -39,6 +44,36 @@ class _RecomputedHeads:
         if self.task_config.recompute_heads:
             lean_heads.apply_to(model)
         return model
+
+
+class _ScoredInTiles(base_task.Task):
+    """Replaces the stock validation, if the task has a `tile_size`."""
+
+    def build_inputs(self, params: Any, input_context: Any = None, **kwargs: Any) -> Any:
+        if self.task_config.tile_size and not params.is_training:
+            return tiled.Tiles(self.task_config).read(params, input_context)
+        return super().build_inputs(params, input_context, **kwargs)
+
+    def build_metrics(self, training: bool = True) -> list[Any]:
+        is_tiled = self.task_config.tile_size and not training
+        return [] if is_tiled else super().build_metrics(training)
+
+    def validation_step(self, inputs: Any, model: tf_keras.Model, metrics: Any = None) -> Any:
+        if not self.task_config.tile_size:
+            return super().validation_step(inputs, model, metrics)
+        return {self.loss: 0, "tiles": tiled.Tiles(self.task_config).run(inputs, model)}
+
+    def aggregate_logs(self, state: Any = None, step_outputs: Any = None) -> Any:
+        if not self.task_config.tile_size:
+            return super().aggregate_logs(state, step_outputs)
+        scores = state if isinstance(state, tiled.Scores) else tiled.Scores(self.task_config)
+        scores.add(step_outputs["tiles"])
+        return scores
+
+    def reduce_aggregated_logs(self, aggregated_logs: Any, global_step: Any = None) -> Any:
+        if not self.task_config.tile_size:
+            return super().reduce_aggregated_logs(aggregated_logs, global_step)
+        return aggregated_logs.result()
 
 
 class _OwnScoring:
@@ -53,7 +88,7 @@ class _OwnScoring:
 
 
 @task_factory.register_task_cls(RetinaNetConfig)
-class RetinaNetTask(_RecomputedHeads, _OwnScoring, tasks.RetinaNetTask):
+class RetinaNetTask(_RecomputedHeads, _OwnScoring, _ScoredInTiles, tasks.RetinaNetTask):
     def build_losses(self, outputs: Any, labels: Any, aux_losses: Any = None) -> tuple:
         config = self.task_config
         if not config.recompute_heads or config.model.head.attribute_heads:
@@ -64,10 +99,11 @@ class RetinaNetTask(_RecomputedHeads, _OwnScoring, tasks.RetinaNetTask):
 
 
 @task_factory.register_task_cls(MaskRCNNConfig)
-class MaskRCNNTask(_RecomputedHeads, _OwnScoring, tasks.MaskRCNNTask):
+class MaskRCNNTask(_RecomputedHeads, _OwnScoring, _ScoredInTiles, tasks.MaskRCNNTask):
     pass
 
 
 @task_factory.register_task_cls(SegmentationConfig)
-class SegmentationTask(_RecomputedHeads, tasks.SemanticSegmentationTask):
-    pass
+class SegmentationTask(_RecomputedHeads, _ScoredInTiles, tasks.SemanticSegmentationTask):
+    def __init__(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(dense_rules.with_free_input(params), *args, **kwargs)

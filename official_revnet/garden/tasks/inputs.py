@@ -9,15 +9,18 @@ from typing import Any
 from unittest import mock
 
 import tensorflow as tf
+from official.common import dataset_fn
 from official.core import base_task, config_definitions, input_reader
 from official.modeling import hyperparams
 from official.vision.dataloaders import classification_input, input_reader_factory
 
 from official_revnet import batches
 from official_revnet.errors import InputError
+from official_revnet.files import image_files
 from official_revnet.garden import devices
 from official_revnet.garden.scoring import validation
-from official_revnet.garden.tasks import kinds, labels
+from official_revnet.garden.tasks import anchor_matching, kinds, labels
+from official_revnet.garden.tiling import validation as tiled
 from official_revnet.reversible.compat import tf_internals
 
 # Reading this many records first is quick. A bad one in validation would otherwise show late.
@@ -38,12 +41,13 @@ _patching = threading.RLock()
 class Pipeline:
     """Builds and checks the data set of one split.
 
-    Attributes:
+    Args:
       key: `train_data` or `validation_data`.
+      threads: The most examples to parse at once, if memory is short.
     """
 
-    def __init__(self, task: base_task.Task, key: str) -> None:
-        self._task, self.key = task, key
+    def __init__(self, task: base_task.Task, key: str, threads: int | None = None) -> None:
+        self._task, self.key, self._threads = task, key, threads
         self._params: config_definitions.DataConfig = task.task_config.get(key)
         self._files: list[str] = []
         self._steps: dict[str, Callable[..., Any]] = {}
@@ -68,6 +72,17 @@ class Pipeline:
         shape = tf.nest.flatten(dataset.element_spec)[0].shape
         self._check_channels(shape)
         self._pixels = shape[1:3].num_elements() or 1
+        if self.key == "validation_data" and self._task.task_config.get("tile_size"):
+            self._files, self._pixels = matching_files(params, self.key), image_files.MAX_PIXELS
+            self._steps = {
+                "dataset_fn": dataset_fn.pick_dataset_fn(params.file_type),
+                "decoder_fn": tiled.Tiles(self._task.task_config).decode,
+                "parser_fn": tf.identity,
+            }
+        if self._threads and not dataset.options().threading.private_threadpool_size:
+            options = tf.data.Options()
+            options.threading.private_threadpool_size = self._threads
+            dataset = dataset.with_options(options)
         return dataset
 
     def check_first_records(self) -> None:
@@ -94,6 +109,8 @@ class Pipeline:
             steps["decoder_fn"] = labels.checking_decoder(steps["decoder_fn"], config)
             steps["parser_fn"] = labels.checking_parser(steps["parser_fn"], config)
             is_detector = (kind := kinds.find(config)) and kind.output == kinds.DETECTOR
+            if is_detector:
+                steps["parser_fn"] = _matching_in_bounded_memory(steps["parser_fn"])
             if is_detector and self._files and self.key == "validation_data":
                 steps["decoder_fn"], steps["parser_fn"] = validation.carrying_area_scale(
                     steps["decoder_fn"], steps["parser_fn"]
@@ -154,6 +171,14 @@ def matching_files(params: config_definitions.DataConfig, key: str) -> list[str]
 def is_from_pipeline(error: tf.errors.OpError) -> bool:
     bad_data = isinstance(error, tf.errors.InvalidArgumentError | tf.errors.DataLossError)
     return bad_data and "Iterator" in error.message
+
+
+def _matching_in_bounded_memory(parser: Callable[..., Any]) -> Callable[..., Any]:
+    def parse(example: Any) -> Any:
+        with _patching, anchor_matching.bounded():
+            return parser(example)
+
+    return parse
 
 
 def _in_one_piece(parser: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,12 @@ from typing import Any
 
 from official.vision import configs
 
-from official_revnet.garden.tasks import classification_rules, large_images, small_images
+from official_revnet.garden.tasks import (
+    classification_rules,
+    dense_rules,
+    large_images,
+    small_images,
+)
 
 CLASSIFIER, DETECTOR, SEGMENTER = "classifier", "detector", "segmenter"
 SCORES = {CLASSIFIER: "accuracy", DETECTOR: "AP", SEGMENTER: "mean_iou"}
@@ -82,11 +87,13 @@ _CLASSIFICATION: dict[str, Any] = {
 # fmt: off
 KINDS = (
     Kind(configs.maskrcnn.MaskRCNNTask, "rpn_head", "maskrcnn_revnetfpn_coco",
-         DETECTOR, lambda task: {"keeps_aspect": True}, has_onnx=False),
+         DETECTOR, lambda task: {"keeps_aspect": True}, has_onnx=False,
+         conflicts=dense_rules.tile_conflicts),
     Kind(configs.retinanet.RetinaNetTask, "anchor", "retinanet_revnetfpn_coco",
-         DETECTOR, _retinanet, has_tflite=True),
+         DETECTOR, _retinanet, has_tflite=True, conflicts=dense_rules.tile_conflicts),
     Kind(configs.semantic_segmentation.SemanticSegmentationTask, "decoder", "seg_revnet_pascal",
-         SEGMENTER, _segmentation, forgets_first_batch=True),
+         SEGMENTER, _segmentation, forgets_first_batch=True,
+         conflicts=dense_rules.segmenter_conflicts),
     Kind(small_images.TaskConfig, "add_head_activation", "revnet_digits",
          serving=_small_images, **_CLASSIFICATION),
     Kind(configs.image_classification.ImageClassificationTask, "add_head_batch_norm",

@@ -18,15 +18,14 @@ class Confusion:
         self._labels = range(class_count)
 
     def by_class(self) -> dict[str, np.ndarray]:
-        """Returns each label's count, precision, recall and IoU. A score without cases is 0."""
+        """Returns each label's count, precision and recall. A score without cases is 0."""
         true, predicted = np.transpose([*self.counts] or [(0, 0)])
         weights = [*self.counts.values()] or [1]
         options = {"labels": self._labels, "sample_weight": weights, "zero_division": 0}
         precision, recall, _, count = metrics.precision_recall_fscore_support(
             true, predicted, **options
         )
-        iou = metrics.jaccard_score(true, predicted, average=None, **options)
-        return {"count": count.astype(int), "precision": precision, "recall": recall, "iou": iou}
+        return {"count": count.astype(int), "precision": precision, "recall": recall}
 
     def most_confused(self, limit: int) -> tuple[list[int], np.ndarray]:
         """Returns up to `limit` labels with the most mistakes, and the matrix of those."""

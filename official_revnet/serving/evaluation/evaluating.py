@@ -11,7 +11,7 @@ from official_revnet.errors import InputError
 from official_revnet.files import image_files
 from official_revnet.garden.scoring import coco_scores
 from official_revnet.garden.tasks import kinds
-from official_revnet.serving import interface, predictors
+from official_revnet.serving import findings, interface, predictors
 from official_revnet.serving.evaluation import pictures, scorers, truth
 
 MATRIX_FILE, MISTAKES_FILE = "confusion_matrix.png", "worst_mistakes.jpg"
@@ -33,7 +33,10 @@ def evaluate(
     else:
         classifies = facts.kind == kinds.CLASSIFIER
         scorer = (scorers.ClassScorer if classifies else scorers.RegionScorer)(facts)
-    with_masks = detects and "detection_masks" in predictor(Image.new("RGB", (32, 32)))
+    blank = Image.new("RGB", (32, 32))
+    with_masks = (
+        detects and findings.read_detections(predictor(blank), facts, (32, 32), 1).has_masks
+    )
 
     def checked(one: Annotated) -> tuple[Annotated, Image.Image]:
         try:

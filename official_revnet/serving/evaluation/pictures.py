@@ -31,15 +31,16 @@ class WorstMistakes:
         views = [(mistake.marks, f"{mistake.caption}\n{truth.name[-40:]}")]
         if truth.label is None:
             views.insert(0, (truth.marks(self._names), "the truth"))
-        tiles = [(drawing.draw(truth.image, marks, drawing.TILE), text) for marks, text in views]
-        heapq.heappush(self._heap, (mistake.badness, next(self._order), tiles))
+        side = drawing.thumbnail_side(views[0][0])
+        drawn = [(drawing.draw(truth.image, marks, side), text) for marks, text in views]
+        heapq.heappush(self._heap, (mistake.badness, next(self._order), drawn))
         if len(self._heap) > _MISTAKES_SHOWN:
             heapq.heappop(self._heap)
 
     def save(self, path: Path) -> None:
-        tiles = [tile for *_, own in sorted(self._heap, reverse=True) for tile in own]
+        drawn = [each for *_, own in sorted(self._heap, reverse=True) for each in own]
         blank = (Image.new("RGB", (1, 1), "white"), "There are no mistakes.")
-        drawing.sheet(tiles or [blank]).save(path, quality=90, subsampling=0)
+        drawing.sheet(drawn or [blank]).save(path, quality=90, subsampling=0)
 
 
 def save_matrix(confusion: Confusion, class_names: Sequence[str], path: Path) -> None:

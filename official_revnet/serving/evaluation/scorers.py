@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from pycocotools import mask as coco_masks
 
-from official_revnet.data import examples
-from official_revnet.data.annotated import Annotated, Object
+from official_revnet.data import drawing, examples
+from official_revnet.data.annotated import Annotated
 from official_revnet.data.drawing import Mark
-from official_revnet.garden.scoring import coco_scores
+from official_revnet.files.record_labels import Object
+from official_revnet.garden.scoring import coco_scores, overlaps, pixel_scores
 from official_revnet.garden.scoring.detections import Detection
 from official_revnet.serving import findings
 from official_revnet.serving.evaluation.confusion import Confusion
+from official_revnet.serving.findings import Outputs
 from official_revnet.serving.interface import Interface
-from official_revnet.serving.predictors import Outputs
 
 _BACKGROUND, _MATCHING_OVERLAP = 0, 0.5
 
@@ -47,10 +47,6 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def scores(self) -> Scores: ...
 
-    def _by_class(self, *more: str) -> dict[str, np.ndarray]:
-        found = self.confusion.by_class()
-        return {name: found[name] for name in ("count", "precision", "recall", *more)}
-
 
 class ClassScorer(Scorer):
     _in_top_k = 0
@@ -67,28 +63,28 @@ class ClassScorer(Scorer):
         counts = self.confusion.counts
         right = sum(count for (true, guess), count in counts.items() if true == guess)
         hits = {"accuracy": right, f"top_{self._facts.top_k}_accuracy": self._in_top_k}
-        return Scores({name: x / counts.total() for name, x in hits.items()}, self._by_class())
+        return Scores(
+            {name: x / counts.total() for name, x in hits.items()}, self.confusion.by_class()
+        )
 
 
 class RegionScorer(Scorer):
-    """Counts pixels at the network's size, as training's evaluation of prepared data does."""
+    """Counts pixels as training's evaluation does: at the network's size, unless in tiles."""
 
     def add(self, truth: Annotated, outputs: Outputs) -> Mistake | None:
         guess = findings.labels_of_pixels(outputs, self._facts, truth.image.size)
         regions = Image.fromarray(np.asarray(truth.regions))
-        true = np.asarray(regions.resize(guess.shape[::-1], Image.Resampling.NEAREST), np.int64)
-        scored, count = true != examples.IGNORED_PIXEL, len(self._names)
-        pairs = np.bincount(true[scored] * count + guess[scored])
-        for pair in np.flatnonzero(pairs).tolist():
-            self.confusion.counts[divmod(pair, count)] += int(pairs[pair])
-        wrong = float(np.mean(scored & (true != guess)))
-        marks = [Mark(x, self._names[x], mask=guess == x) for x in np.unique(guess).tolist()]
+        true = np.asarray(regions.resize(guess.shape[::-1], Image.Resampling.NEAREST))
+        pairs = pixel_scores.count_pairs(true, guess, len(self._names), examples.IGNORED_PIXEL)
+        self.confusion.counts.update(pairs)
+        wrong = sum(count for pair, count in pairs.items() if pair[0] != pair[1]) / true.size
+        marks = drawing.mark_regions(guess, self._names)
         return Mistake(wrong, f"{wrong:.1%} of the pixels are wrong", marks) if wrong else None
 
     def scores(self) -> Scores:
-        by_class = self._by_class("iou")
-        each = {f"iou/{label}": float(iou) for label, iou in enumerate(by_class["iou"])}
-        return Scores({"mean_iou": float(by_class["iou"].mean()), **each}, by_class)
+        overall = pixel_scores.summarize(self.confusion.counts, len(self._names))
+        ious = np.array([overall[f"iou/{label}"] for label in range(len(self._names))])
+        return Scores(overall, {**self.confusion.by_class(), "iou": ious})
 
 
 class ObjectScorer(Scorer):
@@ -100,22 +96,9 @@ class ObjectScorer(Scorer):
         self._scores = coco_scores.CocoScores(facts.boxes_scored)
 
     def add(self, truth: Annotated, outputs: Outputs) -> Mistake | None:
-        found = findings.read_detections(outputs, self._facts, truth.image.size, threshold=0)
-        with_masks = "detection_masks" in outputs and all(x.mask is not None for x in truth.objects)
-        objects = [
-            coco_scores.TrueObject(
-                x.label, x.box, x.area, x.is_crowd, coco_scores.encode_mask(x.mask)
-            )
-            for x in truth.objects
-        ]
-        self._scores.add(
-            objects,
-            found,
-            model_limit=len(outputs["detection_scores"]),
-            with_masks=with_masks,
-            area_scale=truth.area_scale,
-        )
-        sure = [each for each in found if each.score >= self._threshold]
+        given = findings.read_detections(outputs, self._facts, truth.image.size, threshold=0)
+        self._scores.add_labelled(truth.objects, given, truth.area_scale)
+        sure = [each for each in given.found if each.score >= self._threshold]
         pairs = _paired(truth.objects, sure)
         self.confusion.counts.update(pairs)
         missed = sum(true not in (guess, _BACKGROUND) for true, guess in pairs)
@@ -125,7 +108,7 @@ class ObjectScorer(Scorer):
         return Mistake(missed + false, caption, marks) if missed + false else None
 
     def scores(self) -> Scores:
-        (overall, by_label), by_class = self._scores.summarize(), self._by_class()
+        (overall, by_label), by_class = self._scores.summarize(), self.confusion.by_class()
         for name in filter(overall.__contains__, ("AP", "AP50", "mask_AP", "mask_AP50")):
             labels = range(len(self._names))
             by_class[name] = np.array([by_label.get(x, {}).get(name, -1.0) for x in labels])
@@ -138,9 +121,8 @@ def _paired(objects: Sequence[Object], found: Sequence[Detection]) -> list[tuple
     Boxes take objects of their own class first, and then of any. Crowds and difficult objects,
     whose area is negative, do not count, and neither do the boxes on them.
     """
-    boxes = [[coco_scores.corner_and_size(x.box) for x in side] for side in (found, objects)]
-    crowds = [each.is_crowd for each in objects]
-    overlaps = np.reshape(coco_masks.iou(*boxes, crowds), (len(found), len(objects)))
+    own, true = ([coco_scores.corner_and_size(x.box) for x in side] for side in (found, objects))
+    ious = overlaps.find_pairs(own, true, [each.is_crowd for each in objects], _MATCHING_OVERLAP)
     ignored = [each.is_crowd or each.area < 0 for each in objects]
     free = {column for column in range(len(objects)) if not ignored[column]}
     unpaired = set(range(len(found)))
@@ -148,13 +130,9 @@ def _paired(objects: Sequence[Object], found: Sequence[Detection]) -> list[tuple
     for same_class in (True, False):
         for row in sorted(unpaired):
             label = found[row].label
-            near = [
-                column
-                for column in np.flatnonzero(overlaps[row] >= _MATCHING_OVERLAP).tolist()
-                if (objects[column].label == label) == same_class
-            ]
+            near = [x for x in ious[row] if (objects[x].label == label) == same_class]
             if takeable := [column for column in near if column in free]:
-                free.remove(column := max(takeable, key=overlaps[row].__getitem__))
+                free.remove(column := max(takeable, key=ious[row].__getitem__))
                 pairs.append((objects[column].label, label))
             if takeable or (same_class and any(ignored[column] for column in near)):
                 unpaired.remove(row)

@@ -15,11 +15,14 @@ from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
 from official_revnet.files.pixel_scale import Pixels
+from official_revnet.files.record_labels import Values
 from official_revnet.files.size_limit import SizeLimit
 from official_revnet.garden.tasks import kinds
 from official_revnet.serving.interface import Interface
 
 _DOUBTS_SHOWN = 5
+# Their size is not known beforehand, so few are read ahead.
+_PIXELS_OF_A_TILED_IMAGE = 2**26
 _TASKS = {
     kinds.CLASSIFIER: examples.CLASSIFICATION,
     kinds.DETECTOR: examples.DETECTION,
@@ -57,6 +60,7 @@ def reading(
             names = (path / manifest.CLASSES_FILE).read_text("utf-8-sig").splitlines()
             present = [x for x in examples.SPLITS if any(path.glob(manifest.records_pattern(x)))]
             stream = records.read(path, split := _split(path, request.split, present, say))
+            _check_images_are_whole(path, split, facts)
         else:
 
             def skip(what: object, why: str) -> None:
@@ -69,12 +73,28 @@ def reading(
             names, present = source.class_names, [*spool.counts()]
             split = _split(path, request.split, present, say)
             chosen = (dataclasses.replace(each, split="val") for each in spool.shuffled(split))
-            limit = SizeLimit(**facts.size_limit) if facts.size_limit else None
-            pixels = math.prod(facts.input_size[:2])
-            storage = features.Storage(limit, facts.pixel_rule, facts.pads, pixels)
+            limit = None if facts.cuts_tiles else facts.size_limit
+            storage = features.Storage(
+                SizeLimit(**limit) if limit else None,
+                facts.pixel_rule,
+                facts.pads or facts.cuts_tiles,
+                _PIXELS_OF_A_TILED_IMAGE if facts.cuts_tiles else math.prod(facts.input_size[:2]),
+                facts.tile_size if facts.cuts_tiles else None,
+            )
             stream = _values(features.convert_each(source, chosen, storage, skip), say)
         images = _relabelled(map(annotated.decode_record, stream), path, names, facts)
         yield Labelled(None if present == ["train"] else split, images)
+
+
+def _check_images_are_whole(path: Path, split: str, facts: Interface) -> None:
+    prepared = manifest.read(path)
+    if prepared and prepared.pieces and split == "train":
+        problem = "holds its training images only as overlapping pieces"
+    elif prepared and prepared.limit and facts.cuts_tiles:
+        problem = "holds images that were scaled down, and tiles are of the original pixels"
+    else:
+        return
+    raise InputError(f"{path} {problem}. Give the folder of original images.")
 
 
 def _compare_pixels(path: Path, facts: Interface, say: Callable[[str], None]) -> None:
@@ -93,9 +113,7 @@ def _describe(pixels: Pixels) -> str:
     return f"{pixels.bits or 16} bits in 16-bit files and a fourth band as {pixels.fourth_band}"
 
 
-def _values(
-    converted: Iterable[features.Features], say: Callable[[str], None]
-) -> Iterator[features.Values]:
+def _values(converted: Iterable[features.Features], say: Callable[[str], None]) -> Iterator[Values]:
     """Yields the records' values, and says the first few doubts about their pixels."""
     doubted = 0
     for each in converted:

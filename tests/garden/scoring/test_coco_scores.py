@@ -5,6 +5,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from official_revnet.garden.scoring import coco_scores
 from official_revnet.garden.scoring.coco_scores import (
     CocoScores,
     TrueObject,
@@ -84,3 +85,20 @@ def test_a_limit_below_the_objects_is_named(model_limit, limit):
     assert scores["AP"] == pytest.approx(0.663, abs=0.001)
     assert "An image has 150 objects, but at most 100 boxes" in find_ceiling(scores)
     assert "max_num_detections to 150" in find_ceiling(scores)
+
+
+def test_a_crowded_image_matched_in_parts_scores_as_it_does_whole(monkeypatch):
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, 300, (150, 2))
+    boxes = np.hstack([corners, corners + random.uniform(15, 110, corners.shape)])
+    objects = [
+        TrueObject(1, box, np.prod(box[2:] - box[:2]), n % 50 == 0) for n, box in enumerate(boxes)
+    ]
+    found = [
+        Detection(1, round(random.uniform(), 1), tuple(box + random.uniform(-7, 7, 4)))
+        for box in [*boxes, *boxes[::2]]
+    ]
+    in_parts = score(objects, found, 300)
+    monkeypatch.setattr(coco_scores, "_ENTRIES_IN_A_PART", 10**6)
+    assert in_parts == score(objects, found, 300)
+    assert 0.1 < in_parts["AP"] < 0.9
