@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 import yaml
-from support import commands, datasets, jobs, tiny
+from support import commands, datasets, jobs, runs, tiny
 from support.commands import ROOT
 
 import official_revnet
@@ -83,6 +83,9 @@ def shortening(line, photo_data, fine_tunes, keeps_size=False):
     """Config changes that make a command quick, and stand in for ImageNet."""
     changes = tiny.digits(1, 1) if "revnet_digits" in line else tiny.photos(photo_data, count=1)
     own = (tiny.SCHEDULE,)
+    if "scene_data" in line:
+        changes = runs.SMALL_RETINANET | tiny.steps(1) | {"task.train_data.global_batch_size": 2}
+        fine_tunes = False
     if "--experiment" not in line:
         own += ("input_path", *[tiny.REVNET] * fine_tunes, *["input_size"] * keeps_size)
     changes = {key: value for key, value in changes.items() if not any(x in key for x in own)}
@@ -94,6 +97,7 @@ def test_commands_run(blocks, tmp_path, photo_data, digits_run):
     """A page's commands build on one another, in a folder with the files that they name."""
     datasets.class_folders(tmp_path / "photos")
     datasets.scene(0)[0].save(tmp_path / "photo.jpg")
+    datasets.voc(tmp_path / "scenes")
     links = {"new_photos": "photos/red", "configs": ROOT / "configs", "old_run": digits_run}
     for name, target in links.items():
         (tmp_path / name).symlink_to(target)

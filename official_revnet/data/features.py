@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from official_revnet.data import examples, looks, outlines, pieces, survey
+from official_revnet.data import examples, outlines, pieces, survey
+from official_revnet.data.audit import looks
 from official_revnet.data.examples import UnusableError
 from official_revnet.files import image_files, pixel_scale, record_labels, size_limit
 from official_revnet.files.pixel_scale import Pixels

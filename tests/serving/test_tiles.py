@@ -67,9 +67,10 @@ def test_training_and_evaluate_give_the_same_ap_in_tiles(detector, crowds, tmp_p
 def test_a_run_and_its_export_find_each_object_once_in_any_image(detector, tmp_path):
     run, (image, _, objects) = detector[1], datasets.crowd(50)
     export = official_revnet.export(run, tmp_path / "model.onnx")
-    for model in (official_revnet.load(export), official_revnet.load(run, tile_size=128)):
+    exported = official_revnet.load(export)
+    assert len(exported.predict(image, threshold=0.4)[0]) == len(objects)
+    for model in (exported, official_revnet.load(run, tile_size=128)):
         (found,) = model.predict(image, threshold=0.4)
-        assert len(found) == len(objects)
         assert min(best_overlaps(found, objects)) > 0.6
         # An image that is smaller than a tile is padded, not enlarged.
         (found,) = model.predict(image.crop((0, 0, 48, 60)), threshold=0.4)

@@ -7,13 +7,15 @@ import pytest
 import tensorflow as tf
 import yaml
 from official.core import task_factory
-from support import commands, jobs, memory, stock, tiny
+from support import commands, datasets, jobs, memory, stock, tiny
 
+import official_revnet
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.errors import InputError
 from official_revnet.garden.config import loading
 from official_revnet.garden.step import TrainStep
-from official_revnet.planning import budgets
+from official_revnet.garden.tasks import inputs
+from official_revnet.planning import budgets, input_memory
 from official_revnet.training import advice, budget
 
 MIB, BATCH = 2**20, "task.train_data.global_batch_size"
@@ -227,3 +229,32 @@ def test_a_backbone_that_cannot_be_recomputed_is_sliced_and_a_line_says_so(monke
     assert config.trainer.accumulation_steps > 1
     assert not config.trainer.recompute_backbone
     assert "The mobiledet backbone cannot be recomputed. Only accumulation" in text
+
+
+def test_a_batch_that_does_not_fit_is_refused_with_one_that_does():
+    changes = {f"{tiny.REVNET}.filters": [8], f"{tiny.REVNET}.block_repeats": [1], BATCH: 256}
+    with pytest.raises(InputError, match=r"--batch_size=\d+ would fit") as refusal:
+        budgets.choose(config_of(changes), 16 * MIB, 1)
+    changes[BATCH] = int(re.search(r"--batch_size=(\d+)", str(refusal.value))[1])
+    assert 13 * MIB < budgets.choose(config_of(changes), 16 * MIB, 1).peak <= 16 * MIB
+
+
+def test_a_cpus_budget_counts_and_limits_the_input_pipeline(tmp_path):
+    """The network is tiny, and the stored images are large."""
+    source = datasets.class_folders(tmp_path / "source", per_class=2, size=(1500, 1200))
+    data = official_revnet.prepare(source, tmp_path / "data", keep_size=True)
+    changes = tiny.photos(data) | {"task.train_data.shuffle_buffer_size": 10_000}
+    config = loading.load("revnet_imagenet", [], commands.nested(changes))
+    with pytest.raises(InputError, match=r"parsing the images takes 1\d of those"):
+        fit(config, 8 * MIB)
+
+    limits = input_memory.fit(config.task, 64 * MIB, evaluates=True)
+    record = len(next(iter(datasets.raw_records(data, "train"))).numpy())
+    assert limits.threads == 1
+    assert 3 * MIB < limits.shuffled * record < 5 * MIB
+    chosen = budget.Budget(64 * MIB, config.runtime, tf.distribute.get_strategy()).fit(
+        config, True, print
+    )
+    assert chosen.task.train_data.shuffle_buffer_size == limits.shuffled
+    pipeline = inputs.Pipeline(task_factory.get_task(chosen.task), "train_data", limits.threads)
+    assert 0 < memory.activation_peak(lambda: list(pipeline.build().take(3))[-1][1:]) < limits.bytes

@@ -5,7 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from official_revnet.data import examples, looks
+from official_revnet.data import examples
+from official_revnet.data.audit import looks
 from official_revnet.data.formats import mask_folders
 from official_revnet.data.formats.tree import MASK_WORDS, Tree, name_key
 from official_revnet.files import image_files

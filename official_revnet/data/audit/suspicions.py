@@ -6,7 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from official_revnet.data import examples, looks
+from official_revnet.data import examples
+from official_revnet.data.audit import looks
 from official_revnet.data.census import Census
 from official_revnet.data.formats.annotation_files import some
 

@@ -5,7 +5,8 @@ import functools
 import re
 from pathlib import Path
 
-from official_revnet.data import examples, looks
+from official_revnet.data import examples
+from official_revnet.data.audit import looks
 from official_revnet.data.formats import class_lists, mask_labels, splits, voc_lists
 from official_revnet.data.formats.tree import IMAGE_WORDS, MASK_WORDS, Tree, images_in, name_key
 from official_revnet.files import image_files

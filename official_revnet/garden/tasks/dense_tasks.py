@@ -13,8 +13,9 @@ import tf_keras
 from official.core import base_task, task_factory
 from official.vision import configs, tasks
 
+from official_revnet.garden.config import dense_rules
 from official_revnet.garden.scoring import limits, validation
-from official_revnet.garden.tasks import dense_rules, lean_heads, level_losses
+from official_revnet.garden.tasks import lean_heads, level_losses
 from official_revnet.garden.tiling import validation as tiled
 
 

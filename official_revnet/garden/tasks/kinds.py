@@ -6,12 +6,8 @@ from typing import Any
 
 from official.vision import configs
 
-from official_revnet.garden.tasks import (
-    classification_rules,
-    dense_rules,
-    large_images,
-    small_images,
-)
+from official_revnet.garden.config import dense_rules
+from official_revnet.garden.tasks import classification_rules, large_images, small_images
 
 CLASSIFIER, DETECTOR, SEGMENTER = "classifier", "detector", "segmenter"
 SCORES = {CLASSIFIER: "accuracy", DETECTOR: "AP", SEGMENTER: "mean_iou"}

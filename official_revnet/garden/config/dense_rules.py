@@ -35,7 +35,7 @@ def segmenter_conflicts(task: Any) -> Conflicts:
             "For crops at the images' own resolution, use `revnet prepare --tile_size`."
         )
         yield keys, problem
-    elif not all(size) or size in _sizes_given(task)[: 1 if crop else 2]:
+    elif not all(size) or not (crop or scaled) or size in _sizes_given(task)[: 1 if crop else 2]:
         return
     elif not crop:
         problem = (
