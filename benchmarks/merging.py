@@ -24,6 +24,8 @@ from official_revnet.serving import findings, predictors, tiled
 from official_revnet.serving.evaluation import truth
 
 Merge = Callable[[Grid, list[Detections]], Detections]
+# SAHI merges only sure boxes. Given ones below 0.1, it changes to suppression by IoU by itself.
+_GREEDY, _LEAST_SCORE_MERGED = "GreedyNMMPostprocess", 0.3
 
 
 def merge_with_sahi(name: str, metric: str, grid: Grid, by_tile: list[Detections]) -> Detections:
@@ -33,6 +35,7 @@ def merge_with_sahi(name: str, metric: str, grid: Grid, by_tile: list[Detections
         prediction(np.add(x.box, window[:2] * 2).tolist(), x.label, str(x.label), score=x.score)
         for window, given in zip(grid.windows, by_tile, strict=True)
         for x in given.found
+        if name != _GREEDY or x.score >= _LEAST_SCORE_MERGED
     ]
     merge = getattr(combine, name)(match_threshold=0.5, match_metric=metric, class_agnostic=False)
     found = [Detection(x.category.id, x.score.value, tuple(x.bbox.to_xyxy())) for x in merge(raw)]
@@ -41,9 +44,7 @@ def merge_with_sahi(name: str, metric: str, grid: Grid, by_tile: list[Detections
 
 MERGES: dict[str, Merge] = {
     "Ours": boxes.merge,
-    "SAHI's default: greedy merging by IoS": functools.partial(
-        merge_with_sahi, "GreedyNMMPostprocess", "IOS"
-    ),
+    "SAHI's default: greedy merging by IoS": functools.partial(merge_with_sahi, _GREEDY, "IOS"),
     "SAHI: suppression by IoU": functools.partial(merge_with_sahi, "NMSPostprocess", "IOU"),
     "SAHI: suppression by IoS": functools.partial(merge_with_sahi, "NMSPostprocess", "IOS"),
 }

@@ -4,10 +4,12 @@ import dataclasses
 import gzip
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import programs
+from support import datasets, prepared, programs
 
-from benchmarks import cases, kernels, large_images, measuring, report, turns
+from benchmarks import cases, cifar, kernels, large_images, measuring, plain_resnet, report, turns
+from official_revnet.files import idx
 from official_revnet.modeling.revnet import family
 
 
@@ -84,3 +86,15 @@ ENTRY %main {{
 }}"""
     x, k, y = 2 * 8 * 8 * 3, 5 * 3, 2 * 4 * 4 * 5
     assert kernels.work_of(listing) == (3 * 2 * (x + k + y) + 3 * y, 3 * 2 * k * 2 * 4 * 4)
+
+
+def test_the_cifar_rival_has_the_published_size_and_both_read_the_same_colours(tmp_path):
+    model = plain_resnet.build(2e-4, 0.9, 1e-5)
+    assert sum(each.shape.num_elements() for each in model.trainable_variables) == 464_154
+    for split, size in (("train", 3), ("test", 2)):
+        datasets.class_folders(tmp_path / "source" / split, size, (32, 32))
+    cifar.write_idx(tmp_path / "source", tmp_path / "idx")
+    images, labels = idx.read_split(tmp_path / "idx", "test")
+    assert images.mean((1, 2)).argmax(-1).tolist() == [2 - label for label in labels]
+    for each in prepared.written(prepared.prepare(tmp_path / "idx")):
+        assert np.mean(each.image, (0, 1)).argmax() == 2 - each.label

@@ -127,7 +127,12 @@ def _find_idx(tree: Tree) -> Reading | None:
 
     def read(task: str, _: examples.Skip) -> examples.Source:
         every_example = (
-            examples.Example(f"{split}/{index}", split, image[..., 0], int(label))
+            examples.Example(
+                f"{split}/{index}",
+                split,
+                image[..., 0] if image.shape[-1] == 1 else image,
+                int(label),
+            )
             for split in splits
             for index, (image, label) in enumerate(zip(*idx.read_split(folder, split), strict=True))
         )

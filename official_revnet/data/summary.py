@@ -93,7 +93,8 @@ def _crops(report: preparation.Report) -> Iterator[str]:
         f"Every pixel is kept. An epoch takes {report.census.pieces:,} crops that cover the "
         f"training images, and evaluation and prediction work in tiles of {report.tile_size}."
     )
-    if (sides := _object_sides(report)) and sides.median > report.input_size[0]:
+    sides = report.found.objects
+    if report.source.task != examples.SEMANTIC_SEGMENTATION and sides.median > report.input_size[0]:
         yield (
             f"Warning: the median object is {sides.median:.0f} pixels across, so no crop shows it "
             "whole. Raise --tile_size, or leave it out."

@@ -24,7 +24,7 @@ def find(folder: Path, split: str, content: str) -> Path | None:
 
 
 def read_split(folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
-    """Returns images, as [count, height, width, 1], and labels."""
+    """Returns images, as [count, height, width, channels], and labels."""
     image_file, label_file = (find(folder, split, content) for content in ("images", "labels"))
     if image_file is None or label_file is None:
         prefix = _PREFIXES[split]
@@ -33,13 +33,18 @@ def read_split(folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
             f"{prefix}-labels-idx1-ubyte, with or without .gz. Fashion-MNIST's are at "
             "github.com/zalandoresearch/fashion-mnist and in Debian's dataset-fashion-mnist."
         )
-    images, labels = _read(image_file, rank=3), _read(label_file, rank=1)
+    has_channels = "idx4" in image_file.name.lower()
+    images, labels = _read(image_file, rank=3 + has_channels), _read(label_file, rank=1)
+    if has_channels and images.shape[-1] not in (1, 3):
+        raise InputError(
+            f"{image_file} has the shape {images.shape}. Store grey or RGB images, channels last."
+        )
     if len(images) != len(labels):
         raise InputError(
             f"{image_file} has {len(images)} images but {label_file} has {len(labels)} labels. "
             "Use files of one data set."
         )
-    return images[..., np.newaxis], labels.astype(np.int64)
+    return images if has_channels else images[..., np.newaxis], labels.astype(np.int64)
 
 
 def _read(path: Path, rank: int) -> np.ndarray:

@@ -13,7 +13,7 @@ FILE = "curves.png"
 def plot(model_dir: str, summary_folders: Sequence[str], scores: Sequence[str]) -> None:
     from matplotlib.figure import Figure  # Slow to import.
 
-    found = _scalars([posixpath.join(model_dir, each) for each in summary_folders])
+    found = read_scalars([posixpath.join(model_dir, each) for each in summary_folders])
     panels = {
         "loss": ["training_loss", "validation_loss"],
         "validation score": scores,
@@ -31,7 +31,7 @@ def plot(model_dir: str, summary_folders: Sequence[str], scores: Sequence[str]) 
         figure.savefig(file, format="png")
 
 
-def _scalars(folders: Sequence[str]) -> dict[str, dict[int, float]]:
+def read_scalars(folders: Sequence[str]) -> dict[str, dict[int, float]]:
     """Reads the summaries by name and step.
 
     Steps that a resumed run has repeated get their later values.

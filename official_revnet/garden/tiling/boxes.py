@@ -19,6 +19,9 @@ from official_revnet.garden.tiling.grid import Grid, Window
 _LEAST_AGREEMENT = 0.5
 # A box that ends this near to a tile's edge, as a share of the tile, may have been cut by it.
 _NEAR_AN_EDGE = 0.02
+# A detector gives many faint, wild boxes. One that agrees with a sure box must neither stretch it,
+# nor take the place of its sure match.
+_LEAST_SHARE_OF_BEST_SCORE = 0.25
 
 
 class _View(NamedTuple):
@@ -65,12 +68,14 @@ def _agreements(views: list[_View], spans: list[range], grid: Grid) -> list[tupl
         if len(rows) and len(columns):
             ious = coco_masks.iou(first, second, [0] * len(second))
             agree = (ious >= _LEAST_AGREEMENT) & (labels[rows, None] == labels[columns])
-            # Any two large objects fill a small corner alike, so a larger view decides a tie.
-            ranked += [
-                (-round(ious[row, column], 4), -first[row, 2:].prod(), rows[row], columns[column])
-                for row, column in np.argwhere(agree)
-            ]
-    return [(int(first), int(second)) for _, _, first, second in sorted(ranked)]
+            for row, column in np.argwhere(agree):
+                own = int(rows[row]), int(columns[column])
+                low, high = sorted(views[each].found.score for each in own)
+                is_uneven = low < _LEAST_SHARE_OF_BEST_SCORE * high
+                # Any two large objects fill a small corner alike, so a larger view decides a tie.
+                area = first[row, 2:].prod()
+                ranked.append((is_uneven, -round(ious[row, column], 4), -area, own))
+    return [own for *_, own in sorted(ranked)]
 
 
 def _parts_within(
@@ -98,15 +103,16 @@ def _group(views: list[_View], pairs: list[tuple[int, int]]) -> Iterator[list[_V
 
 def _best_of(views: list[_View], grid: Grid) -> Detection | None:
     """Returns the object, or None for a cut-off part of what another tile saw whole."""
-    extent, near = _enclosing([each.found.box for each in views]), _NEAR_AN_EDGE * min(grid.tile)
-    seen = _enclosing([each.window for each in views])
+    score = max(each.found.score for each in views)
+    views = [each for each in views if each.found.score >= _LEAST_SHARE_OF_BEST_SCORE * score]
+    extent = _enclosing([each.found.box for each in views])
+    seen, near = _enclosing([each.window for each in views]), _NEAR_AN_EDGE * min(grid.tile)
     if grid.clearance(extent, seen) < near <= grid.best_clearance(extent):
         return None
     clearest = max(views, key=lambda each: grid.clearance(extent, each.window))
     if grid.clearance(extent, clearest.window) > 0:
         return clearest.found
     masks = [each.found.mask for each in views if each.found.mask]
-    score = max(each.found.score for each in views)
     return Detection(clearest.found.label, score, extent, patches.joined(masks) if masks else None)
 
 

@@ -81,6 +81,19 @@ def test_a_cut_part_that_matches_nothing_is_dropped_where_another_tile_saw_it_wh
     assert boxes.merge(grid, by_tile) == ([inside], 18, False)
 
 
+def test_a_faint_wild_box_does_not_stretch_a_sure_one():
+    sure, wild = Detection(1, 0.9, (40, 10, 97, 60)), Detection(1, 0.1, (0, 10, 80, 70))
+    by_tile = [Detections([sure], 9, False), Detections([wild], 9, False)]
+    assert boxes.merge(Grid((175, 100), (100, 100)), by_tile).found == [sure]
+
+
+def test_a_cut_box_joins_its_sure_match_before_a_faint_one_that_fits_better():
+    cut = Detection(1, 0.9, (60, 10, 100, 60))
+    sure, faint = Detection(1, 0.8, (0, 12, 50, 62)), Detection(1, 0.1, (0, 10, 95, 60))
+    by_tile = [Detections([cut], 9, False), Detections([sure, faint], 9, False)]
+    assert boxes.merge(Grid((175, 100), (100, 100)), by_tile).found[0].box == (60, 10, 125, 62)
+
+
 def test_a_mask_larger_than_a_tile_is_joined():
     rows, columns = np.indices([300, 400])
     disc = np.hypot(rows - 150, columns - 190) < 120
