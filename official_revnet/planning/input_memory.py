@@ -15,6 +15,7 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from official_revnet.errors import InputError
 from official_revnet.files import image_files, record_labels
 from official_revnet.garden.tasks import counting, inputs, kinds, small_images
 
@@ -60,9 +61,9 @@ def fit(task: Any, memory: float, evaluates: bool) -> InputMemory:
 def _measure_sample(task: Any, kind: kinds.Kind, key: str) -> Iterator[tuple[int, int]]:
     """Yields the bytes of the first records, and those that parsing each takes."""
     data = task.get(key)
-    records = counting.read_records(data, inputs.matching_files(data, key))
     is_in_tiles = key == "validation_data" and task.get("tile_size")
     try:
+        records = counting.read_records(data, inputs.matching_files(data, key))
         for record in itertools.islice(records, _RECORDS_SAMPLED):
             values = record_labels.parse(record)
             encoded = values[data.get("image_field_key") or "image/encoded"][0]
@@ -73,8 +74,8 @@ def _measure_sample(task: Any, kind: kinds.Kind, key: str) -> Iterator[tuple[int
                 needed += pixels * (_FLOAT_BYTES + masks * _MASK_BYTES)
                 needed += _count_anchors(task.model) * _MATCHING_BYTES_OF_AN_ANCHOR
             yield len(record), needed
-    except (tf.errors.DataLossError, DecodeError, OSError, LookupError):
-        return  # The pipeline's own check names the record, and says what is wrong with it.
+    except (InputError, tf.errors.DataLossError, DecodeError, OSError, LookupError):
+        return  # The pipeline's own check names the file or record, and says what is wrong with it.
 
 
 def _count_anchors(model: Any) -> int:
