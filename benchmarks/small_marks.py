@@ -3,8 +3,7 @@
 Each image is cluttered with shapes in muted colours. One square of 16 px has black and white checks
 in one class, and is grey in the other. Both runs are what `revnet prepare` writes, once with
 --tile_size and once without. They start from one backbone, which has learnt the same task on
-close-ups: small images with a mark of the same size. With --from_imagenet they start without that,
-and need many more epochs.
+close-ups: small images with a mark of the same size. With --from_imagenet they start without that.
 """
 
 import argparse

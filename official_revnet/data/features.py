@@ -57,7 +57,8 @@ class Features:
       doubts: Why the image may have been misread.
       look: What is odd about the image, as `looks.judge` says.
       pieces: If there are any, they are written in place of `values`.
-      region_sides: In pixels before any scaling. Only the first few masks are measured.
+      region_sides: In pixels before any scaling. Only the first few masks are measured, and none
+        for tiles, which shrink nothing.
     """
 
     example: examples.Example
@@ -126,7 +127,7 @@ def _convert(
     if example.label is not None:
         values["image/class/label"] = features.labels = [example.label]
     if mask:
-        if identifier <= _MASKS_MEASURED:
+        if identifier <= _MASKS_MEASURED and not storage.tile_size:
             features.region_sides = survey.measure_regions(np.asarray(mask))
         mask = mask.resize(size, Image.Resampling.NEAREST)
         values[record_labels.REGIONS] = [image_files.encode(mask, is_lossless=True)]

@@ -39,11 +39,11 @@ def cut(values: Values, tile_size: int) -> list[Values]:
         piece = {
             name: values[name] for name in ("image/format", "image/filename", "image/source_id")
         }
-        pixels = _window(image, corner, side, _PADDING)
+        pixels = image_files.cut_window(image, corner, (side, side), _PADDING)
         piece["image/encoded"] = [image_files.encode(pixels, is_lossless=image_format == b"png")]
         piece["image/width"] = piece["image/height"] = [side]
         if labels:
-            own = _window(labels, corner, side, examples.IGNORED_PIXEL)
+            own = image_files.cut_window(labels, corner, (side, side), examples.IGNORED_PIXEL)
             piece[record_labels.REGIONS] = [image_files.encode(own, is_lossless=True)]
         shares = np.clip((boxes - np.tile(corner, 2)) / side, 0, 1)
         for index in np.flatnonzero((shares[:, 2:] > shares[:, :2]).all(1)):
@@ -60,14 +60,6 @@ def _starts(length: int, tile_size: int) -> list[int]:
     margin, count = (round(SIDE * tile_size) - middle) // 2, math.ceil(length / middle)
     middles = np.linspace(0, length - middle, count) if count > 1 else [(length - middle) / 2]
     return [round(start) - margin for start in middles]
-
-
-def _window(
-    image: Image.Image, corner: tuple[int, ...], side: int, padding: int | tuple[int, ...]
-) -> Image.Image:
-    window = Image.new(image.mode, (side, side), padding)
-    window.paste(image, (-corner[0], -corner[1]))
-    return window
 
 
 def _part_of(

@@ -219,7 +219,7 @@ def _write_records(
             shards = (_PIECES_PER_SHARD, None) if is_cut else (count, per_shard)
             with records.writing(folder, split, *shards) as write:
                 for ready in converted[split]:
-                    census.add(ready, map(write, ready.pieces or [ready.values]))
+                    census.add(ready, [write(each) for each in ready.pieces or [ready.values]])
                     ledger.mark_written(ready.example)
                     progress.update()
     return census

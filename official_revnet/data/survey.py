@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from official_revnet.data import examples
@@ -71,6 +70,8 @@ def rank_sides(sides: list[float]) -> ObjectSides:
 
 def measure_regions(labels: np.ndarray) -> list[float]:
     """Returns the side of the box around each connected region of a mask's classes."""
+    import cv2  # Slow to import, and only masks need it.
+
     sides = []
     for label in set(np.unique(labels).tolist()) - {0, examples.IGNORED_PIXEL}:
         regions = cv2.connectedComponentsWithStats((labels == label).view(np.uint8))[2][1:]

@@ -63,6 +63,15 @@ def encode(image: Image.Image, is_lossless: bool) -> bytes:
     return buffer.getvalue()
 
 
+def cut_window(
+    image: Image.Image, corner: Sequence[int], size: tuple[int, int], padding: int | tuple[int, ...]
+) -> Image.Image:
+    """Returns the part of `size` from `corner` on, with `padding` where it leaves the image."""
+    window = Image.new(image.mode, size, padding)
+    window.paste(image, (-corner[0], -corner[1]))
+    return window
+
+
 def has_image_suffix(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 

@@ -57,8 +57,8 @@ def with_whole_mask(finding: Finding) -> Finding:
 
 
 def _patch_of(finding: Finding) -> patches.Patch | None:
-    mask = vars(finding)["mask"]
-    return patches.trimmed(mask) if isinstance(mask, np.ndarray) else mask
+    """Returns the mask of a finding that `read` gave, without making it whole."""
+    return vars(finding)["mask"]
 
 
 def as_json(finding: Finding) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from PIL import Image
 
+from official_revnet.files import image_files
 from official_revnet.garden.tasks import kinds
 from official_revnet.garden.tiling import boxes, class_maps, grid
 from official_revnet.serving import findings
@@ -19,10 +20,8 @@ def lay_out(image: Image.Image, facts: Interface) -> grid.Grid:
 def cut(image: Image.Image, tiles: grid.Grid, facts: Interface) -> Iterator[Image.Image]:
     """Yields the tiles. A small image is padded, so that its objects keep their size."""
     colour = tuple(round(each) for each in (facts.mean * 3)[:3])
-    for left, top, _, _ in tiles.windows:
-        tile = Image.new("RGB", tiles.tile, colour)
-        tile.paste(image, (-left, -top))
-        yield tile
+    for window in tiles.windows:
+        yield image_files.cut_window(image, window[:2], tiles.tile, colour)
 
 
 def merge(by_tile: Iterable[Outputs], tiles: grid.Grid, facts: Interface) -> Outputs:

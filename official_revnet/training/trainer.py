@@ -165,10 +165,8 @@ class Trainer(base_trainer.Trainer):
                 "No validation example was scored: there are fewer than one batch. Set "
                 "task.validation_data.drop_remainder to false."
             )
-        return {
-            "examples": scored,
-            **super().eval_end(aggregated_logs),
-        }  # Tiles count their images.
+        # A task that scores tiles gives its own count, of images.
+        return {"examples": scored, **super().eval_end(aggregated_logs)}
 
     @contextlib.contextmanager
     def _reporting_first_step(self) -> Iterator[None]:

@@ -40,6 +40,11 @@ def detector(once, crowds):
     return trained(once, "tiled_retinanet", crowds, changes | STORE, task="detection")
 
 
+def assert_evaluate_agrees(run, source, score, out):
+    scores = official_revnet.evaluate(run, source, output_dir=out)
+    assert scores[score] == pytest.approx(commands.metrics(run)[score], abs=1e-3)
+
+
 def best_overlaps(found, objects):
     """For each true object, its IoU with the best box of its class."""
     return [
@@ -58,8 +63,7 @@ def test_training_and_evaluate_give_the_same_ap_in_tiles(detector, crowds, tmp_p
     assert reported["examples"] == 2
     assert reported["AP50"] > 0.9
     for source in (data, crowds):
-        scores = official_revnet.evaluate(run, source, output_dir=tmp_path)
-        assert scores["AP"] == pytest.approx(reported["AP"], abs=1e-3)
+        assert_evaluate_agrees(run, source, "AP", tmp_path)
     with pytest.raises(InputError, match="only as overlapping pieces"):
         official_revnet.evaluate(run, data, split="train", output_dir=tmp_path)
 
@@ -96,12 +100,9 @@ def test_an_ordinary_detector_takes_tiles_too(retinanet_run, revnet, tmp_path):
 def test_instance_masks_are_scored_in_tiles_and_held_as_patches(once, crowds, tmp_path):
     changes = runs.SMALL_MASK_RCNN | tiny.ONE_OP_NMS | tiny.steps(160, rate=0.005) | STORE
     run = trained(once, "tiled_maskrcnn", crowds, changes)[1]
-    reported, scores = (
-        commands.metrics(run),
-        official_revnet.evaluate(run, crowds, output_dir=tmp_path),
-    )
+    reported = commands.metrics(run)
     assert reported["mask_AP50"] > 0.5
-    assert scores["mask_AP"] == pytest.approx(reported["mask_AP"], abs=1e-3)
+    assert_evaluate_agrees(run, crowds, "mask_AP", tmp_path)
     image, labels, _ = datasets.crowd(50)
     best = official_revnet.load(run).predict(image, threshold=0.1)[0][0]
     assert best.mask.shape == (192, 288)
@@ -115,12 +116,9 @@ def test_a_segmenter_labels_every_pixel_of_the_image(once, tmp_path):
     changes = {**tiny.four_stages(16), "task.model.decoder.aspp.num_filters": 16, **STORE}
     changes["runtime.distribution_strategy"] = "mirrored"  # Two replicas share the tiles.
     run = trained(once, "tiled_deeplab", source, changes | tiny.steps(100, rate=0.01))[1]
-    reported, scores = (
-        commands.metrics(run),
-        official_revnet.evaluate(run, source, output_dir=tmp_path),
-    )
+    reported = commands.metrics(run)
     assert reported["mean_iou"] > 0.7
-    assert scores["mean_iou"] == pytest.approx(reported["mean_iou"], abs=1e-3)
+    assert_evaluate_agrees(run, source, "mean_iou", tmp_path)
     image, labels, _ = datasets.crowd(50)
     (found,) = official_revnet.load(run, tile_size=96).predict(image)
     assert np.mean(sum(each.label * each.mask for each in found) == labels) > 0.85
