@@ -26,6 +26,7 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 op_stacks.install()
+devices.schedule_xla_for_memory()
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ _FIXES = {
     "multi_worker_mirrored": "Workers must connect before their process has run anything in "
     "TensorFlow, so train in a new one. Also check runtime.num_gpus and runtime.all_reduce_alg.",
 }
+_XLA_IN_ORDER = "--xla_cpu_enable_concurrency_optimized_scheduler=false"
 _started: dict[str, tf.distribute.Strategy] = {}
 
 
@@ -70,9 +71,21 @@ def set_precision(runtime: config_definitions.RuntimeConfig) -> None:
         performance.set_mixed_precision_policy(runtime.mixed_precision_dtype)
 
 
+def schedule_xla_for_memory() -> None:
+    """Makes XLA order a CPU program to save memory. It has no effect once XLA has compiled one.
+
+    On a CPU, XLA drops the fences, and by default it then starts each op as early as it can.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _XLA_IN_ORDER.partition("=")[0] not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} {_XLA_IN_ORDER}".strip()
+
+
 def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.Strategy:
     """Returns the strategy that `runtime` asks for. Runs in one process share theirs."""
     name = runtime.distribution_strategy
+    if runtime.enable_xla and not runtime.num_gpus:
+        schedule_xla_for_memory()
     if name == "multi_worker_mirrored":
         _cluster()
         if _uses_ring(runtime):
@@ -118,7 +131,7 @@ def _shared(settings: str, start: Callable[[], tf.distribute.Strategy]) -> tf.di
 
 
 def _uses_xla_by_default(runtime: config_definitions.RuntimeConfig) -> bool:
-    """Says whether to compile. On a CPU, XLA is slower and keeps most activations."""
+    """Says whether to compile. On a CPU, XLA is slower and needs more memory."""
     return bool(runtime.num_gpus) and not _uses_ring(runtime)
 
 

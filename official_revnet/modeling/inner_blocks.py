@@ -1,5 +1,6 @@
 """The residual functions F and G."""
 
+import functools
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -10,7 +11,10 @@ from official_revnet.modeling.factories import LayerFactory
 from official_revnet.modeling.tiles.reach import Reach
 from official_revnet.reversible import recompute
 from official_revnet.reversible.compat import tf_internals
+from official_revnet.reversible.couplings import Function
 from official_revnet.reversible.replay import passes
+
+_PARTS = {None: slice(None), "narrow": slice(-1), "widening": slice(-1, None)}
 
 
 class InnerBlock(data_format.ImageLayer):
@@ -28,8 +32,9 @@ class InnerBlock(data_format.ImageLayer):
     `_conv2d_1` onwards, each followed by the `_batch_norm_` of its number.
 
     Attributes:
-      drops_first_activation: Whether a replay drops the activation before the first convolution,
-        and computes it once more for that one's gradient. It is as large as a stream.
+      sets_the_peak: Whether it is a bottleneck of the first stage, whose ends are as large as a
+        stream. A replay then drops any activation before the first convolution, and computes it
+        once more for that one's gradient. Without one, it leaves the last convolution for later.
     """
 
     trainable: bool
@@ -56,7 +61,7 @@ class InnerBlock(data_format.ImageLayer):
         check_drop_rate(stochastic_depth_drop_rate)
         self.filters = filters
         self.strides = strides
-        self.drops_first_activation = False
+        self.sets_the_peak = False
         self._batch_norm_first = batch_norm_first
         self._drop_rate = stochastic_depth_drop_rate
         self._dilation_rate = dilation_rate
@@ -91,8 +96,19 @@ class InnerBlock(data_format.ImageLayer):
         channels = self.output_channels(self.filters)
         return data_format.strided_shape(input_shape, self.strides, channels, self.channel_axis)
 
+    def parts(self, training: Any) -> tuple[Function, Function] | None:
+        """Returns the block as `Coupling.parts`, where that lowers the peak."""
+        if not self.sets_the_peak or self._batch_norm_first:
+            return None
+        run = functools.partial(self, training=training)
+        return functools.partial(run, part="narrow"), functools.partial(run, part="widening")
+
     @tf_internals.unconverted
-    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+    def call(
+        self, inputs: tf.Tensor, training: bool | None = None, part: str | None = None
+    ) -> tf.Tensor:
+        """Runs the block, or only its `narrow` part, or the `widening` convolution after that."""
+
         def apply(layers: list[tf_keras.layers.Layer], x: tf.Tensor) -> tf.Tensor:
             for layer in layers:
                 if isinstance(layer, tf_keras.layers.Conv2D):
@@ -103,8 +119,8 @@ class InnerBlock(data_format.ImageLayer):
             return x
 
         def convolve(x: tf.Tensor) -> tf.Tensor:
-            layers = self._sublayers()
-            if self.drops_first_activation and self._batch_norm_first and _is_replayed_in_a_graph():
+            layers = self._sublayers()[_PARTS[part]]
+            if self.sets_the_peak and self._batch_norm_first and _is_replayed_in_a_graph():
                 # A graph skips the convolution's third run, whose value nothing reads.
                 first, layers = layers[:2], layers[2:]
                 (x,) = recompute.recomputed(
@@ -113,7 +129,7 @@ class InnerBlock(data_format.ImageLayer):
             return apply(layers, x)
 
         outputs = data_format.in_channels_last(convolve, inputs, self.channel_axis)
-        return drop_examples(outputs, self._drop_rate, training)
+        return outputs if part == "narrow" else drop_examples(outputs, self._drop_rate, training)
 
     def get_config(self) -> dict[str, Any]:
         return {

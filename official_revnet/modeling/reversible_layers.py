@@ -100,7 +100,8 @@ class ReversibleLayer(data_format.ImageLayer):
     def couplings(self, training: Any, stage: str) -> list[Coupling]:
         def coupling(function: Any, target: int) -> Coupling:
             name = f"{'FG'[target]} ({errors.describe(function)}) of {stage}"
-            return Coupling(callables.bind(function, training), target, name)
+            parts = None if self.has_user_code else function.parts(training)
+            return Coupling(callables.bind(function, training), target, name, parts)
 
         return [coupling(self._f, 0), coupling(self._g, 1)]
 

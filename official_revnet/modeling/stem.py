@@ -9,7 +9,7 @@ import tf_keras
 from official_revnet.modeling import data_format, factories, pooling
 from official_revnet.modeling.families.checks import check_choice
 from official_revnet.modeling.tiles.reach import Reach
-from official_revnet.reversible import recompute
+from official_revnet.reversible import recompute, remaking
 from official_revnet.reversible.compat import keras_internals, tf_internals
 from official_revnet.reversible.replay import passes
 
@@ -67,8 +67,7 @@ class Stem(data_format.ImageLayer):
             convolve = functools.partial(self._convolve, channels=channels, training=training)
             with tf.control_dependencies(earlier):
                 images = tf.identity(images)
-            outputs = data_format.in_channels_last(convolve, images, self.channel_axis)
-            return [tf.concat([*earlier, outputs], self.channel_axis)]
+            return [*earlier, data_format.in_channels_last(convolve, images, self.channel_axis)]
 
         if not self.recomputed or keras_internals.is_inferring_shapes():
             return run(None, inputs)[0]
@@ -76,6 +75,7 @@ class Stem(data_format.ImageLayer):
         half = filters // 2
         in_halves = self._kind == "imagenet" and training is True and not passes.is_compiled()
         outputs: list[tf.Tensor] = []
+        origins: list[remaking.Origin] = []
         # Taking the first half as an input makes the second run after it, and be replayed before.
         for channels in [slice(0, half), slice(half, filters)] if in_halves else [None]:
             outputs = recompute.recomputed(
@@ -84,8 +84,11 @@ class Stem(data_format.ImageLayer):
                 self.name,
                 has_user_code=False,
                 tupleize_grads=True,
+                on_recorded=origins.append,
             )
-        return outputs[0]
+        joined = tf.concat(outputs, self.channel_axis)
+        remaking.note_origins(joined, origins)
+        return joined
 
     def _convolve(self, x: tf.Tensor, channels: slice | None, training: Any) -> tf.Tensor:
         if channels is None:

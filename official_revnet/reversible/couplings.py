@@ -22,22 +22,32 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from official_revnet.reversible import fences, halves, segment
+from official_revnet.reversible import fences, halves, remaking, segment
 from official_revnet.reversible.arithmetic import Exact, Plain
 from official_revnet.reversible.compat import keras_internals, tf_internals
 from official_revnet.reversible.replay import recordings, summaries
 from official_revnet.reversible.replay.recordings import Gradient
 
 BACKPROP_MODES = ("reverse", "recompute", "store")
+Function = Callable[[tf.Tensor], tf.Tensor]
+# What the backward pass carries from one coupling to the next: streams, their rests and gradients.
+_Live = tuple[list[tf.Tensor | None], list[tf.Tensor | None], list[Gradient]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Coupling:
-    """Adds `function` of one stream to the other, whose index is `target`."""
+    """Adds `function` of one stream to the other, whose index is `target`.
 
-    function: Callable[[tf.Tensor], tf.Tensor]
+    Attributes:
+      parts: The same function as two in a row, if the second is cheap and widens its input. A graph
+        then takes the gradients first, and makes the residual from that input once the other
+        activations are freed.
+    """
+
+    function: Function
     target: int
     name: str
+    parts: tuple[Function, Function] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +62,8 @@ class Options:
       entry: Maps the two inputs to the first streams. Without it, the inputs are the streams.
       has_user_code: Whether the functions are code that is not ours. See `segment.Segment`.
       on_drift: Called in the backward pass with the relative error of the last stream rebuilt.
+      remake_inputs: Makes the entry's inputs again in the backward pass, so that they are not kept.
+        It takes the live tensors to wait for, and returns the inputs and those tensors.
     """
 
     name: str
@@ -60,6 +72,7 @@ class Options:
     entry: recordings.TensorFunction | None = None
     has_user_code: bool = True
     on_drift: Callable[[tf.Tensor], None] | None = None
+    remake_inputs: Callable[[list[Gradient]], tuple[list[tf.Tensor], list[Gradient]]] | None = None
 
     def __post_init__(self) -> None:
         check_backprop(self.backprop)
@@ -84,6 +97,13 @@ def forward_joined(
     couplings: Sequence[Coupling], inputs: tf.Tensor, axis: int, options: Options
 ) -> tf.Tensor:
     """Runs `forward` on streams that come and go as the halves of one tensor."""
+    if (origins := remaking.origins_of(inputs)) and options.backprop == "reverse":
+
+        def remake_halves(live: list[Gradient]) -> tuple[list[tf.Tensor], list[Gradient]]:
+            parts, live = remaking.remake(origins, live)
+            return parts if len(parts) == 2 else tf.split(*parts, 2, axis), live
+
+        options = dataclasses.replace(options, remake_inputs=remake_halves)
     streams = forward(couplings, halves.split(inputs, axis, options.name), options)
     return halves.join(streams, axis, options.backprop == "reverse" and segment.is_worthwhile())
 
@@ -95,7 +115,7 @@ def inverse(
     """Returns the streams that `forward` maps to `outputs`: the same run, backwards and negated."""
 
     def negated(coupling: Coupling) -> Coupling:
-        return dataclasses.replace(coupling, function=lambda source: -coupling.function(source))
+        return Coupling(lambda source: -coupling.function(source), coupling.target, coupling.name)
 
     return forward([negated(coupling) for coupling in reversed(couplings)], outputs, options)
 
@@ -129,14 +149,16 @@ class _Run:
         return halves.shaped_like(streams[coupling.target], residual, coupling.name)
 
     def _apply(self, index: int, source: tf.Tensor) -> tf.Tensor:
-        return self._function(index)(source)[0]
+        coupling = self._couplings[index]
+        return self._checked(coupling, coupling.function)(source)[0]
 
-    def _function(self, index: int) -> recordings.TensorFunction:
-        coupling, dtype = self._couplings[index], self._dtype
+    def _checked(self, coupling: Coupling, given: Function) -> recordings.TensorFunction:
+        """Returns `given`, which now gets its stream's mask and answers in the streams' type."""
+        dtype = self._dtype
         mask = self._masks[1 - coupling.target]
 
         def function(source: tf.Tensor) -> list[tf.Tensor]:
-            residual = coupling.function(keras_internals.with_mask(source, mask))
+            residual = given(keras_internals.with_mask(source, mask))
             if not tf.is_tensor(residual):
                 raise TypeError(
                     f"{coupling.name} must return one tensor, not a {type(residual).__name__}."
@@ -154,7 +176,7 @@ class _RecordedRun(_Run):
         super().__init__(couplings, options)
         self._segment = segment.Segment(options.has_user_code)
         self._reverse = options.backprop == "reverse"
-        self._calls: list[segment.Call] = []
+        self._calls: list[list[segment.Call]] = []  # For each coupling, those of its parts.
         self._sources: list[tf.Tensor] = []
         self._drift_sample: tf.Tensor | None = None
 
@@ -179,11 +201,16 @@ class _RecordedRun(_Run):
         elif index == 0 and options.on_drift:
             source, self._drift_sample = fences.fence((source, summaries.sample(source)))
         rebuilt = self._reverse and not options.exact
-        (residual,), call = self._segment.call(
-            self._function(index), [source], self._couplings[index].name, rebuilt
-        )
-        self._calls.append(call)
-        return residual
+        coupling = self._couplings[index]
+        # The first coupling is never subtracted, and eager mode would run the second part twice.
+        in_parts = self._reverse and index > 0 and not tf.executing_eagerly()
+        calls, value = [], source
+        for part in coupling.parts if coupling.parts and in_parts else [coupling.function]:
+            function = self._checked(coupling, part)
+            (value,), call = self._segment.call(function, [value], coupling.name, rebuilt)
+            calls.append(call)
+        self._calls.append(calls)
+        return value
 
     def _backward(
         self, helper: segment.Backward, outputs: list[tf.Tensor], output_grads: list[Gradient]
@@ -192,28 +219,56 @@ class _RecordedRun(_Run):
         grads, rests = list(output_grads), list(self._sums.rests)
         del outputs, output_grads
         for index in reversed(range(len(self._couplings))):
-            call, target = self._calls[index], self._couplings[index].target
+            calls, target = self._calls[index], self._couplings[index].target
             source = 1 - target
             if not self._reverse:
                 streams[source] = self._sources[index]
             if index == 0 or not self._reverse:
                 streams[target], rests = None, [None, None]  # Nothing needs them.
-            streams, rests, grads = helper.prepare(call, (streams, rests, grads))
+            streams, rests, grads = helper.prepare(calls, (streams, rests, grads))
             if index == 0 and self._options.on_drift and self._drift_sample is not None:
                 streams, now = fences.fence((streams, summaries.sample(streams[source])))
                 self._options.on_drift(summaries.relative_error(self._drift_sample, now))
-            replayed = helper.replay(call, [streams[source]])
-            if streams[target] is not None:
-                # The fence frees the residual before the gradients need room.
-                earlier = self._sums.subtract(streams[target], rests[target], *replayed.outputs)
-                earlier, grads[target] = fences.fence((earlier, grads[target]))
-                streams[target], rests[target] = earlier
-                del earlier
-            (grad,) = helper.backpropagate(call, replayed, [grads[target]])
-            grads[source] = recordings.add_gradients(grads[source], grad)
-            del replayed, grad
+            undo = self._undo_at_once if len(calls) == 1 else self._undo_in_parts
+            undo(helper, calls, target, (streams, rests, grads))
         del streams
 
         if not self._options.entry:
             return grads
-        return helper.recompute(self._entry_call, self._inputs, grads)
+        if not self._options.remake_inputs:
+            return helper.recompute(self._entry_call, self._inputs, grads)
+        # No fence follows the inputs, so that a graph can skip one that the entry does not read.
+        inputs, grads = self._options.remake_inputs(helper.prepare([self._entry_call], grads))
+        replayed = helper.replay(self._entry_call, inputs)
+        return helper.backpropagate(self._entry_call, replayed, grads)
+
+    def _undo_at_once(
+        self, helper: segment.Backward, calls: list[segment.Call], target: int, live: _Live
+    ) -> None:
+        """Replays a coupling, subtracts it and then takes its gradients. It changes `live`."""
+        (call,), (streams, rests, grads), source = calls, live, 1 - target
+        replayed = helper.replay(call, [streams[source]])
+        if streams[target] is not None:
+            # The fence frees the residual before the gradients need room.
+            earlier = self._sums.subtract(streams[target], rests[target], *replayed.outputs)
+            earlier, grads[target] = fences.fence((earlier, grads[target]))
+            streams[target], rests[target] = earlier
+        (grad,) = helper.backpropagate(call, replayed, [grads[target]])
+        grads[source] = recordings.add_gradients(grads[source], grad)
+
+    def _undo_in_parts(
+        self, helper: segment.Backward, calls: list[segment.Call], target: int, live: _Live
+    ) -> None:
+        """Takes a coupling's gradients, and then subtracts it. It changes `live`."""
+        (first, last), (streams, rests, grads), source = calls, live, 1 - target
+        narrow = helper.replay(first, [streams[source]])
+        # Nothing reads this replay's result, so a graph makes only its gradients.
+        widened = helper.replay(last, narrow.outputs)
+        between = helper.backpropagate(last, widened, [grads[target]])
+        (grad,) = helper.backpropagate(first, narrow, between)
+        grads[source] = recordings.add_gradients(grads[source], grad)
+        inputs, grads[source] = helper.prepare([last], (narrow.outputs, grads[source]))
+        (residual,) = helper.replay(last, inputs).outputs
+        streams[target], rests[target] = self._sums.subtract(
+            streams[target], rests[target], residual
+        )

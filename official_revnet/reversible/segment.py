@@ -158,18 +158,19 @@ class Backward:
     def __init__(self) -> None:
         self.source_grads: dict[int, Gradient] = {}
         self._unfenced: list[int] = []
-        self._kept: Any = None
+        self._kept: dict[int, Any] = {}
 
-    def prepare(self, call: Call, live: Structure) -> Structure:
-        """Fences the live tensors, the last weight gradients and what the next replay needs."""
+    def prepare(self, calls: Sequence[Call], live: Structure) -> Structure:
+        """Fences the live tensors, the last weight gradients and what the next replays need."""
         grads = {key: self.source_grads[key] for key in self._unfenced}
-        live, grads, self._kept = fences.fence((live, grads, call.recording.kept))
+        live, grads, kept = fences.fence((live, grads, [call.recording.kept for call in calls]))
         self.source_grads.update(grads)
+        self._unfenced, self._kept = [], dict(zip(map(id, calls), kept, strict=True))
         return live
 
     def replay(self, call: Call, inputs: Sequence[tf.Tensor]) -> Replayed:
         """Runs a prepared call again."""
-        return call.recording.replay(inputs, self._kept)
+        return call.recording.replay(inputs, self._kept[id(call)])
 
     def backpropagate(
         self, call: Call, replayed: Replayed, output_grads: Sequence[Gradient]
@@ -178,8 +179,9 @@ class Backward:
         input_grads, source_grads = replayed.gradients(output_grads)
         input_grads = [_dense(grad) for grad in input_grads]
         input_grads, source_grads = _verified(call, replayed, (input_grads, source_grads))
-        self._unfenced = [id(source) for source in call.recording.sources]
-        for key, grad in zip(self._unfenced, source_grads, strict=True):
+        keys = [id(source) for source in call.recording.sources]
+        self._unfenced += keys
+        for key, grad in zip(keys, source_grads, strict=True):
             self.source_grads[key] = recordings.add_gradients(self.source_grads.get(key), grad)
         return input_grads
 
@@ -191,7 +193,7 @@ class Backward:
         after_values: bool = False,
     ) -> list[Gradient]:
         """Fences, replays and backpropagates one call. See `fences.after_values`."""
-        inputs, output_grads = self.prepare(call, (list(inputs), output_grads))
+        inputs, output_grads = self.prepare([call], (list(inputs), output_grads))
         if after_values:
             inputs = fences.after_values(inputs, output_grads)
         return self.backpropagate(call, self.replay(call, inputs), output_grads)

@@ -1,9 +1,11 @@
 """Choosing devices and explaining their faults. The GPUs here are only a longer list of devices."""
 
 import json
+import os
 
 import pytest
 import tensorflow as tf
+from official.core.config_definitions import RuntimeConfig
 from support import commands
 
 from official_revnet import registry_imports  # noqa: F401
@@ -107,3 +109,20 @@ def test_the_memory_limit_is_the_containers(listing, files, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert memory_limit.in_bytes(tmp_path) == 2**30
+
+
+@pytest.mark.parametrize(
+    ("xla", "given", "expected"),
+    [
+        (False, "", ""),
+        (True, "--other", "--other --xla_cpu_enable_concurrency_optimized_scheduler=false"),
+        (True, *["--xla_cpu_enable_concurrency_optimized_scheduler=true"] * 2),
+    ],
+)
+def test_xla_on_a_cpu_orders_for_memory_unless_the_user_chose(xla, given, expected, monkeypatch):
+    tf.function(tf.square, jit_compile=True)(1.0)  # XLA reads this process's own flags first.
+    monkeypatch.setenv("XLA_FLAGS", given)
+
+    devices.create_strategy(RuntimeConfig(distribution_strategy="off", enable_xla=xla))
+
+    assert os.environ["XLA_FLAGS"] == expected

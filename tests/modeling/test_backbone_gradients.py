@@ -19,6 +19,8 @@ FACTORS = (
     ("float64", "float32"),
 )
 L2 = 0.01
+# In a graph, the first stage of Model Garden's bottlenecks is replayed in parts.
+WHOLE_AND_IN_PARTS = [(38, "paper"), (56, "garden")]
 
 
 def every_pair(factors):
@@ -140,8 +142,58 @@ def test_a_level_that_the_next_stage_reads_has_its_whole_gradient(mode):
     assert compare.relative_error(actual, tf.function(gradient)()) < 1e-6
 
 
-def test_size_unknown_when_traced():
-    model, reference = build(dtype="float64")
+@pytest.mark.parametrize("mode", ["function", "xla", "tf.gradients"])
+def test_a_stage_that_is_replayed_in_parts(mode):
+    model, reference = build(56, "garden", (3,), dtype="float64")
+    images = tf.random.normal([3, 19, 16, 3], dtype=tf.float64)
+
+    actual = gradients_in_a_graph(model, images, mode)
+
+    assert max(map(compare.relative_error, actual, reference_gradients(reference, images))) < 1e-6
+    assert_same_statistics(model, reference, 1e-7)
+
+
+def gradients_in_a_graph(model, images, mode):
+    if mode != "tf.gradients":
+        return modes.run(mode, lambda x: data_and_l2_gradients(model, x), images)
+
+    def without_a_tape(x):
+        loss = compare.wavy_loss(model(x, training=True)) + tf.add_n(model.losses)
+        return tf.gradients(loss, [x, *model.trainable_variables])
+
+    return tf.function(without_a_tape)(images)
+
+
+def test_the_stem_and_the_parts_are_replayed_with_the_weights_of_the_forward_pass():
+    model, reference = build(56, "garden", (2,), dtype="float64")
+    images = tf.random.normal([3, 19, 16, 3], dtype=tf.float64)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = compare.wavy_loss(model(images, training=True)) + tf.add_n(model.losses)
+        for weight in model.trainable_variables:
+            weight.assign(1.5 * weight)
+        return tape.gradient(loss, model.trainable_variables)
+
+    expected = reference_gradients(reference, images)[1:]
+    assert compare.relative_error(step(), expected) < 1e-6
+
+
+@pytest.mark.parametrize("mode", ["function", "xla"])
+def test_exact_parts_rebuild_half_precision_streams_without_drift(mode):
+    model, _ = build(56, "garden", (3,), exact=True, dtype="mixed_bfloat16")
+    drift = tf.Variable(1.0)
+    model.stem_and_stages()[1][0].on_drift = drift.assign
+
+    modes.run(mode, lambda x: data_and_l2_gradients(model, x), tf.random.normal([3, 19, 16, 3]))
+
+    assert drift.numpy() == 0
+
+
+@pytest.mark.parametrize("network", WHOLE_AND_IN_PARTS, ids=str)
+def test_size_unknown_when_traced(network):
+    model, reference = build(*network, dtype="float64")
     step = tf.function(
         lambda x: data_and_l2_gradients(model, x),
         input_signature=[tf.TensorSpec([None, None, None, 3], tf.float64)],
@@ -152,7 +204,12 @@ def test_size_unknown_when_traced():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "layout", "mode"), [("float64", "garden", "eager"), ("float32", "paper", "function")]
+    ("dtype", "layout", "mode"),
+    [
+        ("float64", "garden", "eager"),
+        ("float32", "garden", "function"),
+        ("float32", "paper", "function"),
+    ],
 )
 def test_channels_first(dtype, layout, mode):
     tf_keras.backend.set_image_data_format("channels_first")
@@ -230,9 +287,10 @@ def test_a_graph_replays_no_frozen_stage_that_no_gradient_passes_through():
     assert replayed == {trained.name}
 
 
+@pytest.mark.parametrize("network", WHOLE_AND_IN_PARTS, ids=str)
 @pytest.mark.parametrize("jit_compile", [False, True])
-def test_tape_outside_the_function(jit_compile):
-    model, reference = build(dtype="float64")
+def test_tape_outside_the_function(jit_compile, network):
+    model, reference = build(*network, dtype="float64")
     images = tf.random.normal([2, 8, 8, 3], dtype=tf.float64)
     forward = tf.function(lambda x: model(x, training=True), jit_compile=jit_compile)
     with tf.GradientTape() as tape:
@@ -242,9 +300,10 @@ def test_tape_outside_the_function(jit_compile):
     assert_same_statistics(model, reference, 1e-7)
 
 
+@pytest.mark.parametrize("network", WHOLE_AND_IN_PARTS, ids=str)
 @pytest.mark.parametrize("mode", ["eager", "function"])
-def test_stochastic_depth_gradient_is_the_slope_of_the_same_random_network(mode):
-    model, _ = build(stochastic_depth_drop_rate=0.6, dtype="float64")
+def test_stochastic_depth_gradient_is_the_slope_of_the_same_random_network(mode, network):
+    model, _ = build(*network, stochastic_depth_drop_rate=0.6, dtype="float64")
     images, direction = tf.random.normal([2, 6, 8, 8, 3], dtype=tf.float64)
 
     def loss_and_gradient(x):
@@ -265,11 +324,15 @@ def test_stochastic_depth_gradient_is_the_slope_of_the_same_random_network(mode)
     np.testing.assert_allclose(tf.reduce_sum(grad * direction), (above - below) / 2e-7, rtol=1e-4)
 
 
-@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
-def test_synchronized_replicas_equal_one_device_on_the_whole_batch(policy, strategy):
+@pytest.mark.parametrize(
+    ("policy", "network"),
+    [("mixed_bfloat16", (38, "paper")), *(("float32", each) for each in WHOLE_AND_IN_PARTS)],
+    ids=str,
+)
+def test_synchronized_replicas_equal_one_device_on_the_whole_batch(policy, network, strategy):
     tf_keras.mixed_precision.set_global_policy(policy)
     with strategy.scope():
-        model, reference = build(use_sync_bn=True)
+        model, reference = build(*network, use_sync_bn=True)
     reference.unbiased = False
     images = tf.random.normal([8, 8, 8, 3])
     halves = strategy.experimental_distribute_values_from_function(

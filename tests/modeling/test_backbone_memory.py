@@ -23,6 +23,10 @@ def test_four_times_the_units_need_at_most_a_tenth_more(mode, options):
     assert peak(8, mode, **options) <= 1.1 * peak(2, mode, **options)
 
 
+def test_xla_on_a_cpu_needs_little_more_for_four_times_the_units():
+    assert peak(8, "xla", layout="paper") <= 1.1 * peak(2, "xla", layout="paper")
+
+
 def test_the_saving_holds_on_synchronized_replicas(strategy):
     images = tf.random.normal([8, 64, 64, 3])
 
@@ -50,17 +54,14 @@ def test_each_backprop_saves_more_than_the_next(mode):
     assert recompute < 0.5 * store
 
 
-def test_the_papers_bottlenecks_need_little_more_than_model_gardens():
+@pytest.mark.parametrize(("layout", "most"), [("garden", 5.75), ("paper", 6.6)])
+def test_bottlenecks_need_little_more_than_two_streams_and_their_gradients(layout, most):
     images = tf.random.normal([8, 128, 128, 3])
+    model = RevNet(56, layout=layout, filters=[64, 128], block_repeats=[2, 1])
+    step = memory.training_step(
+        lambda: model(images, training=True)["3"], lambda: model.trainable_variables, "function"
+    )
+    stream_bytes = 8 * 32 * 32 * 128 * 4
 
-    def bottlenecks(layout):
-        model = RevNet(56, layout=layout, filters=[64, 128], block_repeats=[2, 1])
-        return memory.activation_peak(
-            memory.training_step(
-                lambda: model(images, training=True)["3"],
-                lambda: model.trainable_variables,
-                "function",
-            )
-        )
-
-    assert bottlenecks("paper") < 1.13 * bottlenecks("garden")
+    # Keeping the stem's output, or F's activations beside its result, adds a quarter or more.
+    assert 4 < memory.activation_peak(step) / stream_bytes < most

@@ -90,7 +90,7 @@ def apply_stage(
         block = inner_block_fn(name=name, **own, **arguments)
         # Only the first stage sets the peak, and only a bottleneck's input is its widest part.
         is_first_stage = not batch_norm_first
-        block.drops_first_activation = is_first_stage and inner_block_fn is not ResidualInner
+        block.sets_the_peak = is_first_stage and inner_block_fn is not ResidualInner
         return block
 
     f = inner("f", spec.strides, batch_norm_first)
