@@ -3,24 +3,17 @@
 import argparse
 import dataclasses
 import json
-import multiprocessing
 import os
 from concurrent import futures
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cases, compiling, measuring, report, turns
-from official_revnet.cli import terminal
+from benchmarks import cases, compiling, report, turns
 
 
 def main() -> None:
     options = _parse()
-    terminal.tune_tensorflow()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if not options.gpu:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    # The server imports TensorFlow once and starts nothing, so each fork begins afresh.
-    multiprocessing.set_forkserver_preload(["benchmarks.workloads"])
+    turns.set_up(options.gpu)
     options.out.mkdir(parents=True, exist_ok=True)
     suites = cases.suites(options.gpu or options.export or options.compile)
     rows: list[dict[str, Any]] = []
@@ -69,9 +62,9 @@ def _run(suite: list[cases.Case], options: argparse.Namespace) -> report.Results
 def _export(case: cases.Case, options: argparse.Namespace) -> dict[str, Any]:
     if case.mode != "xla":
         return {"error": "not an XLA program"}
-    with turns.new_process(case) as process:
-        result = process.submit(measuring.export, case, options.out).result()
-    return compiling.for_h100(Path(result["program"])) if options.compile else result
+    if options.compile:
+        return turns.compile_for_h100(case, options.out)
+    return {"program": str(turns.export(case, options.out))}
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ class Case:
     resnet: The depth of a ResNet, ours or a rival.
     revnet: The depth of a RevNet.
     tile: The `tile_size` of the `TILED` workload.
+    slices: The `accumulation_steps` of our whole steps.
     """
 
     method: str
@@ -38,14 +39,14 @@ class Case:
     resnet: int | None = None
     revnet: int = 104
     tile: int | None = None
+    slices: int = 1
 
     @property
     def name(self) -> str:
         fields = f"{self.mode}-{self.precision}-b{self.batch}-{self.size}px-x{self.depth}"
         layers = self.resnet or (self.revnet if self.revnet != Case.revnet else "")
-        return f"{self.workload}-{self.method}{layers}-{fields}" + f"-t{self.tile}" * bool(
-            self.tile
-        )
+        tile, slices = f"-t{self.tile}" * bool(self.tile), f"-s{self.slices}" * (self.slices > 1)
+        return f"{self.workload}-{self.method}{layers}-{fields}{tile}{slices}"
 
 
 def suites(on_gpu: bool) -> dict[str, list[Case]]:

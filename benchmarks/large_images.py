@@ -11,14 +11,12 @@ import argparse
 import dataclasses
 import json
 import math
-import multiprocessing
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cases, compiling, measuring, report, turns
-from official_revnet.cli import terminal
+from benchmarks import cases, compiling, report, turns
 from official_revnet.jobs import memory_limit
 
 NETWORKS = {
@@ -49,9 +47,7 @@ def largest_side(sizes_at: Callable[[int], Sizes], mib: float) -> int:
 
 def _compiled(case: cases.Case, out: Path) -> Sizes:
     if not (note := out / f"{case.name}.json").exists():
-        with turns.new_process(case) as process:
-            program = process.submit(measuring.export, case, out).result()["program"]
-        note.write_text(json.dumps(compiling.for_h100(Path(program))))
+        note.write_text(json.dumps(turns.compile_for_h100(case, out)))
     return json.loads(note.read_text())
 
 
@@ -89,9 +85,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/large_images"))
     parser.add_argument("--cap", type=int, metavar="MIB", help="the CPU allocator's limit")
     options = parser.parse_args()
-    terminal.tune_tensorflow()
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    multiprocessing.set_forkserver_preload(["benchmarks.workloads"])
+    turns.set_up()
     if options.cap:
         _train_under_a_cap(options.cap)
     else:

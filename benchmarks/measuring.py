@@ -52,6 +52,14 @@ class Subject:
         }
 
 
+def memory_of(case: cases.Case) -> dict[str, float]:
+    """Returns the memory figures of the second step on the CPU."""
+    with tempfile.TemporaryDirectory() as scratch:
+        run, memory = _prepare(case, False, Path(scratch))
+        run()
+        return memory()
+
+
 def _prepare(
     case: cases.Case, on_gpu: bool, scratch: Path
 ) -> tuple[Callable[[], None], Callable[[], dict[str, float]]]:
@@ -72,9 +80,10 @@ def _prepare(
         peaks.append(allocator.get_memory_info(device)["peak"] / MIB)
 
     def memory() -> dict[str, float]:
+        asked = {} if on_gpu else {"asked_mib": allocations.peak(run) / MIB}
         resident = allocator.get_memory_info(device)["current"] / MIB
-        sizes = {"peak_mib": statistics.median(peaks[1:]) - resident, "resident_mib": resident}
-        return sizes if on_gpu else {**sizes, "asked_mib": allocations.peak(run) / MIB}
+        peak = statistics.median(peaks[1:]) - resident
+        return {"peak_mib": peak, "resident_mib": resident, **asked}
 
     return run, memory
 

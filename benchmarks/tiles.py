@@ -1,6 +1,5 @@
 """Measures a ResNet-18 classifier in tiles on the CPU, or compiles a ResNet-50 for an H100.
 
-memory       the peak against the image's size, at a quarter of the width
 time         the time for each pixel, against plain backpropagation without tiles
 lightstream  memory, time and gradient error beside that library's
 h100         the whole step at 16,384 px and batch 2, in bfloat16
@@ -8,8 +7,6 @@ h100         the whole step at 16,384 px and batch 2, in bfloat16
 
 import argparse
 import dataclasses
-import multiprocessing
-import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,8 +14,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from benchmarks import cases, compiling, measuring, turns
-from official_revnet.cli import terminal
+from benchmarks import cases, compiling, turns
 
 _BASE = cases.Case("recompute", cases.TILED, batch=1, resnet=18)
 
@@ -29,22 +25,6 @@ def _case(method: str, size: int, tile: int | None) -> cases.Case:
 
 def _print(rows: Sequence[Sequence[Any]], *titles: str) -> None:
     print(tabulate(rows, titles, "github", disable_numparse=True), flush=True)
-
-
-def _memory(_: argparse.Namespace) -> None:
-    rows = []
-    for size in (1024, 2048, 4096, 8192):
-        case = dataclasses.replace(_case("recompute", size, 1024), resnet=None)
-        with turns.new_process(case) as process:
-            result = process.submit(_one_step, case).result()
-        rows.append([size, *(f"{result[key]:,.0f}" for key in ("peak_mib", "asked_mib"))])
-    _print(rows, "Pixels a side", "Peak MiB", "Asked MiB")
-
-
-def _one_step(case: cases.Case) -> dict[str, Any]:
-    subject = measuring.Subject(case, on_gpu=False)
-    subject.step()
-    return subject.result()
 
 
 def _time(options: argparse.Namespace) -> None:
@@ -89,15 +69,14 @@ def _h100(options: argparse.Namespace) -> None:
     compiling.require_compiler()
     size = options.size or 16_384
     case = cases.Case("recompute", cases.TILED, "xla", "bfloat16", 2, size, resnet=50, tile=2560)
-    with tempfile.TemporaryDirectory() as folder, turns.new_process(case) as process:
-        program = process.submit(measuring.export, case, Path(folder)).result()["program"]
-        sizes = compiling.for_h100(Path(program))
+    with tempfile.TemporaryDirectory() as folder:
+        sizes = turns.compile_for_h100(case, Path(folder))
     peak, resident = sizes["peak_mib"], sizes["resident_mib"]
     figures = (f"{each:,.0f}" for each in (peak, resident, peak + resident))
     _print([[case.name, *figures]], "Case", "Peak MiB", "Images, weights and Adam", "Together")
 
 
-_PARTS = {"memory": _memory, "time": _time, "lightstream": _lightstream, "h100": _h100}
+_PARTS = {"time": _time, "lightstream": _lightstream, "h100": _h100}
 
 
 def main() -> None:
@@ -107,11 +86,9 @@ def main() -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("part", choices=_PARTS)
-    parser.add_argument("--size", type=int, help="the image's side, for all parts but memory")
+    parser.add_argument("--size", type=int, help="the image's side")
     options = parser.parse_args()
-    terminal.tune_tensorflow()
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    multiprocessing.set_forkserver_preload(["benchmarks.workloads"])
+    turns.set_up()
     _PARTS[options.part](options)
 
 

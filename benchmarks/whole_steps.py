@@ -63,7 +63,7 @@ def build(case: cases.Case, scratch: Path) -> tuple[Callable[..., tf.Tensor], tf
         batch = tf.nest.pack_sequence_as(dataset.element_spec, tensors)
         if is_rival:
             return task.train_step(batch, model, optimizer, metrics)[task.loss]
-        return TrainStep(task, model, optimizer, metrics)(batch)
+        return TrainStep(task, model, optimizer, metrics, case.slices)(batch)
 
     return step, dataset
 

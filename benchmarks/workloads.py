@@ -12,6 +12,7 @@ from official.modeling import performance
 
 from benchmarks import cases, networks, tiled_steps, whole_steps
 from official_revnet import recompute_grad
+from official_revnet.garden import devices
 
 Workload = tuple[Callable[..., Any], Iterator[tuple]]
 
@@ -22,6 +23,7 @@ def build(case: cases.Case, scratch: Path, only_traced: bool = False) -> Workloa
     If the step is `only_traced`, the arguments may be descriptions of tensors.
     """
     performance.set_mixed_precision_policy(tf.as_dtype(case.precision))
+    devices.schedule_xla_for_memory()
     if case.workload == "blocks":
         step, batches = _blocks(case)
     elif case.workload == cases.TILED:

@@ -1,0 +1,1 @@
+"""Measures the manual's tables of memory and time, and writes them into it."""
