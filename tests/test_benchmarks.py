@@ -9,6 +9,8 @@ import pytest
 from support import datasets, prepared, programs
 
 from benchmarks import cases, cifar, kernels, large_images, measuring, plain_resnet, report, turns
+from benchmarks.page import __main__ as page
+from benchmarks.page import figures, tables
 from official_revnet.files import idx
 from official_revnet.modeling.revnet import family
 
@@ -20,6 +22,31 @@ def test_measures_tabulates_and_plots(tmp_path):
     assert [float(row[2]) < 0.6 for row in rows] == [False, True, False, True]
     report.plot("batch", suite, results, tmp_path)
     assert (tmp_path / "memory_against_batch.png").stat().st_size
+
+
+def test_a_time_ratio_is_to_the_baseline_in_the_same_round():
+    baseline, case = {"every_step_s": [1, 10, 100, 2, 4]}, {"every_step_s": [1, 20, 300, 8, 20]}
+    assert figures.time_ratios(case, baseline) == [2, 3, 4]
+
+
+def test_a_figure_is_measured_once_and_written_in_its_tables_place(tmp_path):
+    case = cases.Case("store", "blocks", batch=1)
+    activations = 64 * 2048 * 128 * 4 / cases.MIB
+    asked = figures.Figures(tmp_path, 2).asked(case)
+    assert activations <= asked < 1.1 * activations
+    (note,) = tmp_path.iterdir()
+    note.write_text('{"asked_mib": 7}')
+    text = page.as_markdown([["MiB"], [str(figures.Figures(tmp_path, 2).asked(case))]])
+
+    filled = page.filled_in("Text\n<!-- table: a -->\n| Old |\n\n| Other |\n", {"a": text})
+
+    assert filled == "Text\n<!-- table: a -->\n| MiB |\n| --- |\n| 7 |\n\n| Other |\n"
+
+
+def test_each_table_has_a_place_and_is_the_same_wherever_it_stands():
+    places = [each for path in page.PAGES for each in page.PLACE.finditer(path.read_text())]
+    assert sorted(name for _, name in {(p[0], p[2]) for p in places}) == sorted(tables.TABLES)
+    assert all("| --- |" in place[0] for place in places)
 
 
 @pytest.fixture(scope="module")

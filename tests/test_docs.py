@@ -16,7 +16,7 @@ from official_revnet.garden.config import dotted, loading
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Their commands need other hosts, outside data, or an hour.
-NOT_RUN = [ROOT / "docs/distribution.md", ROOT / "docs/benchmarks.md"]
+NOT_RUN = [ROOT / f"docs/{name}.md" for name in ("distribution", "benchmarks", "accuracy")]
 PROGRAMS = {
     "revnet": None,
     "python train.py": ROOT / "train.py",

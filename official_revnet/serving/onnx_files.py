@@ -69,4 +69,5 @@ def _extra(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f'ONNX needs {error.name}. Run `pip install ".[onnx]"`.') from error
+        fix = 'pip install "official-revnet[onnx]"'
+        raise InputError(f"ONNX needs {error.name}. Run `{fix}`.") from error
