@@ -71,9 +71,9 @@ def test_the_xla_program_keeps_only_what_lies_between_stages(exported):
     (few, _), (kept, convolutions), (all_kept, forward_convolutions) = (
         programs.before_the_loss(each, batch=64) for each in (shallow, deep, stored)
     )
-    stem_and_stages = 64 * (32 * 32 * 16 + sum(side * side * 64 for side in (32, 16, 8, 4)))
+    stages = 64 * sum(side * side * 64 for side in (32, 16, 8, 4))
     assert kept == few
-    assert stem_and_stages <= kept <= stem_and_stages + 64 * 128 * 128 * 3  # The images.
+    assert stages <= kept <= stages + 64 * 128 * 128 * 3  # The images.
     assert all_kept > 3 * kept
     assert convolutions == forward_convolutions
     assert "select_and_scatter" not in deep  # It would keep a tensor of zeros through the step.

@@ -36,7 +36,7 @@ def origins_of(tensor: tf.Tensor) -> list[Origin]:
 def remake(origins: Sequence[Origin], live: fences.Structure) -> tuple[list, fences.Structure]:
     """Returns the results of `origins`, made one at a time once `live` is ready, and `live`.
 
-    The last is made first, so that it does not wait for earlier ones that nothing reads.
+    The last is made first. Nothing waits for the earlier ones, so a graph can skip them.
     """
     results: list[tf.Tensor] = []
     for origin in reversed(origins):
