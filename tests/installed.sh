@@ -12,7 +12,7 @@ git clone --quiet "$checkout" "$scratch/clone"
 "$checkout/.venv/bin/python" -m build --outdir "$scratch/dist" "$scratch/clone" > /dev/null
 grep '^revnet ' "$scratch/clone/README.md" > "$scratch/commands"
 
-for source in "file://$(echo "$scratch"/dist/*.whl)" "git+file://$checkout"; do
+for source in "file://$(echo "$scratch"/dist/*.whl)" "git+file://localhost$checkout"; do
   (
     cd "$(mktemp --directory --tmpdir="$scratch")"
     python3 -m venv env
