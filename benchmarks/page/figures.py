@@ -28,7 +28,10 @@ class Figures:
         return self._noted(case.name, lambda: turns.compile_for_h100(case, self._folder))
 
     def timed(self, group: Sequence[cases.Case]) -> list[Result]:
-        """Measures the cases in turns. The first is the baseline, and names the group."""
+        """Measures the cases in turns. The first is the baseline, and names the group.
+
+        `asked` then gives these cases' figures too, so that no case has two.
+        """
 
         def measure() -> Result:
             results = turns.measure(group, on_gpu=False, seconds=0, rounds=self._rounds)
@@ -37,6 +40,8 @@ class Figures:
             return {case.name: results[case] for case in group}
 
         noted = self._noted(f"timed-{group[0].name}", measure)
+        for name, result in noted.items():
+            (self._folder / f"{name}.json").write_text(json.dumps(result, indent=1))
         return [noted[case.name] for case in group]
 
     def _noted(self, name: str, measure: Callable[[], Result]) -> Result:

@@ -113,8 +113,8 @@ def library(figures: Figures) -> Rows:
 
 
 TABLES: dict[str, Callable[[Figures], Rows]] = {
-    "growth": growth.table,
     "headline": headline,
+    "growth": growth.table,  # It shares cases with the timed table before it.
     "cpu": on_the_cpu,
     "h100": on_an_h100,
     "resnets": resnets,
