@@ -12,14 +12,18 @@ import pytest
 import tensorflow as tf
 import tf_keras
 import yaml
-from released import make, make_4797ca4
+from released import make, make_4797ca4, make_a2e0f75
 from support import commands, jobs, tiny
 
 from official_revnet import RevBlock, RevNet, keras3  # noqa: F401 (They register their classes.)
 from official_revnet.garden.storage import checkpoints, model_dirs
 
 # By release, its format and the archive of what it stored.
-RELEASES = {"aeedd3e": (1, "format_1.tar.xz"), "4797ca4": (1, "format_1_4797ca4.tar.xz")}
+RELEASES = {
+    "aeedd3e": (1, "format_1.tar.xz"),
+    "4797ca4": (1, "format_1_4797ca4.tar.xz"),
+    "a2e0f75": (1, "format_1_a2e0f75.tar.xz"),
+}
 
 
 def unpack(release, folder):
@@ -48,11 +52,16 @@ def test_every_format_has_its_files():
 
 @pytest.mark.parametrize(
     ("release", "name"),
-    [*(("aeedd3e", x) for x in make.MODELS), *(("4797ca4", x) for x in make_4797ca4.MODELS)],
+    [
+        *(("aeedd3e", each) for each in make.MODELS),
+        *(("4797ca4", each) for each in make_4797ca4.MODELS),
+        *(("a2e0f75", each) for each in make_a2e0f75.IMAGES),
+    ],
 )
 def test_predictions_are_unchanged(release, name, tmp_path):
     stored = unpack(release, tmp_path)
-    arguments = (stored / name, stored / "image.png", "--json", "--threshold=0")
+    image = make_a2e0f75.IMAGES[name] if release == "a2e0f75" else "image.png"
+    arguments = (stored / name, stored / image, "--json", "--threshold=0")
     (result,) = json.loads(commands.revnet("predict", *arguments).succeeded().out)
     expected = json.loads((stored / f"{name}.json").read_text())
     assert expected
@@ -120,6 +129,31 @@ def test_a_run_on_prepared_data_goes_on_with_its_settings(
     assert backbones[0].items() <= backbones[1].items()
     assert now["trainer"].get("accumulation_steps") == then["trainer"].get("accumulation_steps")
     assert json.loads((run / "best/info.json").read_text())["accuracy"] >= accuracy
+
+
+@pytest.mark.parametrize("name", ["tiled", "pieces", "deep"])
+def test_a_run_in_tiles_on_pieces_or_in_12_bits_goes_on_as_it_was(name, tmp_path):
+    stored = unpack("a2e0f75", tmp_path)
+    run, data = stored / name, stored / f"{name}_data"
+    then, before = commands.metrics(run), tf.train.load_checkpoint(str(run))
+    params, step = yaml.safe_load((run / "params.yaml").read_text()), then["step"]
+    description = json.loads((run / "revnet.json").read_text())
+    changes = json.loads((run / "history.json").read_text())["changes"]
+    assert bool(changes) == (name == "deep")
+
+    assert f"already finished, at step {step}" in jobs.train(data, model_dir=run)
+    score = "AP" if name == "pieces" else "validation_loss"
+    assert commands.metrics(run)[score] == pytest.approx(then[score], abs=1e-4)
+    text = jobs.train(data, {"trainer.train_steps": step + 1}, model_dir=run)
+
+    assert f"Restored {run}/ckpt-{step}" in text
+    after = tf.train.load_checkpoint(f"{run}/ckpt-{step + 1}")
+    assert after.get_variable_to_shape_map() == before.get_variable_to_shape_map()
+    now = yaml.safe_load((run / "params.yaml").read_text())
+    assert (now["task"], now["runtime"]["mixed_precision_dtype"]) == (params["task"], None)
+    assert json.loads((run / "revnet.json").read_text()) == description | {"trained_in": str(run)}
+    *earlier, extension = json.loads((run / "history.json").read_text())["changes"]
+    assert (earlier, extension["step"]) == (changes, step)
 
 
 def test_data_that_was_stored_scaled_down_trains(stored_by_second, tmp_path):
