@@ -65,6 +65,7 @@ def _compare(
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         print(json.dumps(changes), file=file, flush=True)
         step = steps.Step(loading.load(experiment, [file.name], json.dumps(own)))
+    step.prefetched = 0  # The step is measured on one fixed batch.
     estimate = step.peak(step.profile(step.backbone.configured_policies), batch)
     inputs = tf.nest.map_structure(
         lambda x: tf.ones([batch, *x.shape[1:]], x.dtype), step.input_spec

@@ -27,10 +27,10 @@ rebuilt, and finds the fastest mix that fits. Needs neither the device nor the d
                           TF_CONFIG); for a TPU, its cores
   --model_dir=DIR         a run that has recorded the shape of its pretrained network
 """
-_WITH_XLA = "They are for a GPU with XLA.\n"
-_FOR_A_TPU = "They follow XLA on a GPU. A TPU pads its tensors, and may need much more.\n"
+_WITH_XLA = "They are for a GPU with XLA."
+_FOR_A_TPU = "They follow XLA on a GPU. A TPU pads its tensors, and may need much more."
 _WITHOUT_XLA = (
-    "They are for a step without XLA. For a GPU, add --params_override=runtime.num_gpus=1.\n"
+    "They are for a step without XLA. For a GPU, add --params_override=runtime.num_gpus=1."
 )
 
 
@@ -60,8 +60,13 @@ def main(arguments: Sequence[str]) -> None:
 
 def describe(plan: "plans.Plan", on_tpu: bool = False) -> Iterator[str]:
     """Yields the table, and then YAML for the fastest mix. Raises `InputError` if none fits."""
+    from official_revnet.planning import plans
+
     yield _FOR_A_TPU if on_tpu else _WITH_XLA if plan.step.compiled else _WITHOUT_XLA
+    yield f"The precision is {plan.step.precision}.\n"
     yield _table(plan) + "\n"
+    if any(each.largest_batch + 1 > plan.most_images for each in plan.uniform.values()):
+        yield plans.explain_most_images(plan.most_images)
     backbone = plan.step.backbone
     if backbone.tile_size:
         yield f"The stages' activations are for one tile of up to {backbone.tile_size} pixels."
@@ -86,6 +91,7 @@ def _table(plan: "plans.Plan") -> str:
         "weights": [_mib(step.weight_bytes)] * len(options),
         "their gradients": [_mib(step.gradient_bytes)] * len(options),
         "optimizer state": [_mib(step.optimizer_bytes)] * len(options),
+        "inputs, with those prefetched": [_mib(plan.batch * step.input_bytes)] * len(options),
     }
     for index, name in enumerate([*(part.name for part in step.parts), "heads and loss"]):
         rows[f"activations, {name}"] = [_mib(each.kept[index]) for each in options]

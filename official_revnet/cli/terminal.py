@@ -39,11 +39,11 @@ class Terminal(consoles.Console):
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
         self.out = os.fdopen(os.dup(_STDOUT), "w", errors="replace")
-        self._err = os.fdopen(os.dup(_STDERR), "w", errors="replace")
+        self.err = os.fdopen(os.dup(_STDERR), "w", errors="replace")
         descriptor, name = tempfile.mkstemp(prefix="revnet-", suffix=".log")
         os.close(descriptor)
         self.log = self.scratch_log = Path(name)
-        self.crash_reporter = crash_reporter.CrashReporter(self._err)
+        self.crash_reporter = crash_reporter.CrashReporter(self.err)
         self._redirect()
 
     def keep_log(self, path: Path) -> None:
@@ -62,9 +62,6 @@ class Terminal(consoles.Console):
             for stream, descriptor in ((sys.stdout, _STDOUT), (sys.stderr, _STDERR)):
                 stream.flush()
                 os.dup2(file.fileno(), descriptor)
-
-    def warn(self, message: str) -> None:
-        print(message, file=self._err, flush=True)
 
 
 @contextlib.contextmanager

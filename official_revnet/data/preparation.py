@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TextIO
 
 import yaml
-from tqdm import tqdm
 
+from official_revnet import waiting
 from official_revnet.data import annotated, drawing, examples, features, sources, survey
 from official_revnet.data.audit import suspicions
 from official_revnet.data.audit.ledger import Ledger
@@ -95,13 +95,13 @@ def prepare(
     path: Path,
     out: Path,
     request: Request,
-    bar: TextIO | None = None,
+    progress: TextIO | None = None,
     check: Callable[[str, Path], None] = lambda experiment, file: None,
     check_backbone: Callable[[Config], object] = lambda options: None,
 ) -> Report:
     """Writes the data at `path` to the new folder `out`, and returns what was made of it.
 
-    Progress is shown on `bar`, if that is a terminal. `check` may refuse the experiment's file,
+    Long work is shown on `progress`. `check` may refuse the experiment's file,
     and `check_backbone` its `revnet:` block, before any image is written.
     """
     out = out.resolve()
@@ -115,14 +115,19 @@ def prepare(
         skipped = (folder / SKIPPED_FILE).open("w", encoding="utf-8", errors="replace")
         skips = Skips(stack.enter_context(skipped))
         ledger = stack.enter_context(contextlib.closing(Ledger(skips)))
+        status = stack.enter_context(waiting.Status(progress))
+        status.begin("listing the files")
         source = sources.read_into(ledger, path, request)
-        spool = stack.enter_context(contextlib.closing(Spool(source.examples, request.seed)))
+        labelled = status.counting(source.examples, "reading the labels", "images")
+        spool = stack.enter_context(contextlib.closing(Spool(labelled, request.seed)))
+        status.begin("looking for copies, and splitting")
         spool.separate(ledger.skip)
         source.notes.extend(spool.notes)
         warnings = [*source.warnings, *spool.warnings]
         _check_some_are_for_training(counts := spool.counts(), ledger)
         _check_counts(counts, skips, [*warnings, *spool.notes])
 
+        status.begin("measuring the images")
         found = survey.measure_sizes(map(spool.shuffled, counts), counts["train"])
         recipe, pixels = Recipe(source.task, found, request), survey.choose_pixels(spool.files())
         check_backbone(recipe.backbone_options)
@@ -134,7 +139,8 @@ def prepare(
             for split in counts
         }
         per_shard = max(_PIXELS_PER_SHARD_OF_WHOLE_IMAGES // usual, 1) if is_whole else None
-        census = _write_records(folder, converted, counts, per_shard, storage, ledger, bar)
+        census = _write_records(folder, converted, counts, per_shard, storage, ledger, status)
+        status.begin("accounting for every file")
         _check_counts(census.examples, skips, warnings)
         names = _class_names(source, census, skips)
         report = Report(
@@ -208,20 +214,20 @@ def _write_records(
     per_shard: int | None,
     storage: features.Storage,
     ledger: Ledger,
-    bar: TextIO | None,
+    status: waiting.Status,
 ) -> Census:
     from official_revnet.data import records  # Loads TensorFlow, so bad input is refused first.
 
-    census, hidden = Census(), bar is None or not bar.isatty()
-    with tqdm(total=sum(counts.values()), unit=" images", file=bar, disable=hidden) as progress:
-        for split, count in counts.items():
-            is_cut = storage.tile_size and split == "train"
-            shards = (_PIECES_PER_SHARD, None) if is_cut else (count, per_shard)
-            with records.writing(folder, split, *shards) as write:
-                for ready in converted[split]:
-                    census.add(ready, [write(each) for each in ready.pieces or [ready.values]])
-                    ledger.mark_written(ready.example)
-                    progress.update()
+    census = Census()
+    status.begin("writing the records", "images", sum(counts.values()))
+    for split, count in counts.items():
+        is_cut = storage.tile_size and split == "train"
+        shards = (_PIECES_PER_SHARD, None) if is_cut else (count, per_shard)
+        with records.writing(folder, split, *shards) as write:
+            for ready in converted[split]:
+                census.add(ready, [write(each) for each in ready.pieces or [ready.values]])
+                ledger.mark_written(ready.example)
+                status.count += 1
     return census
 
 

@@ -1,10 +1,11 @@
-"""Chooses the devices and the precision of a run, and reads their peak memory."""
+"""Chooses and starts the devices of a run, and reads their peak memory."""
 
 import functools
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +14,7 @@ from official.core import config_definitions
 from official.modeling import performance
 
 from official_revnet.errors import InputError
+from official_revnet.garden import gpus, precision
 from official_revnet.reversible.compat import tf_internals
 
 # XLA reports a full GPU as an unknown error, and a failed copy to it as an internal one.
@@ -43,6 +45,17 @@ def reset_device_defaults(runtime: config_definitions.RuntimeConfig) -> None:
     if runtime.enable_xla == bool(runtime.num_gpus) or _uses_ring(runtime):
         runtime.enable_xla = None
     runtime.num_gpus = None
+
+
+def would_use_xla(recorded: Mapping[str, Any]) -> bool:
+    """Says whether a run with this recorded `runtime:` block would use XLA on this machine."""
+    runtime = config_definitions.RuntimeConfig(recorded)
+    reset_device_defaults(runtime)
+    runtime.distribution_strategy = "one_device"
+    fill_in_defaults(runtime)
+    if runtime.enable_xla and not runtime.num_gpus:
+        schedule_xla_for_memory()
+    return runtime.enable_xla
 
 
 def count(runtime: config_definitions.RuntimeConfig) -> int | None:
@@ -83,6 +96,17 @@ def schedule_xla_for_memory() -> None:
 
 def create_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.Strategy:
     """Returns the strategy that `runtime` asks for. Runs in one process share theirs."""
+    strategy = _start_strategy(runtime)
+    gpus.check_usable()  # Workers must connect before any op runs.
+    if np.ptp(from_all_workers(strategy, [precision.NAMES.index(precision.name_of(runtime))])):
+        raise InputError(
+            f"The workers differ in their precision: this one has {precision.name_of(runtime)}. "
+            "Give all of them the same runtime.mixed_precision_dtype."
+        )
+    return strategy
+
+
+def _start_strategy(runtime: config_definitions.RuntimeConfig) -> tf.distribute.Strategy:
     name = runtime.distribution_strategy
     if runtime.enable_xla and not runtime.num_gpus:
         schedule_xla_for_memory()
@@ -193,8 +217,8 @@ def is_cpu(runtime: config_definitions.RuntimeConfig) -> bool:
 
 def free_gpu_bytes(runtime: config_definitions.RuntimeConfig) -> int:
     """Returns what TensorFlow found free on the fullest of the run's GPUs."""
-    gpus = [each for each in tf_internals.list_local_devices() if each.device_type == "GPU"]
-    return min(each.memory_limit for each in gpus[: runtime.num_gpus])
+    cards = [each for each in tf_internals.list_local_devices() if each.device_type == "GPU"]
+    return min(each.memory_limit for each in cards[: runtime.num_gpus])
 
 
 def is_out_of_memory(error: BaseException) -> bool:

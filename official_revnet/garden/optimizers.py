@@ -10,6 +10,7 @@ from official.modeling.optimization import ema_optimizer
 
 from official_revnet.garden import garden_internals
 from official_revnet.garden.storage import checkpoints
+from official_revnet.reversible.compat import keras_internals
 
 
 def create(task: Any, config: config_definitions.ExperimentConfig, model: tf_keras.Model) -> Any:
@@ -24,6 +25,14 @@ def create(task: Any, config: config_definitions.ExperimentConfig, model: tf_ker
     if ema:
         optimizer.shadow_copy(model)
     return optimizer
+
+
+def create_state(optimizer: Any, model: tf_keras.Model) -> None:
+    """Makes the optimizer's slots. A step that made them as it was traced would be traced twice."""
+    if isinstance(optimizer, ema_optimizer.ExponentialMovingAverage):
+        optimizer = garden_internals.averaged_optimizer(optimizer)
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    keras_internals.build_optimizer(inner, model.trainable_variables)
 
 
 def restore(optimizer: Any, model: tf_keras.Model, path: str, **others: Any) -> None:

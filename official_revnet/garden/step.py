@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions, task_factory
 
-from official_revnet.garden import accumulation, backbones, devices, optimizers, weight_decay
+from official_revnet.garden import accumulation, backbones, devices, gpus, optimizers, weight_decay
 from official_revnet.garden.config import trainer_fields
 from official_revnet.garden.storage import pretrained
 
@@ -36,6 +36,7 @@ class TrainStep:
         """
         backbone = backbones.find(config)
         backbone.check_config()
+        gpus.check_usable()
         devices.set_precision(config.runtime)
         # The builder of a ViT writes to its config, which a rerun would then take for another.
         task_config = copy.deepcopy(pretrained.without_weights(config).task)

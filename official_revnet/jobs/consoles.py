@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+from tqdm import tqdm
+
 
 class Console:
     """Prints to `sys.stdout` and `sys.stderr`, which a notebook shows under its cell.
 
     Attributes:
       out: For results and progress.
+      err: For warnings, and for the progress of a job whose results a program may read.
       is_a_command: Whether the process exists for this one job.
     """
 
@@ -20,12 +23,14 @@ class Console:
 
     def __init__(self) -> None:
         self.out: TextIO = sys.stdout
+        self.err: TextIO = sys.stderr
 
     def say(self, line: str) -> None:
         print(line, file=self.out, flush=True)
 
     def warn(self, message: str) -> None:
-        print(message, file=sys.stderr, flush=True)
+        tqdm.write(message, file=self.err)
+        self.err.flush()
 
     def keep_log(self, path: Path) -> None:
         """Does nothing here: only a command collects TensorFlow's output in a file."""

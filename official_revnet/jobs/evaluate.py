@@ -3,6 +3,7 @@
 import numbers
 from typing import Any
 
+from official_revnet import waiting
 from official_revnet.data import examples, sources
 from official_revnet.errors import InputError, UsageError
 from official_revnet.jobs import arguments, consoles, process_state
@@ -47,13 +48,16 @@ def evaluate(
         raise UsageError(f"--threshold must be from 0 to 1. It is {threshold!r}.")
     if not (path := arguments.to_path(source)).exists():
         raise InputError(f"{path} does not exist. Give a folder of labelled images.")
-    warn = consoles.current().warn
-    with process_state.isolated():
+    console = consoles.current()
+    with process_state.isolated(), waiting.Status(console.err) as status:
         from official_revnet.serving import predictors
         from official_revnet.serving.evaluation import evaluating, truth
 
         place, tiles = arguments.to_path_or_url(model), tile_size and int(tile_size)
-        predictor = predictors.load(place, warn, checkpoint, tiles)
+        predictor = predictors.load(place, console.warn, checkpoint, tiles)
+        status.begin("reading the labels")
         request = truth.Request(format=format, label_column=label_column, split=split)
         folder = arguments.to_path(output_dir)
-        return evaluating.evaluate(predictor, path, request, threshold, folder, warn)
+        return evaluating.evaluate(
+            predictor, path, request, threshold, folder, console.warn, status
+        )

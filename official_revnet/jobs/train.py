@@ -103,6 +103,7 @@ def train(
             loaded.files,
             loaded.chosen,
             owns_process=console.is_a_command,
+            chose_precision=loaded.chose_precision,
         )
         for line in loaded.notes:
             console.say(line)

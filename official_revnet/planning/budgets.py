@@ -11,13 +11,14 @@ from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.garden import backbones, devices
 from official_revnet.garden.config import trainer_fields
+from official_revnet.garden.tasks import kinds
 from official_revnet.planning import mixes, plans, profiles, steps
 
 # Two mixes that peak in the same stage still differ by a few weight gradients.
 _SAME_PEAK = 1.02
-# On a CPU, the batches that the pipeline is still making share the allocator with the step.
-# Model Garden's holds this many with `prefetch_buffer_size: 1`, and any number without.
-_PREFETCHED_ON_A_CPU, _PREFETCHED_ELSEWHERE = 6, 1
+# A segmenter that is scored at its masks' own size holds seven float32 copies of those logits.
+# 6.5 to 7.5 were measured.
+_BYTES_OF_A_RESCALED_LOGIT = 7 * 4
 # Each try at smaller tiles takes a new trace, so it must be a real step down.
 _MOST_OF_THE_LAST_TILE, _TILE_MULTIPLE = 0.9, 32
 _MIB = 2**20
@@ -114,13 +115,17 @@ def _choose_at_tile_size(
     pipeline_bytes: int,
 ) -> Choice:
     share = plans.batch_of(config, replicas)
-    on_cpu = devices.is_cpu(config.runtime)
-    step = steps.Step(config, replicas, _PREFETCHED_ON_A_CPU if on_cpu else _PREFETCHED_ELSEWHERE)
+    step = steps.Step(config, replicas)
     step.pipeline_bytes = pipeline_bytes
     search = mixes.Mixes(step)
     try:
         if memory is None:
             batch = plans.batch_of(config, replicas, step.slices)
+            if batch > search.leanest.most_images:
+                raise InputError(
+                    f"{plans.explain_most_images(search.leanest.most_images)} Give --memory a "
+                    "size, so that it splits the batch, or raise trainer.accumulation_steps."
+                )
             room = _SAME_PEAK * search.leanest.peak(batch)
         else:
             batch, room = _choose_slices(config, step, search, share, memory)
@@ -128,8 +133,7 @@ def _choose_at_tile_size(
         assert mix is not None
         profile = search.stored if mix == search.uniform["store"] else search.leanest
         fitting = _evaluation_batch(step, profile, room, evaluates and memory is not None)
-        if config.runtime.enable_xla and config.runtime.distribution_strategy != "tpu":
-            # Only a TPU compiles the evaluation too, and without XLA it may need far more.
+        if _scores_uncompiled(config):
             fitting = min(fitting, step.fitting_uncompiled_batch(room) / step.evaluation_sizes()[0])
         scored = max(config.task.validation_data.global_batch_size // replicas, 1)
         parts = next((each for each in _divisors(scored) if scored // each <= fitting), scored)
@@ -139,6 +143,16 @@ def _choose_at_tile_size(
         return Choice(mix, step.slices, batch, parts, peak, largest, step.backbone.tile_size)
     finally:
         step.train_step.release()
+
+
+def _scores_uncompiled(config: ExperimentConfig) -> bool:
+    """Says whether an evaluation runs ops without XLA that may need far more than they do with it.
+
+    Those are the losses over all anchors or pixels. Only a TPU compiles them in an evaluation.
+    """
+    kind, runtime = kinds.find(config.task), config.runtime
+    classifies = kind and kind.output == kinds.CLASSIFIER
+    return runtime.enable_xla and runtime.distribution_strategy != "tpu" and not classifies
 
 
 def warn_of_small_slices(config: ExperimentConfig, choice: Choice, replicas: int) -> str | None:
@@ -163,16 +177,23 @@ def _choose_slices(
     for slices in _divisors(share) if trainer_fields.can_accumulate(config) else [1]:
         step.slices, batch = slices, share // slices
         room = step.room_for_tensors(usable, batch)
-        if stored.peak(batch) <= room or search.leanest.peak(batch) <= room:
+        if stored.fits(batch, room) or search.leanest.fits(batch, room):
             return batch, room
-        peaks[slices] = step.peak(search.smallest(batch), batch)
+        if batch <= search.most_images:
+            peaks[slices] = step.peak(search.smallest(batch), batch)
     # Slices add a copy of the gradients, so the smallest are not always the leanest.
-    step.slices = min(peaks, key=peaks.__getitem__)
+    step.slices = min(peaks, key=peaks.__getitem__, default=step.slices)
     batch = share // step.slices
     tile_size = _smaller_tile(step, search.leanest, usable, batch)
+    fraction = search.leanest.fitting_batch(step.room_in(usable), step.input_bytes) / batch
+    no_tiles = f" {reason}" if (reason := step.backbone.why_no_tiles) else ""
+    if not peaks:
+        advice = _advise_smaller_images(config, step, fraction)
+        raise _TooLargeError(
+            f"{plans.explain_most_images(search.most_images)} {advice}{no_tiles}", tile_size
+        )
     if peaks[step.slices] <= memory and not tile_size:  # No reserve is better than a refusal.
         return batch, search.smallest(batch).peak(batch)
-    fraction = search.leanest.fitting_batch(step.room_in(usable), step.input_bytes) / batch
     parsing = step.pipeline_bytes // _MIB
     tiles = f" in tiles of {size} pixels" if (size := step.backbone.tile_size) else ""
     raise _TooLargeError(
@@ -181,7 +202,7 @@ def _choose_slices(
         + (f"Reading and parsing the images takes {parsing:,} of those. " if parsing else "")
         + _advise_smaller_batch(config, step, search.smallest(1), share, usable)
         + _advise_smaller_images(config, step, fraction)
-        + (f" {reason}" if (reason := step.backbone.why_no_tiles) else ""),
+        + no_tiles,
         tile_size,
     )
 
@@ -210,7 +231,8 @@ def _advise_smaller_batch(
     replicas, trial = config.task.train_data.global_batch_size // share, copy.copy(step)
     for smaller in range(share - 1, 0, -1):
         trial.slices = smaller if trainer_fields.can_accumulate(config) else 1
-        if trial.peak(profile, smaller // trial.slices) <= memory:
+        batch = smaller // trial.slices
+        if batch <= profile.most_images and trial.peak(profile, batch) <= memory:
             return f"--batch_size={smaller * replicas} would fit. "
     return "Not even a batch of one would fit. " if share > 1 else ""
 
@@ -228,7 +250,8 @@ def _evaluation_batch(
     step: steps.Step, profile: profiles.Profile, room: float, is_limit: bool
 ) -> float:
     """Returns how many validation images fit in `room`, beside training's waiting batches."""
-    area, scoring = step.evaluation_sizes()
+    area, logits = step.evaluation_sizes()
+    scoring = _BYTES_OF_A_RESCALED_LOGIT * logits
     if is_limit and scoring > room:
         raise InputError(
             f"Scoring even one image at its mask's size takes {scoring / _MIB:,.0f} MiB, and "
@@ -237,7 +260,8 @@ def _evaluation_batch(
         )
     # Inference needs no more than training does for as many pixels.
     inferred = profile.fitting_batch(room, step.unsliced_input_bytes) / area
-    return min(inferred, room / (scoring + area * step.unsliced_input_bytes))
+    scored = room / (scoring + area * step.unsliced_input_bytes)
+    return min(inferred, scored, step.most_elements / max(logits, 1))
 
 
 def _divisors(number: int) -> list[int]:

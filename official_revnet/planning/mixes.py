@@ -33,13 +33,18 @@ class Mixes:
     def leanest(self) -> profiles.Profile:
         return self.profile(next(iter(self.uniform.values())))
 
+    @property
+    def most_images(self) -> float:
+        """The batch at which a tensor becomes too large for the device's kernels."""
+        return min(self.leanest.most_images, self.stored.most_images)
+
     def smallest(self, batch: int) -> profiles.Profile:
         """Returns `leanest`, or `stored` if that needs less, as a step of mostly weights can."""
         return min(self.leanest, self.stored, key=lambda profile: profile.peak(batch))
 
     def fastest(self, batch: int, room: float) -> Mix | None:
         """Returns the fastest mix whose tensors need at most `room` bytes, or None."""
-        if self.stored.peak(batch) <= room:
+        if self.stored.fits(batch, room):
             return self.uniform["store"]
         by_mode = {mode: self.profile(mix) for mode, mix in self.uniform.items()}
         every = itertools.product(by_mode, repeat=len(self._step.parts))
@@ -49,7 +54,7 @@ class Mixes:
             if profiles.mixed_peak([by_mode[mode] for mode in mix], batch) <= room
         )
         candidates = *itertools.islice(promising, _MIXES_TRACED), *reversed(self.uniform.values())
-        return next((mix for mix in candidates if self.profile(mix).peak(batch) <= room), None)
+        return next((mix for mix in candidates if self.profile(mix).fits(batch, room)), None)
 
     def _cost(self, mix: Mix) -> tuple[float, int]:
         """Ranks a mix by the work that its replays repeat, then by its subtractions."""

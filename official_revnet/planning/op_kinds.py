@@ -51,6 +51,8 @@ def renamed_input(op: tf.Operation, index: int) -> tf.Tensor | None:
 
 
 def _is_alias(op: tf.Operation) -> bool:
+    if op.type == "Bitcast" and op.inputs[0].dtype.size == 1:  # Of an image, before it is sliced.
+        return True
     if op.type in ("Cast", "ConcatV2") and size_of(op.inputs[0]) == size_of(op.outputs[0]):
         return op.inputs[0].dtype == op.outputs[0].dtype
     return op.type in _ALIASES

@@ -26,12 +26,19 @@ class Option:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """What fits. `batch` is one device's share, or a slice of it. `fastest` may be None."""
+    """What fits.
+
+    Attributes:
+      batch: One device's share, or a slice of it.
+      fastest: None if no mix fits.
+      most_images: The batch at which a tensor becomes too large for the device's kernels.
+    """
 
     step: steps.Step
     batch: int
     uniform: dict[str, Option]
     fastest: Option | None
+    most_images: float
 
 
 def make(
@@ -59,9 +66,19 @@ def make(
     try:
         uniform = {policy: option(mix) for policy, mix in search.uniform.items()}
         fastest = search.fastest(batch, step.room_for_tensors(usable, batch))
-        return Plan(step, batch, uniform, option(fastest) if fastest else None)
+        chosen = option(fastest) if fastest else None
+        return Plan(step, batch, uniform, chosen, search.most_images)
     finally:
         step.train_step.release()
+
+
+def explain_most_images(most_images: float) -> str:
+    """Says why a GPU takes no more images at a time than that, whatever its memory."""
+    most = f"at most {int(most_images):,} at a time" if most_images >= 1 else "not even one"
+    return (
+        "Many of a GPU's kernels fail on a tensor of 2^31 elements, so of images of this size the "
+        f"network takes {most}."
+    )
 
 
 def batch_of(config: config_definitions.ExperimentConfig, replicas: int, slices: int = 1) -> int:

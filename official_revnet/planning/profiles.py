@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -26,6 +27,8 @@ class Profile:
       working: By time, the section that is being computed.
       multiplications: By section, those of one example's forward pass.
       turn: The time at which the forward pass ends.
+      largest_tensor: The elements, for each example, of the largest tensor that an op makes.
+      most_elements: How many the device's kernels take in one tensor.
     """
 
     fixed: np.ndarray
@@ -33,16 +36,27 @@ class Profile:
     working: np.ndarray
     multiplications: np.ndarray
     turn: int
+    largest_tensor: int
+    most_elements: float = math.inf
 
     def peak(self, batch: int) -> int:
         return int((self.fixed + batch * self.per_example.sum(0)).max())
+
+    def fits(self, batch: int, room: float) -> bool:
+        return batch <= self.most_images and self.peak(batch) <= room
+
+    @property
+    def most_images(self) -> float:
+        """The batch at which the largest tensor has as many elements as the kernels take."""
+        return self.most_elements / max(self.largest_tensor, 1)
 
     def largest_batch(self, room: float, input_bytes: int) -> int:
         return int(self.fitting_batch(room, input_bytes))
 
     def fitting_batch(self, room: float, input_bytes: int) -> float:
         """Returns the largest batch, with the fraction of an image that would fit beside it."""
-        return max(((room - self.fixed) / (self.per_example.sum(0) + input_bytes)).min(), 0)
+        in_room = ((room - self.fixed) / (self.per_example.sum(0) + input_bytes)).min()
+        return min(max(in_room, 0), self.most_images)
 
     @property
     def kept(self) -> np.ndarray:
@@ -76,13 +90,14 @@ def _profile(
     fixed, per_example = np.zeros(len(ops) + 1), np.zeros([count, len(ops) + 1])
     working, multiplications = np.full(len(ops), -1), np.zeros(count)
     forward = set(itertools.takewhile(_is_forward, graph.get_operations()))
-    turn = 0
+    turn = largest = 0
     for buffer in liveness.buffers(ops, compiled):
         size, op = op_kinds.size_of(buffer.tensor), buffer.tensor.op
         row = fixed
         if size % traced_batch == 0 or _SCOPE_OF_A_LOOP_OVER_IMAGES in op.name:
             section = working[buffer.start] = _find_section(op, sections, len(parts))
             row, size = per_example[section], size // traced_batch
+            largest = max(largest, size // buffer.tensor.dtype.size)
             if op in forward:
                 turn = buffer.start
                 multiplications[section] += op_kinds.count_multiplications(op) / traced_batch
@@ -90,7 +105,7 @@ def _profile(
         row[buffer.end + 1] -= size
     latest = np.maximum.accumulate(np.where(working >= 0, np.arange(len(ops)), 0))
     totals = fixed.cumsum()[:-1], per_example.cumsum(1)[:, :-1]
-    profile = Profile(*totals, working[latest], multiplications, turn)
+    profile = Profile(*totals, working[latest], multiplications, turn, largest)
     for time, op in reversed([*enumerate(ops)]):
         if body := loops.body_of(op):
             window = profile_graph(body, traced_batch, parts, compiled)
@@ -114,6 +129,7 @@ def _with_loop(outer: Profile, time: int, window: Profile, is_backward: bool) ->
         spliced(outer.working, window.working),
         outer.multiplications + is_backward * window.multiplications,
         time + window.turn if is_backward else turn,
+        max(outer.largest_tensor, window.largest_tensor),
     )
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from official.core import config_definitions
 
 from official_revnet.errors import InputError
-from official_revnet.garden import backbones, optimizers
+from official_revnet.garden import backbones, devices, gpus, optimizers, precision
 from official_revnet.garden.backbones.interface import Policies
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import small_images
@@ -19,8 +19,9 @@ from official_revnet.reversible.replay import passes
 # The allocator hands out more than it is asked for. This is the median of ten measured steps,
 # none of them among those in benchmarks/plan_accuracy.py.
 _ALLOCATOR_SLACK = 1.11
-# A segmenter that is scored at its masks' own size holds this many. 6.5 to 7.5 were measured.
-_COPIES_OF_RESCALED_LOGITS = 7
+# On a CPU, the batches that the pipeline is still making share the allocator with the step.
+# Model Garden's holds this many with `prefetch_buffer_size: 1`, and any number without.
+_PREFETCHED_ON_A_CPU, _PREFETCHED_ELSEWHERE = 6, 1
 # The traced batch is one of these. Tracing takes longer with it where a model loops over images.
 _PRIMES = [n for n in range(11, 1000) if all(n % k for k in range(2, n))]
 
@@ -34,19 +35,22 @@ class Step:
       slices: The config's at first. It may be changed without tracing again.
       prefetched: The whole batches that the input pipeline holds ready on the device.
       pipeline_bytes: What the input pipeline takes on the device, besides those.
+      most_elements: How many the device's kernels take in one tensor.
     """
 
-    def __init__(
-        self, config: config_definitions.ExperimentConfig, replicas: int = 1, prefetched: int = 0
-    ) -> None:
+    def __init__(self, config: config_definitions.ExperimentConfig, replicas: int = 1) -> None:
         if "input_size" not in config.task.model:
             raise InputError(
                 "Memory can only be planned for tasks on images, which have a "
                 "task.model.input_size. Lower the batch, or set trainer.accumulation_steps."
             )
         self.backbone = backbones.find(config)
-        self._replicas, self.prefetched, self.pipeline_bytes = replicas, prefetched, 0
+        self._replicas, self.pipeline_bytes = replicas, 0
+        on_cpu = devices.is_cpu(config.runtime)
+        self.prefetched = _PREFETCHED_ON_A_CPU if on_cpu else _PREFETCHED_ELSEWHERE
+        self.most_elements = gpus.MOST_ELEMENTS if config.runtime.num_gpus else math.inf
         self.compiled = config.runtime.enable_xla or config.runtime.distribution_strategy == "tpu"
+        self.precision = precision.describe(config.runtime)
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
         whole = TrainStep.build(config)
         self.slices = whole.slices
@@ -89,12 +93,14 @@ class Step:
     def profile(self, policies: Policies) -> profiles.Profile:
         """Traces the step with these policies, which the model then keeps."""
         graph = self._trace(policies, self.compiled)
-        return profiles.profile_graph(graph, self._batch, self.parts, self.compiled)
+        profile = profiles.profile_graph(graph, self._batch, self.parts, self.compiled)
+        return dataclasses.replace(profile, most_elements=self.most_elements)
 
     def fitting_uncompiled_batch(self, room: float) -> float:
         """Returns how many images a forward pass without XLA can take in this step's `room`."""
         graph = self._trace("store", compiled=False)
         forward = profiles.profile_forward_pass(graph, self._batch, self.parts)
+        forward = dataclasses.replace(forward, most_elements=self.most_elements)
         memory = (room + self._resident_bytes) * self._slack
         room = memory / _ALLOCATOR_SLACK - self._resident_bytes
         return forward.fitting_batch(room, self.unsliced_input_bytes)
@@ -125,14 +131,16 @@ class Step:
         return self.input_spec[0].shape[1:3].as_list()
 
     def evaluation_sizes(self) -> tuple[float, int]:
-        """Returns a validation image's area in training images, and the bytes of scoring it."""
+        """Returns a validation image's area in training images, and its logits that are rescaled.
+
+        A segmenter makes those to score an image at its mask's size. Other tasks make none.
+        """
         config = self._task.task_config
         images, labels = self._spec_of(config.validation_data)
         area = images.shape[1:3].num_elements() / math.prod(self.image_size)
         if config.validation_data.get("resize_eval_groundtruth", True):
             return area, 0
-        logits = labels["masks"].shape[1:3].num_elements() * config.model.num_classes
-        return area, _COPIES_OF_RESCALED_LOGITS * logits * tf.float32.size
+        return area, labels["masks"].shape[1:3].num_elements() * config.model.num_classes
 
     def _spec_of(self, data: config_definitions.DataConfig) -> Any:
         """Returns the shapes of a batch. The pipeline is built, but never read."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from official_revnet.errors import InputError
 from official_revnet.files import image_files, staging
+from official_revnet.garden import gpus
 from official_revnet.garden.storage import model_dirs
 from official_revnet.serving import (
     given_images,
@@ -29,6 +30,7 @@ def export(
     checkpoint: str | int | None = None,
 ) -> str:
     """Chooses the format by the suffix of `out`. Returns the checkpoint that it exported."""
+    gpus.check_usable()
     target = {".tflite": trained.TFLITE, ".onnx": trained.ONNX}.get(out.suffix.lower())
     if target:
         writer = tflite_files if target == trained.TFLITE else onnx_files

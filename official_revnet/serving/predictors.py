@@ -18,6 +18,7 @@ from PIL import Image
 
 from official_revnet.errors import InputError
 from official_revnet.files import image_files, size_limit
+from official_revnet.garden import gpus, inference
 from official_revnet.garden.tasks import kinds
 from official_revnet.serving import (
     interface,
@@ -114,9 +115,7 @@ class Predictor:
         self, items: Iterable[tuple[Item, Image.Image]]
     ) -> Iterator[list[tuple[Item, Image.Image]]]:
         """Groups the images, in their order, into batches that the network takes."""
-        room = _MOST_PIXELS_OF_TILES if self.interface.cuts_tiles else _MOST_INPUT_PIXELS
-        fitting = room // math.prod(self.interface.input_size[:2])
-        most = 1 if self.one_at_a_time else min(fitting, _MOST_IMAGES)
+        most = 1 if self.one_at_a_time else _full_batch(self.interface)
         for _, alike in itertools.groupby(items, lambda each: self.mixes_sizes or each[1].size):
             batch, pixels = [], 0
             for item, image in alike:
@@ -127,6 +126,11 @@ class Predictor:
                     batch, pixels = [], 0
             if batch:
                 yield batch
+
+
+def _full_batch(facts: interface.Interface) -> int:
+    room = _MOST_PIXELS_OF_TILES if facts.cuts_tiles else _MOST_INPUT_PIXELS
+    return min(max(room // math.prod(facts.input_size[:2]), 1), _MOST_IMAGES)
 
 
 def to_tensor(image: Image.Image, facts: interface.Interface) -> tf.Tensor:
@@ -153,6 +157,7 @@ def load(
     tile_size: int | None = None,
 ) -> Predictor:
     """Loads a model directory or an export. `tile_size` replaces its own; 0 turns tiles off."""
+    gpus.check_usable()
     path = Path(model)
     is_saved_model = (path / tf.saved_model.SAVED_MODEL_FILENAME_PB).is_file()
     if not (path.is_file() or is_saved_model):
@@ -198,9 +203,14 @@ def _from_file(path: Path) -> Predictor:
 
 
 def _from_run(loaded: trained.Trained) -> Predictor:
+    is_single = loaded.one_image or loaded.interface.takes_pixels
+    batch = 1 if is_single else _full_batch(loaded.interface)
+    network = inference.CompiledNetwork(loaded.task.task_config, loaded.module.model, batch)
+
     @functools.cache
     def signature(name: str) -> Any:
-        return loaded.module.get_inference_signatures({name: name})[name]
+        with network.in_use() if loaded.uses_xla else contextlib.nullcontext():
+            return loaded.module.get_inference_signatures({name: name})[name]
 
     @functools.cache
     def traced_backbone() -> Any:

@@ -13,7 +13,7 @@ from official.vision.serving import export_base, semantic_segmentation
 
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
-from official_revnet.garden import backbones, optimizers, same_draws
+from official_revnet.garden import backbones, devices, optimizers, same_draws
 from official_revnet.garden.config import rules
 from official_revnet.garden.storage import checkpoints, choosing, model_dirs, pretrained
 from official_revnet.garden.tasks import kinds
@@ -25,12 +25,19 @@ _FLOAT32 = {"mixed_precision_dtype": None}
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """A loaded run. `module.serve` takes 8-bit images, or for TFLite and ONNX its input."""
+    """A loaded run. `module.serve` takes 8-bit images, or for TFLite and ONNX its input.
+
+    Attributes:
+      one_image: Whether the module takes only batches of one.
+      uses_xla: Whether this machine would train the run with XLA.
+    """
 
     module: export_base.ExportModule
     interface: interface.Interface
     task: Any
     checkpoint: str
+    one_image: bool
+    uses_xla: bool
 
 
 def load(
@@ -97,7 +104,8 @@ def load(
         module = semantic_segmentation.SegmentationModule(**arguments)
     # Model Garden's default leaves `training` to whatever surrounds the call.
     module.inference_step = lambda images: model(images, training=False)
-    return Trained(module, facts, task, checkpoint)
+    stored = (model_dirs.stored_params(model_dir) or {}).get("runtime") or {}
+    return Trained(module, facts, task, checkpoint, one_image, devices.would_use_xla(stored))
 
 
 def trace_pixel_functions(loaded: Trained) -> tuple[Any, Any]:

@@ -5,12 +5,19 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-_SECONDS_BETWEEN_LINES = 15
+from official_revnet import waiting
 
 
 class Progress:
+    """A run's display.
+
+    Attributes:
+      status: For what takes time between the steps. The next step ends it.
+    """
+
     def __init__(self, stream: TextIO) -> None:
-        self.out = stream
+        self.out, self.status = stream, waiting.Status(stream)
+        self._validation_batches: int | None = None
         self._bar: tqdm | None = None
         self._timed_steps, self._timed_seconds = 0, 0.0
         self._last_update: float | None = None
@@ -23,17 +30,20 @@ class Progress:
 
     def start(self, step: int, steps: int, batch: int) -> None:
         self._step, self._steps, self._batch = step, steps, batch
+        self.status.end()
         if self.out.isatty():
             self._bar = tqdm(
-                desc="preparing the first step",
+                desc=f"step {step}/{steps}",
                 total=steps,
                 initial=step,
                 file=self.out,
                 dynamic_ncols=True,
                 bar_format="{percentage:3.0f}%|{bar}| {desc}",
             )
+        self.status.begin("tracing and running the first step")
 
     def update(self, step: int, loss: float) -> None:
+        self.status.end()
         now = time.monotonic()
         if self._last_update is not None:  # The first step includes tracing.
             self._timed_steps += step - self._step
@@ -41,20 +51,28 @@ class Progress:
         self._step, self._last_update = step, now
         if self._bar is not None:
             self._bar.n = step
-            self._bar.set_description_str(self._status(loss))
-        elif step == self._steps or now - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._bar.set_description_str(self._describe(loss))
+        elif step == self._steps or now - self._last_line > waiting.SECONDS_BETWEEN_LINES:
             self._last_line = now
-            self.say(self._status(loss))
+            self.say(self._describe(loss))
 
-    def paused(self) -> None:
-        """Leaves the time since the last step, spent on evaluation, out of the speed."""
-        self._last_update = None
+    def validating(self, batches: int) -> None:
+        """Shows how many batches an evaluation has done. It begins with 0."""
+        if not batches:
+            self.status.begin("validating", "batches", self._validation_batches)
+        self.status.count = batches
+
+    def validated(self) -> None:
+        """Ends an evaluation, and leaves its time out of the speed."""
+        self.status.end()
+        self._validation_batches, self._last_update = self.status.count, None
 
     def stop(self) -> None:
+        self.status.end()
         if self._bar is not None:
             self._bar.close()
 
-    def _status(self, loss: float) -> str:
+    def _describe(self, loss: float) -> str:
         fields = [f"step {self._step}/{self._steps}", f"loss {loss:.4f}"]
         if self._timed_steps > 0:
             speed = self._timed_steps / self._timed_seconds

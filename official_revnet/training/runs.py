@@ -15,7 +15,7 @@ from official.vision.utils import summary_manager
 
 from official_revnet.errors import InputError, Stopped
 from official_revnet.files import manifest
-from official_revnet.garden import devices, garden_internals
+from official_revnet.garden import devices, garden_internals, precision
 from official_revnet.garden.config import layering, single_images
 from official_revnet.garden.scoring import coco_scores
 from official_revnet.garden.step import TrainStep
@@ -47,6 +47,7 @@ class Request:
       files: What the config files said, for the run to remember.
       chosen: The dotted keys that the user has set, and `--learning_rate` if that was given.
       owns_process: Whether the process exists for this run alone.
+      chose_precision: Whether the devices decided the precision, since nothing named one.
     """
 
     experiment: str
@@ -58,6 +59,7 @@ class Request:
     files: layering.FileSettings = dataclasses.field(default_factory=dict)
     chosen: frozenset[str] = frozenset()
     owns_process: bool = False
+    chose_precision: bool = False
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
@@ -87,6 +89,7 @@ def run(
         stack.enter_context(faults.explained(request.model_dir, devices.workers(strategy) > 1))
         if request.trains and is_chief:
             stack.enter_context(locking.exclusive(request.model_dir))
+        stack.enter_context(display.status)
         within = budget.Budget(request.memory, runtime, strategy) if request.memory else None
         start = functools.partial(_Run, request, strategy, within, display, is_chief, scratch_dir)
         devices.reset_peak(runtime)
@@ -97,6 +100,7 @@ def run(
             before_writing()
         hardware = devices.describe(runtime, strategy.num_replicas_in_sync)
         display.say(f"{request.experiment}: {request.mode} on {hardware}, in {request.model_dir}")
+        display.say(current.describe_precision())
         if runtime.tpu and runtime.distribution_strategy != "tpu":
             display.say("warning: no TPU is used unless runtime.distribution_strategy is tpu.")
         while True:
@@ -127,12 +131,18 @@ class _Run:
         else:
             config, published = pretrained.as_recorded(request.config, stored), None
             reruns.refuse_other_network(request.model_dir, config, request.trains)
+        if stored and request.chose_precision:  # Model Garden's own trainer began this run.
+            own = (stored.get("runtime") or {}).get("mixed_precision_dtype")
+            config = config.replace(runtime={"mixed_precision_dtype": own})
+            request = dataclasses.replace(request, chose_precision=False)
         for warning in pretrained.warnings(config):
             display.say(warning)
         names = class_names.find_agreed_names(
             config, request.model_dir, step is not None, request.mode
         )
-        config = within.fit(config, "eval" in request.mode, display.say) if within else config
+        if within:
+            display.status.begin("tracing the step, to fit it to the memory")
+            config = within.fit(config, "eval" in request.mode, display.say)
         if request.trains:
             config = single_images.freeze_norms_if_needed(
                 config, strategy.num_replicas_in_sync, request.chosen, stored, display.say
@@ -143,8 +153,10 @@ class _Run:
         self._record = recording.Record(
             request.model_dir, request.experiment, config, names, self._decision.past, request.files
         )
+        display.status.begin("building the network and checking the data")
         with strategy.scope():
             self._build(step, published, scratch_dir, within.inputs.threads if within else None)
+        display.status.end()
         self._trainer.after_first_step = within.check_first_step if within else None
 
     def _build(
@@ -166,7 +178,7 @@ class _Run:
             evaluate="eval" in request.mode,
             checkpoint_exporter=self._best,
         )
-        self._trainer.on_progress = display.update
+        self._trainer.on_progress, self._trainer.on_validating = display.update, display.validating
         if request.trains and self._decision.verdict is not reruns.Verdict.FINISHED:
             for warning in advice.warnings_for_run(config, self._trainer.pipelines["train_data"]):
                 display.say(warning)
@@ -225,6 +237,13 @@ class _Run:
         """Stores the settings, once a step has been trained with them."""
         if self._is_chief and self._request.trains and self._trainer.step > self._first_step:
             self._record.write_once(self._trainer.task)
+
+    def describe_precision(self) -> str:
+        runtime = self._request.config.runtime
+        line = f"The precision is {precision.describe(runtime)}"
+        if self._request.chose_precision and runtime.num_gpus:
+            return f"{line}, chosen for the GPU. runtime.mixed_precision_dtype names another."
+        return f"{line}."
 
     def execute(self) -> dict[str, Any]:
         request, config, display = self._request, self._request.config, self._display
@@ -330,7 +349,7 @@ class _Run:
         if not self._metrics and (ceiling := coco_scores.find_ceiling(scalars)):
             self._display.say(f"warning: {ceiling}")
         self._metrics = {"step": step, **scalars}
-        self._display.paused()
+        self._display.validated()
         title = f"evaluation of {scalars['examples']:,} examples at step {step}"
         if limit := scalars.get("max_detections"):
             title += f", up to {limit:,.0f} boxes each"

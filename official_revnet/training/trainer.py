@@ -14,7 +14,7 @@ from official.modeling import optimization
 
 from official_revnet import batches
 from official_revnet.errors import InputError, Stopped
-from official_revnet.garden import devices
+from official_revnet.garden import devices, inference, optimizers
 from official_revnet.garden.scoring import validation
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs, kinds
@@ -28,6 +28,7 @@ class Trainer(base_trainer.Trainer):
 
     Attributes:
       on_progress: Called about once a second with the step and this worker's recent mean loss.
+      on_validating: Called with the number of batches that an evaluation has done, from 0.
       after_first_step: Called with that step's error, or None. It may raise another.
       stopping: The signal that any worker has had, as all of them agree, or 0.
     """
@@ -51,12 +52,18 @@ class Trainer(base_trainer.Trainer):
             pipeline.check_first_records()
         validation.use_own_scorer(self.task)
         self._drift = drift.Monitor(self.model)
+        if kwargs.get("train"):
+            optimizers.create_state(self.optimizer, self.model)
+        # A TPU compiles whole steps by itself.
+        self._compiles = config.runtime.enable_xla and config.runtime.distribution_strategy != "tpu"
+        self._network = inference.CompiledNetwork(config.task, self.model)
         self.stop_request = faults.StopRequest()
         self.stopping = 0
         self.is_evaluating = False
         self.on_progress: Callable[[int, float], None] = lambda step, loss: None
+        self.on_validating: Callable[[int], None] = lambda batches: None
         self.after_first_step: Callable[[Exception | None], None] | None = None
-        self._slice_steps = 1
+        self._slice_steps, self._batches_validated = 1, 0
 
     @property
     def step(self) -> int:
@@ -103,10 +110,8 @@ class Trainer(base_trainer.Trainer):
         return loop_in_slices
 
     def train_step(self, iterator: Any) -> None:
-        runtime = self.config.runtime
-        compiles = runtime.enable_xla and runtime.distribution_strategy != "tpu"
         own = dataclasses.replace(self._step, metrics=self.train_metrics)
-        step = own.function(jit_compile=True) if compiles else own
+        step = own.function(jit_compile=True) if self._compiles else own
 
         def replica_step(batch: Any) -> None:
             self.train_loss.update_state(step(batch))
@@ -131,6 +136,8 @@ class Trainer(base_trainer.Trainer):
 
     def eval_begin(self) -> None:
         super().eval_begin()
+        self._batches_validated = 0
+        self.on_validating(0)
         for metric in self._metrics_of_task():
             metric.reset_state()
 
@@ -146,9 +153,13 @@ class Trainer(base_trainer.Trainer):
 
         shares = self.next_eval_inputs(iterator)[0]
         arguments = (shares, empty_batches.stand_in(self.strategy, shares))
-        return self.strategy.experimental_local_results(self.strategy.run(replica_step, arguments))
+        with self._network.in_use() if self._compiles else contextlib.nullcontext():
+            outputs = self.strategy.run(replica_step, arguments)
+        return self.strategy.experimental_local_results(outputs)
 
     def eval_reduce(self, state: Any = None, step_outputs: Any = None) -> Any:
+        self._batches_validated += 1
+        self.on_validating(self._batches_validated)
         self._agree([])
         if self.stopping:
             raise Stopped(self.stopping)

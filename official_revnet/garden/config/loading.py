@@ -11,7 +11,7 @@ from official.core import config_definitions, exp_factory
 
 from official_revnet.errors import ConflictError, InputError
 from official_revnet.files import manifest
-from official_revnet.garden import devices, garden_internals
+from official_revnet.garden import devices, garden_internals, precision
 from official_revnet.garden.config import (
     dotted,
     layering,
@@ -39,12 +39,14 @@ class Loaded:
       files: What each config file said, for a run to remember.
       chosen: The dotted keys that the user has set, and `--learning_rate` if that was given.
       notes: What the user should be told about how the files were applied.
+      chose_precision: Whether nothing named a precision, so that the devices at hand decided it.
     """
 
     config: config_definitions.ExperimentConfig
     files: layering.FileSettings
     chosen: frozenset[str]
     notes: list[str]
+    chose_precision: bool
 
 
 def load(
@@ -97,6 +99,8 @@ def load_with_sources(
         place = next((reader.places[key] for key in keys if key in reader.places), experiment)
         raise ConflictError(place, problem)
     devices.fill_in_defaults(config.runtime)
+    if chose_precision := _leaves_precision_open(config, reader.places):
+        config.runtime.mixed_precision_dtype = precision.choose(config.runtime)
     if on_this_machine:
         devices.check_present(config.runtime)
     try:
@@ -107,7 +111,18 @@ def load_with_sources(
     chosen = {*overridden, *(key for name in files.keys() - _GENERATED for key in files[name])}
     if plain and plain.learning_rate:
         chosen.add("--learning_rate")
-    return Loaded(config, files, frozenset(chosen), notes)
+    return Loaded(config, files, frozenset(chosen), notes, chose_precision)
+
+
+def _leaves_precision_open(
+    config: config_definitions.ExperimentConfig, given: Container[str]
+) -> bool:
+    """Says whether to choose a precision. A None in a file, as in a stored run, means float32.
+
+    A task of another kind may not scale its loss, or may have layers that need float32.
+    """
+    is_named = config.runtime.mixed_precision_dtype or "runtime.mixed_precision_dtype" in given
+    return not is_named and kinds.find(config.task) is not None
 
 
 def _apply_files(

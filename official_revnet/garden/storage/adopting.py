@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from official_revnet.errors import ConflictError, InputError
+from official_revnet.garden import gpus
 from official_revnet.garden.config import loading, rules
 from official_revnet.garden.storage import choosing, model_dirs, pretrained
 from official_revnet.garden.tasks import kinds
@@ -54,4 +55,5 @@ def check_fit(experiment: str, config_file: Path) -> None:
 def check_tiles(revnet: dict[str, Any]) -> None:
     """Refuses a `revnet:` block whose `tile_size` is too small for its layers."""
     if revnet.get("tile_size"):
+        gpus.check_usable()
         RevNet(**revnet)

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from official_revnet.modeling.families.checks import OptionError
 from official_revnet.modeling.tiles.reach import Reach
+from official_revnet.reversible.replay import passes
 
 Size: TypeAlias = Any
 
@@ -127,7 +128,11 @@ def cut(maps: tf.Tensor, corner: Sequence[tf.Tensor], size: Sequence[Size]) -> t
     """Returns the part of each map that has this corner, height and width."""
     batch, _, _, channels = sizes_of(maps)
     sizes = [batch, *size, channels]
-    part = tf.slice(maps, [0, *corner, 0], sizes)
+    if maps.dtype == tf.uint8 and not passes.is_compiled():
+        # A GPU has no kernel to slice uint8, so the whole image would go to the host for each part.
+        part = tf.bitcast(tf.slice(tf.bitcast(maps, tf.int8), [0, *corner, 0], sizes), tf.uint8)
+    else:
+        part = tf.slice(maps, [0, *corner, 0], sizes)
     part.set_shape([None if tf.is_tensor(each) else each for each in sizes])
     return part
 

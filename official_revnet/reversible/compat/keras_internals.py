@@ -73,6 +73,15 @@ def tf_variable(variable: Any) -> Any:
     return variable if inner is None else inner
 
 
+def build_optimizer(optimizer: Any, variables: Sequence[tf.Variable]) -> None:
+    """Makes the state of a `tf_keras` optimizer, of the legacy kind or the newer one."""
+    if isinstance(optimizer, tf_keras.optimizers.legacy.Optimizer):
+        with tf.name_scope(optimizer._name):
+            optimizer._create_all_weights(variables)
+    else:
+        optimizer.build(variables)
+
+
 def adopt(layer: keras.layers.Layer, variable: tf.Variable, trainable: bool, penalty: Any) -> None:
     """Makes an existing variable a weight of a Keras 3 layer, regularized by `penalty`."""
     variable = tf_variable(variable)

@@ -6,6 +6,7 @@ from typing import Any
 
 from PIL import Image
 
+from official_revnet import waiting
 from official_revnet.data.annotated import Annotated
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
@@ -24,6 +25,7 @@ def evaluate(
     threshold: float,
     out: Path,
     say: Callable[[str], None],
+    status: waiting.Status,
 ) -> dict[str, Any]:
     """Returns the scores, as `--json` prints them, and writes the pictures into `out`."""
     facts, names = predictor.interface, predictor.interface.class_names
@@ -46,7 +48,8 @@ def evaluate(
 
     worst, count = pictures.WorstMistakes(names), 0
     with truth.reading(source, request, facts, with_masks, say) as (split, images):
-        for one, outputs in predictor.on_each(map(checked, images)):
+        results = predictor.on_each(map(checked, images))
+        for one, outputs in status.counting(results, "evaluating", "images"):
             count += 1
             if mistake := scorer.add(one, outputs):
                 worst.add(one, mistake)
