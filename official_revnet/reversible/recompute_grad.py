@@ -11,7 +11,12 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.reversible import errors, recompute
-from official_revnet.reversible.compat import callables, keras_versions, tf_internals
+from official_revnet.reversible.compat import (
+    callables,
+    keras_internals,
+    keras_versions,
+    tf_internals,
+)
 from official_revnet.reversible.replay import mutations, nests, passes
 
 
@@ -144,6 +149,11 @@ class _Shell:
 @tf_keras.utils.register_keras_serializable(package="official_revnet", name="Recomputed")
 class TfKerasRecomputed(_Shell, tf_keras.layers.Layer):
     """What `recompute_grad` makes of a `tf_keras` layer or model."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # A model's `compute_mask` would run it once more, and outside the engine.
+        keras_internals.keep_masks_of_outputs(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # A saved functional model keeps further arguments only by name.

@@ -124,6 +124,11 @@ def with_mask(tensor: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     return tensor
 
 
+def keep_masks_of_outputs(layer: tf_keras.layers.Layer) -> None:
+    """Makes Keras take the masks that the layer's `call` has set, and not call `compute_mask`."""
+    layer._compute_output_and_mask_jointly = True
+
+
 def _get_context() -> dict[str, Any]:
     call = base_layer_utils.call_context()
     return {
