@@ -1,10 +1,10 @@
 """Compiles an exported step for an H100 without one, using JAX's build of XLA.
 
-XLA lays out all of a program's memory as it compiles, so this gives the peak. It does not give the
-time, or the scratch space of the convolution algorithms that a real card would choose.
+XLA lays out all of a program's memory as it compiles, so this gives the peak, and the listing of
+its kernels gives their work. Neither gives the time, or the scratch space of the convolution
+algorithms that a real card would choose.
 """
 
-import gzip
 import importlib.util
 import math
 import multiprocessing
@@ -13,10 +13,9 @@ import re
 import sys
 from concurrent import futures
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from benchmarks import cases, kernels
+from benchmarks import programs
 
 _H100 = """
 platform_name: "CUDA"
@@ -35,13 +34,14 @@ gpu_device_info {
 }
 """
 
-
-_PACKED_BOOLEANS = re.compile(r'dense<"0x(\w+)"> : tensor<([\dx]+)xi1>')
+_INSTRUCTION = re.compile(r"^ +(?:ROOT )?%(\S+) = (\(.*?\)|\S+) ([\w-]+)\((.*?)\)(.*)", re.M)
+_ARRAY = re.compile(r"([a-z]+)(\d*)\w*\[([\d,]*)\]")
+_NOT_KERNELS = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element"}
 
 
 def require_compiler() -> None:
     if not importlib.util.find_spec("jax_cuda13_plugin"):
-        sys.exit('--compile needs XLA\'s GPU compiler. Run: pip install ".[gpu-compiler]"')
+        sys.exit('This needs XLA\'s GPU compiler. Run: pip install ".[gpu-compiler]"')
 
 
 def for_h100(program: Path) -> dict[str, float]:
@@ -56,9 +56,8 @@ def _compile(program: Path) -> dict[str, float]:
     from jax.interpreters import mlir
     from jaxlib import xla_client
 
-    (device,) = topologies.get_topology_desc(
-        "", "cuda", target_config=_H100, topology="1x1x1"
-    ).devices
+    topology: Any = topologies.get_topology_desc("", "cuda", target_config=_H100, topology="1x1x1")
+    (device,) = topology.devices
     options = xla_client.CompileOptions()
     options.env_option_overrides = [
         ("xla_gpu_autotune_level", 0),  # Tuning needs the card.
@@ -66,26 +65,53 @@ def _compile(program: Path) -> dict[str, float]:
         ("xla_gpu_disable_gpuasm_optimizations", True),
         ("xla_backend_optimization_level", 0),
     ]
-    # TensorFlow writes one op that StableHLO lacks. It changes nothing, like this conversion.
-    text = gzip.decompress(program.read_bytes()).decode().replace("mhlo.copy", "stablehlo.convert")
-    text = _PACKED_BOOLEANS.sub(_one_byte_each, text)
     with mlir.make_ir_context():
-        module = mlir.ir.Module.parse(text)
+        module = mlir.ir.Module.parse(programs.read_code(program))
         compiled = device.client.compile(module, xla_client.DeviceList((device,)), options)
-    listing, memory = compiled.hlo_modules()[0].to_string(), compiled.get_compiled_memory_stats()
-    program.with_name(program.name.replace(".mlir.gz", ".hlo")).write_text(listing)
-    resident = memory.argument_size_in_bytes + memory.output_size_in_bytes
-    moved, operations = kernels.work_of(listing)
-    return {
-        "peak_mib": memory.temp_size_in_bytes / cases.MIB,
-        "resident_mib": (resident - memory.alias_size_in_bytes) / cases.MIB,
-        "convolution_tflop": operations / 1e12,
-        "moved_gb": moved / 1e9,
-    }
+    listing = compiled.hlo_modules()[0].to_string()
+    program.with_name(f"{program.name}.hlo").write_text(listing)
+    moved, operations, largest = work_of(listing)
+    work = {"convolution_tflop": operations / 1e12, "moved_gb": moved / 1e9}
+    return {**programs.sizes_of(compiled), **work, "largest_tensor": largest}
 
 
-def _one_byte_each(constant: re.Match[str]) -> str:
-    """Widens the program's booleans: TensorFlow writes a bit, and JAX reads a byte."""
-    packed, count = bytes.fromhex(constant[1]), math.prod(map(int, constant[2].split("x")))
-    values = np.unpackbits(np.frombuffer(packed, np.uint8), count=count, bitorder="little")
-    return f'dense<"0x{values.tobytes().hex()}"> : tensor<{constant[2]}xi1>'
+def work_of(listing: str) -> tuple[int, int, int]:
+    """Counts the work in a compiled program's listing.
+
+    Returns the bytes of all kernels' operands and results, the convolutions' arithmetic, and the
+    elements of the largest result.
+    """
+    types: dict[str, str] = {}
+    moved = operations = largest = 0
+    for name, result, kind, arguments, rest in _INSTRUCTION.findall(listing.split("\nENTRY")[1]):
+        types[name] = result
+        if kind in _NOT_KERNELS:
+            continue
+        operands = [types[each] for each in re.findall(r"%([^,\s]+)", arguments)]
+        moved += sum(map(_bytes, [result, *operands]))
+        largest = max(largest, *(math.prod(_sizes(x[0])) for x in _ARRAY.finditer(result)), 0)
+        if "__cudnn$conv" in rest:
+            operations += _convolution_operations(result, operands, rest)
+    return moved, operations, largest
+
+
+def _convolution_operations(result: str, operands: list[str], attributes: str) -> int:
+    """Counts a multiplication and an addition for each weight, at each forward output."""
+    kernel, output = operands[1], result
+    if "convBackwardFilter" in attributes:
+        kernel, output = result, operands[1]
+    elif "convBackwardInput" in attributes:
+        output = operands[0]
+    labels = re.findall(r"dim_labels=\w+->(\w+)", attributes)[0]
+    places = [size for size, label in zip(_sizes(output), labels, strict=True) if label != "f"]
+    return 2 * math.prod(_sizes(kernel)) * math.prod(places)
+
+
+def _sizes(array: str) -> list[int]:
+    return [int(size) for size in _ARRAY.findall(array)[0][2].split(",") if size]
+
+
+def _bytes(arrays: str) -> int:
+    return sum(
+        math.prod(_sizes(match[0])) * int(match[2] or 8) // 8 for match in _ARRAY.finditer(arrays)
+    )

@@ -1,8 +1,9 @@
 """Finds the largest square image that each network trains on at batch 2, compiled for an H100.
 
 Memory grows with the pixels, so each compilation predicts the next size to try. A size is reported
-once it has been compiled and fits, and the prediction from it is no larger. Compilations are noted
-in the output folder, so a run that was stopped goes on where it was.
+once it has been compiled and fits, and the prediction from it is no larger. A size at which a
+tensor reaches 2^31 elements does not fit, since many kernels then fail. Compilations are noted in
+the output folder, so a run that was stopped goes on where it was.
 
 With --cap, each network really trains as a classifier of 2048 px images instead, on the CPU.
 """
@@ -16,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cases, compiling, report, turns
+from benchmarks import cases, compiling, turns
 from official_revnet.jobs import memory_limit
 
 NETWORKS = {
@@ -30,6 +31,7 @@ _CARDS_GIB = (8, 24)
 # The rest is for the driver and for cuDNN's scratch space, as in `revnet plan`.
 _USABLE = 0.9
 _FIRST_SIDE, _SIDE_STEP = 2048, 128
+_MOST_ELEMENTS = 2**31 - 1
 Sizes = dict[str, float]
 
 
@@ -39,8 +41,9 @@ def largest_side(sizes_at: Callable[[int], Sizes], mib: float) -> int:
     while fitting < side < too_large:
         sizes = sizes_at(side)
         room = mib - sizes["resident_mib"]
-        fitting, too_large = (side, too_large) if sizes["peak_mib"] <= room else (fitting, side)
-        predicted = side * math.sqrt(max(room, 0) / sizes["peak_mib"])
+        growth = min(max(room, 0) / sizes["peak_mib"], _MOST_ELEMENTS / sizes["largest_tensor"])
+        fitting, too_large = (side, too_large) if growth >= 1 else (fitting, side)
+        predicted = side * math.sqrt(growth)
         side = int(min(predicted, too_large - 1)) // _SIDE_STEP * _SIDE_STEP
     return fitting
 
@@ -75,9 +78,9 @@ def _print_largest_sides(out: Path) -> None:
 def _train_under_a_cap(mib: int) -> None:
     os.environ[memory_limit.ALLOCATOR_LIMIT] = str(mib)
     shared: dict[str, Any] = {"workload": "trainer", "batch": 2, "size": _FIRST_SIDE}
-    suite = [dataclasses.replace(network, **shared) for network in NETWORKS.values()]
-    results = {case: turns.measure([case], on_gpu=False, seconds=0)[case] for case in suite}
-    print(report.table(suite, results))
+    for name, network in NETWORKS.items():
+        (result,) = turns.measure([dataclasses.replace(network, **shared)]).values()
+        print(f"{name}: {result.get('error') or '{peak_mib:,.0f} MiB'.format(**result)}")
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from lightstream.core.constructor import StreamingConstructor
 from torch import nn
 from torch.nn.grad import conv2d_weight
 
-from benchmarks import cases, pytorch_rivals, tiled_inputs
+from benchmarks import cases, pytorch_rivals
 
 _MEAN, _STDDEV = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _WIDTHS = (64, 128, 256, 512)
@@ -49,7 +49,7 @@ def _resnet() -> nn.Module:
     for index, width in enumerate(_WIDTHS):
         first = _Unit(_WIDTHS[max(index - 1, 0)], width)
         layers[f"layer{index + 1}"] = nn.Sequential(first, _Unit(width, width))
-    file = huggingface_hub.hf_hub_download(tiled_inputs.WEIGHTS[18], "model.safetensors")
+    file = huggingface_hub.hf_hub_download(cases.WEIGHTS[18], "model.safetensors")
     weights = {k: v for k, v in safetensors.torch.load_file(file).items() if k[:3] != "fc."}
     nn.ModuleDict(layers).load_state_dict(weights)
     return _frozen_norms(nn.Sequential(*layers.values()))
@@ -77,7 +77,7 @@ class _Streamed:
     """The network in tiles, under an average and a dense layer, with one batch."""
 
     def __init__(self, case: cases.Case) -> None:
-        self.whole, self._head = _resnet(), nn.Linear(_WIDTHS[-1], tiled_inputs.CLASSES)
+        self.whole, self._head = _resnet(), nn.Linear(_WIDTHS[-1], cases.CLASSES)
         settings = {"mean": _MEAN, "std": _STDDEV, "add_keep_modules": [nn.BatchNorm2d]}
         with contextlib.redirect_stdout(io.StringIO()):
             maker = StreamingConstructor(copy.deepcopy(self.whole), case.tile, False, **settings)
@@ -85,7 +85,7 @@ class _Streamed:
             maker.statistics_on_cpu = False
             self.tiled = maker.prepare_streaming_model()
         _frozen_norms(self.tiled.stream_module)
-        self.images = torch.from_numpy(tiled_inputs.images(case)).permute(0, 3, 1, 2)
+        self.images = torch.from_numpy(cases.noise_images(case)).permute(0, 3, 1, 2)
 
     def loss(self, maps: torch.Tensor) -> torch.Tensor:
         labels = torch.zeros(len(maps), dtype=torch.long)
@@ -115,4 +115,4 @@ def gradient_error(case: cases.Case) -> float:
         [each.grad.numpy() for each in network.parameters() if each.requires_grad]
         for network in (rival.tiled.stream_module, rival.whole)
     )
-    return tiled_inputs.relative_error(tiled, whole)
+    return cases.relative_error(tiled, whole)

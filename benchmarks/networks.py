@@ -14,21 +14,22 @@ from official_revnet import RevNet, recompute_grad
 from official_revnet.modeling.resnet import family as resnets
 from official_revnet.modeling.revnet.family import NETWORKS
 
+TINY_RESNET = {"model_id": 10, "depth_multiplier": 1 / 8}
 _BACKPROP = {
     "exact": "reverse",
     cases.PAPER: "reverse",
     cases.TF_RECOMPUTE: "store",
-    cases.LAST_STORED: ["reverse", "reverse", "reverse", "store"],
 }
 
 
 def build(case: cases.Case, **options: Any) -> tf_keras.Model:
     shape = tf_keras.layers.InputSpec(shape=[None, case.size, case.size, 3])
-    network = NETWORKS[case.revnet]
-    repeats = [count * case.depth for count in network.block_repeats]
+    filters, repeats = _shape_of(case)
     if case.method in (cases.RESNET, cases.RECOMPUTED_RESNET):
         if "output_stride" in options:
             model = resnet_deeplab.DilatedResNet(case.resnet, input_specs=shape, **options)
+        elif case.tiny:
+            model = resnet.ResNet(input_specs=shape, **TINY_RESNET, **options)
         else:
             model = resnet.ResNet(case.resnet or 101, shape, **options)
         for block in model.layers if case.method == cases.RECOMPUTED_RESNET else ():
@@ -40,16 +41,12 @@ def build(case: cases.Case, **options: Any) -> tf_keras.Model:
         return RevNet(input_specs=shape, layout=case.method, block_repeats=repeats, **options)
     if case.method == cases.GARDEN:
         _let_garden_run_in_half_precision()
-        stages = zip(network.filters, repeats, strict=True)
+        stages = zip(filters, repeats, strict=True)
         revnet.REVNET_SPECS[case.revnet] = [("bottleneck", *stage) for stage in stages]
         return revnet.RevNet(case.revnet, shape, **options)
     model = RevNet(
-        case.revnet,
-        shape,
-        layout="paper" if case.method == cases.PAPER else "garden",
-        block_repeats=repeats,
-        backprop=_BACKPROP.get(case.method, case.method),
-        exact=case.method == "exact",
+        input_specs=shape,
+        **revnet_block(case),
         **options,
     )
     if case.method == cases.TF_RECOMPUTE:
@@ -58,6 +55,27 @@ def build(case: cases.Case, **options: Any) -> tf_keras.Model:
         for layer, own in units.items():
             layer.call = functools.partial(_in_stock_recompute, list(own))
     return model
+
+
+def revnet_block(case: cases.Case) -> dict[str, Any]:
+    """Returns the `revnet:` block of one of our RevNets."""
+    filters, repeats = _shape_of(case)
+    return {
+        "model_id": case.revnet,
+        "layout": "paper" if case.method == cases.PAPER else "garden",
+        "filters": filters,
+        "block_repeats": repeats,
+        "backprop": _BACKPROP.get(case.method, case.method),
+        "exact": case.method == "exact",
+    }
+
+
+def _shape_of(case: cases.Case) -> tuple[list[int], list[int]]:
+    """Returns a RevNet's filters and units, by stage."""
+    if case.tiny:
+        return [*cases.TINY_FILTERS], [*cases.TINY_REPEATS]
+    network = NETWORKS[case.revnet]
+    return [*network.filters], [count * case.depth for count in network.block_repeats]
 
 
 def _recomputed(call: Any, compiled: bool) -> Any:

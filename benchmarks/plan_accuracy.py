@@ -8,7 +8,7 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks import compiling, measuring
+from benchmarks import compiling, programs
 from benchmarks.cases import MIB
 from official_revnet.cli import terminal
 
@@ -73,8 +73,8 @@ def _compare(
     function = step.train_step.function()
     if for_gpu:
         with tempfile.TemporaryDirectory() as folder:
-            program = Path(folder, "step.mlir.gz")
-            measuring.write_program(tf.function(function, jit_compile=True), (inputs,), program)
+            program = Path(folder, "step")
+            programs.write_code(tf.function(function, jit_compile=True), (inputs,), program)
             sizes = compiling.for_h100(program)
         resident = sizes["resident_mib"] * MIB
         return Sizes(estimate, sizes["peak_mib"] * MIB + resident, resident)

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from benchmarks import cases, tiled_inputs
+from benchmarks import cases
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.garden.config import loading
 from official_revnet.garden.step import TrainStep
@@ -36,16 +36,16 @@ def gradient_error(case: cases.Case) -> float:
         results.append([grad.numpy() for grad in traced(batch)])
         step.model.backbone.set_tile_size(None)
         step.model.backbone.set_backprop("store")
-    return tiled_inputs.relative_error(*results)
+    return cases.relative_error(*results)
 
 
 def _batch(case: cases.Case) -> tuple[tf.Tensor, tf.Tensor]:
-    return tf.constant(tiled_inputs.images(case)), tf.zeros([case.batch], tf.int32)
+    return tf.constant(cases.noise_images(case)), tf.zeros([case.batch], tf.int32)
 
 
 def _train_step(case: cases.Case) -> TrainStep:
     revnet = {
-        **({"pretrained": tiled_inputs.WEIGHTS[case.resnet]} if case.resnet else _NARROW),
+        **({"pretrained": cases.WEIGHTS[case.resnet]} if case.resnet else _NARROW),
         "layout": "resnet",
         "backprop": case.method,
         "bn_trainable": False,
@@ -54,7 +54,7 @@ def _train_step(case: cases.Case) -> TrainStep:
     model = {
         "backbone": {"revnet": revnet},
         "input_size": case.size,
-        "num_classes": tiled_inputs.CLASSES,
+        "num_classes": cases.CLASSES,
         "pad_to_input_size": True,
     }
     changes = {

@@ -30,7 +30,7 @@ def _print(rows: Sequence[Sequence[Any]], *titles: str) -> None:
 def _time(options: argparse.Namespace) -> None:
     tiled = [_case(method, options.size or 4096, 2048) for method in ("store", "recompute")]
     suite = [_case("store", 2048, None), *tiled]
-    results = turns.measure(suite, on_gpu=False, seconds=0)
+    results = turns.measure(suite)
     per_pixel = [results[case]["step_s"] / case.size**2 for case in suite]
     rows = [
         [case.name, f"{results[case]['asked_mib']:,.0f}", f"{time * 1e6:.2f}", f"{ratio:.2f}"]
@@ -43,7 +43,7 @@ def _time(options: argparse.Namespace) -> None:
 def _lightstream(options: argparse.Namespace) -> None:
     methods = (cases.LIGHTSTREAM, "store", "recompute")
     suite = [_case(method, options.size or 3072, 2048) for method in methods]
-    results, rows = turns.measure(suite, on_gpu=False, seconds=0), []
+    results, rows = turns.measure(suite), []
     for case in suite:
         if "error" in (result := results[case]):
             rows.append([case.method, result["error"]])

@@ -15,7 +15,7 @@ from benchmarks import cases, networks
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.data import records
 from official_revnet.files import manifest
-from official_revnet.garden import garden_internals
+from official_revnet.garden import garden_internals, optimizers
 from official_revnet.garden.config import loading
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs
@@ -23,7 +23,6 @@ from official_revnet.garden.tasks import inputs
 # By workload: our experiment, and the stock one for a rival.
 EXPERIMENTS = {
     "trainer": ("revnet_imagenet", "revnet_imagenet"),
-    "pipeline": ("revnet_imagenet", "revnet_imagenet"),
     "retinanet": ("retinanet_revnetfpn_coco", "retinanet_resnetfpn_coco"),
     "maskrcnn": ("maskrcnn_revnetfpn_coco", "maskrcnn_resnetfpn_coco"),
     "deeplab": ("seg_revnet_pascal", "seg_deeplabv3_pascal"),
@@ -56,6 +55,7 @@ def build(case: cases.Case, scratch: Path) -> tuple[Callable[..., tf.Tensor], tf
     task = task_factory.get_task(config.task)
     model, metrics = task.build_model(), task.build_metrics()
     optimizer = task.create_optimizer(config.trainer.optimizer_config)
+    optimizers.create_state(optimizer, model)
 
     dataset = inputs.Pipeline(task, "train_data").build()
 

@@ -1,6 +1,7 @@
 """Builds the step that a case times, with its arguments."""
 
 import functools
+import tempfile
 from collections.abc import Callable, Iterator
 from itertools import repeat
 from pathlib import Path
@@ -17,7 +18,7 @@ from official_revnet.garden import devices
 Workload = tuple[Callable[..., Any], Iterator[tuple]]
 
 
-def build(case: cases.Case, scratch: Path, only_traced: bool = False) -> Workload:
+def build(case: cases.Case, only_traced: bool = False) -> Workload:
     """Returns the step, in the case's mode, and an endless source of its arguments.
 
     If the step is `only_traced`, the arguments may be descriptions of tensors.
@@ -28,15 +29,13 @@ def build(case: cases.Case, scratch: Path, only_traced: bool = False) -> Workloa
         step, batches = _blocks(case)
     elif case.workload == cases.TILED:
         step, batches = tiled_steps.build(case, only_traced)
-    elif case.workload in ("train", "infer"):
+    elif case.workload == "train":
         step, batches = _bare(case)
     else:
-        step, dataset = whole_steps.build(case, scratch)
-        if case.workload == "pipeline" and not only_traced:
-            batches = (tuple(tf.nest.flatten(batch)) for batch in dataset)
-        else:
+        with tempfile.TemporaryDirectory() as scratch:
+            step, dataset = whole_steps.build(case, Path(scratch))
             first = dataset.element_spec if only_traced else next(iter(dataset))
-            batches = repeat(tuple(tf.nest.flatten(first)))
+        batches = repeat(tuple(tf.nest.flatten(first)))
     if case.mode != "eager":
         step = tf.function(step, jit_compile=case.mode == "xla")
     return step, batches
@@ -47,23 +46,20 @@ def _bare(case: cases.Case) -> Workload:
     head.build(backbone.output_specs["5"][-1:])
     weights = backbone.trainable_variables + head.trainable_variables
 
-    def loss(images: tf.Tensor, labels: tf.Tensor, training: bool) -> tf.Tensor:
-        logits = head(tf.reduce_mean(backbone(images, training=training)["5"], [1, 2]))
+    def loss(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        logits = head(tf.reduce_mean(backbone(images, training=True)["5"], [1, 2]))
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, tf.cast(logits, tf.float32))
         return tf.reduce_mean(losses)
 
-    def infer(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        return loss(images, labels, training=False)
-
     def train(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            value = loss(images, labels, training=True)
+            value = loss(images, labels)
         for weight, grad in zip(weights, tape.gradient(value, weights), strict=True):
             weight.assign_sub(1e-6 * grad)
         return value
 
     images = tf.random.normal([case.batch, case.size, case.size, 3], dtype=case.precision)
-    return train if case.workload == "train" else infer, repeat((images, tf.range(case.batch)))
+    return train, repeat((images, tf.range(case.batch)))
 
 
 def _blocks(case: cases.Case) -> Workload:

@@ -2,26 +2,102 @@
 
 import dataclasses
 import gzip
+import json
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import datasets, prepared, programs
+from support import commands, datasets, prepared, programs
 
-from benchmarks import cases, cifar, kernels, large_images, measuring, plain_resnet, report, turns
+from benchmarks import (
+    agreement,
+    cases,
+    cifar,
+    compiling,
+    gpu,
+    large_images,
+    measuring,
+    plain_resnet,
+    turns,
+)
 from benchmarks.page import __main__ as page
 from benchmarks.page import figures, tables
 from official_revnet.files import idx
 from official_revnet.modeling.revnet import family
 
 
-def test_measures_tabulates_and_plots(tmp_path):
-    suite = [cases.Case(name, "blocks", batch=n) for n in (1, 2) for name in ("store", "recompute")]
-    results = turns.measure(suite, on_gpu=False, seconds=0)
-    rows = [line.split(" | ") for line in report.table(suite, results).splitlines()[2:]]
-    assert [float(row[2]) < 0.6 for row in rows] == [False, True, False, True]
-    report.plot("batch", suite, results, tmp_path)
-    assert (tmp_path / "memory_against_batch.png").stat().st_size
+def test_measures_in_turns():
+    suite = [cases.Case(name, "blocks", batch=1) for name in ("store", "recompute")]
+    stored, recomputed = turns.measure(suite, rounds=2).values()
+    assert recomputed["peak_mib"] < 0.6 * stored["peak_mib"]
+    assert len(stored["every_step_s"]) == len(recomputed["every_step_s"]) == 2
+
+
+def run_on_the_cpu(*arguments, cwd, **options):
+    """The benchmark starts processes of its own, which a forked command may not."""
+    environment = {**os.environ, "PYTHONPATH": str(commands.ROOT), **options}
+    command = [sys.executable, "-m", "benchmarks.gpu", *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("runner", ["TensorFlow", "JAX"])
+def test_the_gpu_benchmark_runs_from_end_to_end(runner, tmp_path):
+    manual = shutil.copy(commands.ROOT / "docs/benchmarks.md", tmp_path / "manual.md")
+    before, flags, environment = manual.read_text(), ["--tiny"], {}
+    if runner == "JAX":
+        exported = run_on_the_cpu("--tiny", "--export=programs", cwd=tmp_path)
+        assert exported.returncode == 0, exported.stderr
+        (tmp_path / "tensorflow.py").write_text("raise ImportError('This machine has only JAX.')")
+        flags, environment = ["--programs=programs"], {"PYTHONPATH": f"{tmp_path}:{commands.ROOT}"}
+
+    result = run_on_the_cpu(*flags, f"--page={manual}", cwd=tmp_path, **environment)
+
+    assert result.returncode == 0, result.stdout + result.stderr
+    results = json.loads((tmp_path / "runs/gpu/results.json").read_text())
+    assert len(results["steps"]) == 6
+    for step in results["steps"]:
+        if step["precision"] == "float32":
+            assert step["degrees"] < 1
+            assert (step["loss"], step["length"]) == pytest.approx((step["cpu_loss"], 1), 1e-2)
+        else:
+            assert step["rounding_degrees"] > 0
+    ours = [each for name, each in results["cases"].items() if "-reverse-" in name]
+    assert ours[0]["peak_mib"] > 0 and ours[0]["plan_mib"] > 0 and len(ours[0]["ratios"]) == 3
+    assert sum("error" not in each for each in results["cases"].values()) >= 6
+    text = manual.read_text()
+    assert gpu.describe(results) in text
+    assert f"on a CPU, with {runner}" in text
+    assert text.partition("<!-- gpu")[0] == before.partition("<!-- gpu")[0]
+    again = run_on_the_cpu(*flags, cwd=tmp_path, **environment)
+    assert again.stdout == gpu.describe(results) + "\n"
+
+
+def test_the_gpu_benchmark_writes_no_cpus_figures_for_a_cards(tmp_path):
+    result = run_on_the_cpu(cwd=tmp_path)
+    assert result.returncode == 1
+    assert "sees no GPU" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("loss", "update", "agrees"),
+    [
+        (1, [1, 0], True),
+        (1.1, [1, 0], False),
+        (1, [1, 0.4], False),
+        (1, [2, 0], False),
+        (np.nan, [1, 0], False),
+        (1, [np.nan, 0], False),
+    ],
+)
+def test_a_step_that_differs_from_the_cpus_is_found_even_in_a_small_gradient(loss, update, agrees):
+    on_cpu = agreement.Outcome(1, [np.ones(2), np.array([1e-6, 0])])
+    on_device = agreement.Outcome(loss, [np.ones(2), 1e-6 * np.array(update)])
+    rows = agreement._compare("task", [on_cpu] * 2, [on_device] * 2)
+    assert [row["agrees"] for row in rows] == [agrees] * 2
 
 
 def test_a_time_ratio_is_to_the_baseline_in_the_same_round():
@@ -36,7 +112,7 @@ def test_a_figure_is_measured_once_and_written_in_its_tables_place(tmp_path):
     assert activations <= asked < 1.1 * activations
     (note,) = tmp_path.iterdir()
     note.write_text('{"asked_mib": 7}')
-    text = page.as_markdown([["MiB"], [str(figures.Figures(tmp_path, 2).asked(case))]])
+    text = tables.as_markdown([["MiB"], [str(figures.Figures(tmp_path, 2).asked(case))]])
 
     filled = page.filled_in("Text\n<!-- table: a -->\n| Old |\n\n| Other |\n", {"a": text})
 
@@ -59,11 +135,11 @@ def exported(tmp_path_factory):
         monkeypatch.setitem(
             family.NETWORKS, 104, family.Network(True, (16, 16, 16, 16), (2, 1, 1, 2))
         )
-        return [Path(measuring.export(each, folder)["program"]) for each in suite]
+        return [measuring.export(each, folder) for each in suite]
 
 
 def text_of(program):
-    return gzip.decompress(program.read_bytes()).decode()
+    return gzip.decompress(Path(f"{program}.mlir.gz").read_bytes()).decode()
 
 
 def test_the_xla_program_keeps_only_what_lies_between_stages(exported):
@@ -80,7 +156,7 @@ def test_the_xla_program_keeps_only_what_lies_between_stages(exported):
 
 
 def test_the_xla_programs_peak_does_not_grow_with_depth_even_if_ops_start_at_once(exported):
-    """`python -m benchmarks --compile depth` asks the same of XLA's own scheduler for a GPU."""
+    """`python -m benchmarks.page` asks the same of XLA's own scheduler for a GPU."""
     shallow, deep, stored = (programs.eager_peak(text_of(each), batch=64) for each in exported)
     assert deep < 1.1 * shallow
     assert deep < 0.4 * stored
@@ -91,8 +167,15 @@ def test_the_largest_image_fits_and_the_next_size_does_not(mib):
     def sizes(side):
         return {"peak_mib": 100 + side**2 / 2_000, "resident_mib": 300 + side**2 / 80_000}
 
-    side = large_images.largest_side(sizes, mib)
+    side = large_images.largest_side(lambda side: sizes(side) | {"largest_tensor": side**2}, mib)
     assert sum(sizes(side).values()) <= mib < sum(sizes(side + 128).values())
+
+
+def test_the_largest_image_makes_no_tensor_of_2_to_the_31_elements():
+    def sizes(side):
+        return {"peak_mib": side**2 / 2_000, "resident_mib": 300, "largest_tensor": 64 * side**2}
+
+    assert large_images.largest_side(sizes, 2**20) == 5760
 
 
 def test_counts_the_work_of_compiled_kernels():
@@ -112,7 +195,7 @@ ENTRY %main {{
   ROOT %f = pred[2,4,4,5]{{3,2,1,0}} fusion(%y), calls=%fused
 }}"""
     x, k, y = 2 * 8 * 8 * 3, 5 * 3, 2 * 4 * 4 * 5
-    assert kernels.work_of(listing) == (3 * 2 * (x + k + y) + 3 * y, 3 * 2 * k * 2 * 4 * 4)
+    assert compiling.work_of(listing) == (3 * 2 * (x + k + y) + 3 * y, 3 * 2 * k * 2 * 4 * 4, x)
 
 
 def test_the_cifar_rival_has_the_published_size_and_both_read_the_same_colours(tmp_path):

@@ -6,7 +6,7 @@ Keep the machine idle meanwhile.
 import argparse
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks import compiling, turns
@@ -17,11 +17,6 @@ _ROOT = Path(__file__).parents[2]
 PAGES = (_ROOT / "README.md", _ROOT / "docs/benchmarks.md")
 # A comment that names a table, and the table as it stands.
 PLACE = re.compile(r"^(<!-- table: (\w+) -->\n)(?:\|.*\n)*", re.M)
-
-
-def as_markdown(rows: Iterable[list[str]]) -> str:
-    titles, *body = rows
-    return "".join(f"| {' | '.join(row)} |\n" for row in (titles, ["---"] * len(titles), *body))
 
 
 def filled_in(page: str, texts: Mapping[str, str]) -> str:
@@ -43,7 +38,7 @@ def main() -> None:
     folder = options.resume or Path(tempfile.mkdtemp(prefix="page_", dir="runs"))
     print(f"The results go to {folder}", flush=True)
     figures = Figures(folder, options.rounds)
-    texts = {name: as_markdown(table(figures)) for name, table in tables.TABLES.items()}
+    texts = {name: tables.as_markdown(table(figures)) for name, table in tables.TABLES.items()}
     growth.plot(figures, _ROOT / "docs/images/memory.png")
     for page in PAGES:
         page.write_text(filled_in(page.read_text(), texts))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks import cases, turns
+from benchmarks import cases, measuring, turns
 
 Result = dict[str, Any]
 
@@ -20,7 +20,7 @@ class Figures:
 
     def asked(self, case: cases.Case) -> float:
         """Returns the most MiB that the step asks of the CPU's allocator at once."""
-        return self._noted(case.name, lambda: turns.memory_of(case))["asked_mib"]
+        return self._noted(case.name, lambda: turns.call(measuring.memory_of, case))["asked_mib"]
 
     def on_h100(self, case: cases.Case, batch: int = 128) -> Result:
         """Compiles the case in bfloat16, at `batch`."""
@@ -34,7 +34,7 @@ class Figures:
         """
 
         def measure() -> Result:
-            results = turns.measure(group, on_gpu=False, seconds=0, rounds=self._rounds)
+            results = turns.measure(group, rounds=self._rounds)
             if failed := [case.name for case in group if "error" in results[case]]:
                 raise SystemExit(f"{failed[0]} ran out of memory, or crashed.")
             return {case.name: results[case] for case in group}

@@ -1,6 +1,6 @@
 """The tables, by the names that mark their places in the manual. Each yields its titles first."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from benchmarks import cases
@@ -32,6 +32,11 @@ _DENSE_TASKS = {
 }
 _MODES = {"eager": "Eager", "function": "`tf.function`", "xla": "XLA"}
 _TIME = "Time ratio (quartiles)"
+
+
+def as_markdown(rows: Iterable[list[str]]) -> str:
+    titles, *body = rows
+    return "".join(f"| {' | '.join(row)} |\n" for row in (titles, ["---"] * len(titles), *body))
 
 
 def _with_ratio(result: Result, baseline: Result, key: str) -> list[str]:
