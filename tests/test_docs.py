@@ -14,7 +14,7 @@ import official_revnet
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.garden.config import dotted, loading
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Their commands need other hosts, outside data, or an hour.
 NOT_RUN = [ROOT / f"docs/{name}.md" for name in ("distribution", "benchmarks", "accuracy")]
 PROGRAMS = {

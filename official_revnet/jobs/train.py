@@ -86,6 +86,8 @@ def train(
         )
         override = _as_override(params_override)
         loaded = experiments.load(selection, override, plain, tpu, tf_data_service, True, continued)
+        if continued and not loaded.names_data:
+            reruns.refuse_replaced_data(folder, loaded.config)
         if budget == "auto" and devices.is_cpu(loaded.config.runtime):
             budget = memory_limit.free_for_tensors()
 

@@ -105,8 +105,9 @@ class Interface:
         """Returns the input of a network that `takes_pixels`, as in evaluation."""
         if self.pads:
             return large_images.padded(image, self.input_size[:2])
-        image = self._central_part(image)
-        return large_images.resized(image, self.input_size[:2], self.resize_method)
+        with tf.device("CPU:0"):  # A GPU cannot resize uint8, and would send each channel back.
+            image = self._central_part(image)
+            return large_images.resized(image, self.input_size[:2], self.resize_method)
 
     def _central_part(self, image: tf.Tensor) -> tf.Tensor:
         if not self.crop_fraction:

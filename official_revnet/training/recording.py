@@ -14,10 +14,11 @@ import tensorflow as tf
 
 from official_revnet.files import manifest
 from official_revnet.garden.config import layering
-from official_revnet.garden.storage import history, model_dirs
+from official_revnet.garden.storage import best, history, model_dirs
 from official_revnet.training import curves
 
 METRICS_FILE = "metrics.json"
+_DESCRIPTIONS = ["params.yaml", "revnet.json", history.FILE]
 
 
 @dataclasses.dataclass
@@ -53,17 +54,36 @@ def set_aside_leftovers(model_dir: str, settings: Any, say: Callable[[str], None
     stored = (model_dirs.stored_params(model_dir) or {}).get("trainer") or {}
     bests = (settings.best_checkpoint_export_subdir, stored.get("best_checkpoint_export_subdir"))
     results = [*dict.fromkeys(filter(None, bests)), METRICS_FILE]
-
-    def present(names: list[str]) -> list[str]:
-        return [each for each in names if tf.io.gfile.exists(posixpath.join(model_dir, each))]
-
-    if not present(results):
+    if not _present(model_dir, results):
         return
+    summaries = ["train", settings.validation_summary_subdir, curves.FILE]
+    aside = _move_aside(model_dir, [*results, *summaries, *_DESCRIPTIONS])
+    say(f"{model_dir} has no checkpoint to resume. An earlier run's results are now in {aside}.")
+
+
+def set_aside_best(model_dir: str, settings: Any, say: Callable[[str], None]) -> None:
+    """Moves a best checkpoint that later ones cannot be compared with into a folder of its own.
+
+    With a copy of the settings that it was trained with, that is a model directory.
+    """
+    if not best.is_kept(model_dir, settings):
+        return
+    aside = _move_aside(model_dir, [settings.best_checkpoint_export_subdir])
+    for name in _present(model_dir, _DESCRIPTIONS):
+        tf.io.gfile.copy(posixpath.join(model_dir, name), posixpath.join(aside, name))
+    say(f"New scores cannot be compared with the best so far. That checkpoint is now in {aside}.")
+
+
+def _move_aside(model_dir: str, names: list[str]) -> str:
+    """Moves those of the files and folders that exist into a new folder, and returns that."""
     folders = (posixpath.join(model_dir, f"earlier-{number}") for number in itertools.count(1))
     aside = next(each for each in folders if not tf.io.gfile.exists(each))
-    summaries = ["train", settings.validation_summary_subdir, curves.FILE]
-    for name in present([*results, *summaries, "params.yaml", "revnet.json", history.FILE]):
+    for name in _present(model_dir, names):
         target = posixpath.join(aside, name.strip("/"))
         tf.io.gfile.makedirs(posixpath.dirname(target))
         tf.io.gfile.rename(posixpath.join(model_dir, name), target)
-    say(f"{model_dir} has no checkpoint to resume. An earlier run's results are now in {aside}.")
+    return aside
+
+
+def _present(model_dir: str, names: list[str]) -> list[str]:
+    return [each for each in names if tf.io.gfile.exists(posixpath.join(model_dir, each))]

@@ -9,6 +9,7 @@ import dataclasses
 import enum
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,8 @@ _MAY_CHANGE = re.compile(
 _PLACES = re.compile(r"runtime\.(?!mixed_precision|loss_scale).*|task\.init_checkpoint")
 # After a change in these, a new score cannot be compared with the best so far.
 _DECIDES_SCORES = re.compile(
-    r"task\.tile_size|task\.model\.(input_size|detection_generator\..*)|trainer\.best_checkpoint_metric_comp"
+    r"data_checksum|task\.tile_size|task\.model\.(input_size|detection_generator\..*)"
+    r"|trainer\.best_checkpoint_metric_comp"
     r"|task\.validation_data\.(?!global_batch_size|prefetch_buffer_size|tf_data_service).*"
 )
 # `params.yaml` leaves these out while they are at their defaults, or predates them.
@@ -79,7 +81,7 @@ def find_continuation(
     model_dir: str, experiment: str, prepared: Path | None, chose_model_dir: bool
 ) -> layering.Continuation | None:
     """Returns the run of `experiment` that `model_dir` holds, if it has a checkpoint."""
-    has_other_data = prepared is not None and _has_other_data(model_dir, prepared)
+    has_other_data = prepared is not None and _has_other_data(model_dir, manifest.read(prepared))
     if has_other_data and not chose_model_dir:  # Other data may have had the same name.
         raise InputError(
             f"{model_dir} holds a run on other data. Give a new --model_dir, or to go on with "
@@ -98,20 +100,34 @@ def find_continuation(
     return layering.Continuation(params_file, step, images, past.files, unrecorded)
 
 
+def refuse_replaced_data(model_dir: str, config: ExperimentConfig) -> None:
+    """Refuses a run whose data has been prepared again, for a command that names only the run."""
+    records = config.task.train_data.input_path
+    if _has_other_data(model_dir, manifest.beside(records)):
+        folder = shlex.quote(posixpath.dirname(records))
+        raise InputError(
+            f"{model_dir} holds a run on other data: {folder} has been prepared again since, so "
+            "its validation images may be ones that the run has learnt. For a new run, give "
+            f"`revnet train {folder}` a new --model_dir. To go on with this one all the same, add "
+            f"--model_dir={shlex.quote(model_dir)} to that command."
+        )
+
+
 def decide(model_dir: str, step: int | None, config: ExperimentConfig, trains: bool) -> Decision:
     """Judges `config` against the run whose newest checkpoint is of `step`."""
     if step is None and trains:
         return Decision(Verdict.START)
     stored = None if step is None else model_dirs.stored_params(model_dir)
-    changes = _find_changes(model_dir, stored, config) if stored and trains else {}
+    changes = _find_changes(model_dir, stored, config) if stored else {}
     past = history.read(model_dir)
     later = past
-    if changes and step is not None:
+    if changes and step is not None and trains:
         later = dataclasses.replace(past, changes=[*past.changes, history.Change(step, changes)])
     lines: list[str] = []
     standing = _read_standing(model_dir, step, config, later, lines)
     if step is None or not trains:
-        return Decision(Verdict.FINISHED, past=past, standing=standing, lines=lines)
+        of_scores = {key: each for key, each in changes.items() if _DECIDES_SCORES.fullmatch(key)}
+        return Decision(Verdict.FINISHED, of_scores, past, standing, lines)
     steps = config.trainer.train_steps
     if step >= steps or standing.has_run_out(config.trainer.get("patience")):
         lines += _explain_finished(step, steps, changes)
@@ -152,8 +168,9 @@ def _fixed_settings(params: dict[str, Any], trains: bool) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if not _MAY_CHANGE.fullmatch(key)}
 
 
-def _has_other_data(model_dir: str, prepared: Path) -> bool:
-    before, now = model_dirs.data_checksum(model_dir), manifest.read(prepared)
+def _has_other_data(model_dir: str, now: manifest.Manifest | None) -> bool:
+    """Says whether the run last trained on prepared data other than that of this manifest."""
+    before = model_dirs.data_checksum(model_dir)
     return before is not None and now is not None and before != now.checksum
 
 
@@ -178,6 +195,9 @@ def _find_changes(
         prepared = manifest.beside(new)
         if prepared and prepared.checksum == checksum and Path(str(old)).name == Path(new).name:
             del changes[key]
+    prepared = manifest.beside(config.task.train_data.input_path)
+    if prepared and _has_other_data(model_dir, prepared):
+        changes["data_checksum"] = [checksum, prepared.checksum]
     return {key: values for key, values in changes.items() if not _PLACES.fullmatch(key)}
 
 
@@ -198,7 +218,7 @@ def _read_standing(
         return standing
     since = (key for each in past.changes if each.step >= standing.step for key in each.settings)
     if key := next(filter(_DECIDES_SCORES.fullmatch, since), None):
-        lines.append(f"{key} has changed since the best score, so the next score replaces it.")
+        lines.append(f"{key} has changed since the best score, so that score no longer counts.")
         return best.Standing()
     return standing
 

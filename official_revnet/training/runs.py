@@ -234,8 +234,11 @@ class _Run:
         return best.Keeper(settings, decision.standing, own_dir, checksum, self._record_settings)
 
     def _record_settings(self) -> None:
-        """Stores the settings, once a step has been trained with them."""
-        if self._is_chief and self._request.trains and self._trainer.step > self._first_step:
+        """Stores the settings, once a step has been trained with them. Called before any write."""
+        request = self._request
+        if self._is_chief and self._best and self._best.standing.step is None:
+            recording.set_aside_best(request.model_dir, request.config.trainer, self._display.say)
+        if self._is_chief and request.trains and self._trainer.step > self._first_step:
             self._record.write_once(self._trainer.task)
 
     def describe_precision(self) -> str:

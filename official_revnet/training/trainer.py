@@ -14,11 +14,11 @@ from official.modeling import optimization
 
 from official_revnet import batches
 from official_revnet.errors import InputError, Stopped
-from official_revnet.garden import devices, inference, optimizers
+from official_revnet.garden import devices, inference, optimizers, quick_tracing
 from official_revnet.garden.scoring import validation
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs, kinds
-from official_revnet.training import drift, empty_batches, faults
+from official_revnet.training import drift, empty_batches, faults, seeding
 
 _SLICE_SECONDS = 1.0
 
@@ -63,7 +63,7 @@ class Trainer(base_trainer.Trainer):
         self.on_progress: Callable[[int, float], None] = lambda step, loss: None
         self.on_validating: Callable[[int], None] = lambda batches: None
         self.after_first_step: Callable[[Exception | None], None] | None = None
-        self._slice_steps, self._batches_validated = 1, 0
+        self._slice_steps, self._batches_validated, self._needs_autograph = 1, 0, False
 
     @property
     def step(self) -> int:
@@ -89,13 +89,19 @@ class Trainer(base_trainer.Trainer):
 
     def create_train_loop_fn(self) -> Callable[[Any, tf.Tensor], None]:
         """Runs a loop, which may last an epoch, in slices: Python sees signals only between."""
-        loop = super().create_train_loop_fn()
+        quick_loop, converted_loop = super().create_train_loop_fn(), super().create_train_loop_fn()
+
+        def loop_with_autograph(iterator: Any, steps: tf.Tensor) -> None:
+            self._needs_autograph = True
+            converted_loop(iterator, steps)
+
+        loop = quick_tracing.with_fallback(quick_loop, loop_with_autograph)
 
         def loop_in_slices(iterator: Any, num_steps: tf.Tensor) -> None:
             left, diverged = int(num_steps), False
             while left and not self.stopping and not diverged:
                 steps, start = min(left, self._slice_steps), time.monotonic()
-                with self._reporting_first_step():
+                with self._reporting_first_step(), seeding.compiling(self._compiles):
                     loop(iterator, tf.constant(steps))
                     self.join()
                 loss = float(
@@ -111,7 +117,14 @@ class Trainer(base_trainer.Trainer):
 
     def train_step(self, iterator: Any) -> None:
         own = dataclasses.replace(self._step, metrics=self.train_metrics)
-        step = own.function(jit_compile=True) if self._compiles else own
+
+        def step(batch: Any) -> tf.Tensor:
+            return own(batch)
+
+        if not self._needs_autograph:
+            step = tf.autograph.experimental.do_not_convert(step)
+        if self._compiles:
+            step = tf.function(step, jit_compile=True)
 
         def replica_step(batch: Any) -> None:
             self.train_loss.update_state(step(batch))

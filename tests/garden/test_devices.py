@@ -6,7 +6,7 @@ import os
 import pytest
 import tensorflow as tf
 from official.core.config_definitions import RuntimeConfig
-from support import commands
+from support import cards, commands
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.errors import InputError
@@ -22,7 +22,7 @@ RING = {**WORKERS, "runtime.all_reduce_alg": "ring"}
 
 @pytest.fixture
 def two_gpus(monkeypatch):
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [kind] * 2)
+    cards.pretend(monkeypatch, cards.AMPERE, cards.AMPERE)
 
 
 @pytest.fixture

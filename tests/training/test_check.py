@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from official.core.config_definitions import RuntimeConfig
 from official.vision.modeling.layers import box_sampler, roi_aligner
-from support import commands, stock, tiny
+from support import cards, commands, stock, tiny
 from tensorflow.python.ops import gen_nn_ops
 
 from official_revnet import registry_imports  # noqa: F401
@@ -89,13 +89,6 @@ def test_a_seed_repeats_a_check(eagerly):
     assert angles(5) == angles(5) != angles(6)
 
 
-def pretend_gpu(monkeypatch, capability):
-    gpu = types.SimpleNamespace(name="/physical_device:GPU:0")
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: [gpu])
-    details = {"compute_capability": capability}
-    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: details)
-
-
 def round_convolutions_to_tf32(monkeypatch):
     def rounded(x):
         bits = tf.bitcast(tf.stop_gradient(x), tf.int32) + 2**12
@@ -112,7 +105,7 @@ def round_convolutions_to_tf32(monkeypatch):
 
 def test_tf32s_own_error_is_not_blamed_on_rebuilding(eagerly, monkeypatch):
     config = digits(30, {f"{tiny.REVNET}.layout": "paper"}).replace(runtime={"num_gpus": 1})
-    pretend_gpu(monkeypatch, (8, 6))
+    cards.pretend(monkeypatch, (8, 6))
     round_convolutions_to_tf32(monkeypatch)
     text = report(config)
     (angle, _, _, *to_float32), advises = figures_in(text)
@@ -130,7 +123,7 @@ def test_tf32s_own_error_is_not_blamed_on_rebuilding(eagerly, monkeypatch):
 def test_the_drift_warning_allows_for_tf32_on_cards_that_have_it(
     capability, error, warns, monkeypatch
 ):
-    pretend_gpu(monkeypatch, capability)
+    cards.pretend(monkeypatch, capability)
     lines = []
     drift.Warner(RuntimeConfig(num_gpus=1), lines.append)({"reconstruction_error/first": error})
     assert bool(lines) == warns

@@ -32,6 +32,16 @@ def test_two_runs_of_a_detector_with_one_seed_are_equal(box_data, tmp_path):
     np.testing.assert_array_equal(weights(tmp_path / "a"), weights(tmp_path / "b"))
 
 
+def test_so_are_two_runs_with_xla_whose_pooling_would_refuse_deterministic_ops(
+    photo_data, tmp_path
+):
+    changes = {**jobs.SMALLEST, **tiny.steps(4), "runtime.enable_xla": True}
+    changes[f"{tiny.REVNET}.stem"] = "imagenet"
+    for name in "ab":
+        jobs.train(photo_data, changes, model_dir=tmp_path / name, seed=0)
+    np.testing.assert_array_equal(weights(tmp_path / "a"), weights(tmp_path / "b"))
+
+
 def first_images(data, seed):
     with process_state.isolated():
         files, override = [f"{data}/experiment.yaml"], commands.nested({"trainer.seed": seed})

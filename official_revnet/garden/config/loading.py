@@ -48,6 +48,11 @@ class Loaded:
     notes: list[str]
     chose_precision: bool
 
+    @property
+    def names_data(self) -> bool:
+        """Whether the command says which data to train on, and does not leave that to a run."""
+        return "task.train_data.input_path" in self.chosen or manifest.EXPERIMENT_FILE in self.files
+
 
 def load(
     experiment: str,

@@ -140,6 +140,13 @@ def is_wanted(settings: Any) -> bool:
     return bool(settings.best_checkpoint_export_subdir and settings.best_checkpoint_eval_metric)
 
 
+def is_kept(model_dir: str, settings: Any) -> bool:
+    """Says whether the run has a best checkpoint that can be read."""
+    return bool(
+        _whole_checkpoints(posixpath.join(model_dir, settings.best_checkpoint_export_subdir))
+    )
+
+
 def find(model_dir: str, settings: Any) -> tuple[str, int] | None:
     """Returns the path and the step of a run's best checkpoint, whichever trainer kept it."""
     folder = posixpath.join(model_dir, settings.best_checkpoint_export_subdir or "")

@@ -17,7 +17,7 @@ from official.vision.dataloaders import classification_input, input_reader_facto
 from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.files import image_files
-from official_revnet.garden import devices
+from official_revnet.garden import devices, quick_tracing
 from official_revnet.garden.scoring import validation
 from official_revnet.garden.tasks import anchor_matching, kinds, labels
 from official_revnet.garden.tiling import validation as tiled
@@ -115,8 +115,7 @@ class Pipeline:
                 steps["decoder_fn"], steps["parser_fn"] = validation.carrying_area_scale(
                     steps["decoder_fn"], steps["parser_fn"]
                 )
-            if tf_internals.is_op_determinism_enabled():
-                steps["parser_fn"] = _in_one_piece(steps["parser_fn"])
+            steps["parser_fn"] = _traced(steps["parser_fn"])
             self._steps = steps
         return stock(params, **steps)
 
@@ -129,16 +128,27 @@ class Pipeline:
             )
 
     def _read(self, files: list[str], records_each: int) -> int:
-        """Parses records one by one, to name the first that fails. Returns how many it read."""
+        """Parses records, and returns how many it read. If one fails, it names the first."""
         steps = self._steps
-        if not steps:
+        if not (steps and files):
             return len(files)
-        parse = tf.function(lambda record: steps["parser_fn"](steps["decoder_fn"](record)))
+
+        @tf.function
+        def parse(record: Any) -> Any:
+            return steps["parser_fn"](steps["decoder_fn"](record))
+
+        def read(file: Any) -> tf.data.Dataset:
+            return steps["dataset_fn"](file).take(records_each)
+
+        # A pipeline is quicker than a call for each record, but does not say which one has failed.
+        with contextlib.suppress(tf.errors.OpError):
+            parsed = tf.data.Dataset.from_tensor_slices(files).flat_map(read).map(parse)
+            return int(parsed.reduce(0, lambda count, _: count + 1))
         total = 0
         for file in files:
             count = 0
             try:
-                for record in steps["dataset_fn"](file).take(records_each):
+                for record in read(file):
                     parse(record)
                     count += 1
             except tf.errors.OpError as error:
@@ -181,13 +191,14 @@ def _matching_in_bounded_memory(parser: Callable[..., Any]) -> Callable[..., Any
     return parse
 
 
-def _in_one_piece(parser: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns the parser as a single op, which `tf.data` cannot take apart.
+def _traced(parser: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns the parser as a function that the pipeline and the check trace once between them.
 
-    With deterministic ops, it would move the random draws into a function of their own. That
-    leaves dangling control inputs in some parsers, such as RetinaNet's.
+    With deterministic ops it stays a single op. Otherwise `tf.data` would move the random draws
+    into a function of their own, which leaves dangling control inputs in RetinaNet's parser.
     """
-    return tf.function(parser, experimental_attributes={"_noinline": True})
+    in_one_piece = {"_noinline": True} if tf_internals.is_op_determinism_enabled() else None
+    return quick_tracing.function(parser, experimental_attributes=in_one_piece)
 
 
 def _problem(error: tf.errors.OpError) -> str:

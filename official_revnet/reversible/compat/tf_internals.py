@@ -62,6 +62,7 @@ VariableWatcher = record.VariableWatcher
 could_possibly_record = record.could_possibly_record
 execute_with_callbacks = execute.execute_with_callbacks
 in_save_context = save_context.in_save_context
+disable_op_determinism = config.disable_op_determinism
 is_op_determinism_enabled = config.is_op_determinism_enabled
 list_local_devices = device_lib.list_local_devices
 optimization_barrier = xla.optimization_barrier

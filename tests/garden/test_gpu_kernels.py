@@ -1,0 +1,106 @@
+"""Every large op of every step has a kernel on a GPU, so no image or map goes to the host."""
+
+import pytest
+import tensorflow as tf
+from support import cards, commands, jobs, kernels, runs, tiled, tiny
+
+from official_revnet import registry_imports  # noqa: F401
+from official_revnet.garden.config import loading
+from official_revnet.garden.step import TrainStep
+from official_revnet.serving import predictors
+from official_revnet.training import trainer
+
+# A map of 8 by 8 places and four channels.
+LARGE = 256
+IN_TILES = {
+    **{f"{tiny.REVNET}.{name}": value for name, value in tiled.TWO_STAGES.items()},
+    f"{tiny.REVNET}.tile_size": 128,
+    "task.model.input_size": [150, 200, 3],
+}
+# These decode a given batch, or take it apart, while it is still on the host.
+ON_ARRIVAL = {
+    "DecodeImage of string on GPU",
+    "TensorListFromTensor of uint8 on GPU",
+    "TensorListGetItem of variant on GPU",
+}
+TASKS = {
+    "classifier": ("revnet_imagenet", "photo_data", tiny.four_stages()),
+    "tiles": ("revnet_imagenet", "photo_data", IN_TILES),
+    "retinanet": ("retinanet_revnetfpn_coco", "box_data", runs.SMALL_RETINANET),
+    "maskrcnn": ("maskrcnn_revnetfpn_coco", "object_data", runs.SMALL_MASK_RCNN),
+    "deeplab": ("seg_revnet_pascal", "mask_data", tiny.four_stages()),
+}
+
+
+def compiled_convolutions(graph):
+    return {compiled for kind, compiled in kernels.op_types(graph) if kind == "Conv2D"}
+
+
+def test_an_op_without_a_kernel_is_found_inside_a_loop_and_under_xla():
+    @tf.function
+    def step(images):
+        total = tf.zeros([1, 16, 16, 3])
+        for index in tf.range(2):
+            total += tf.cast(tf.slice(images, [0, index, 0, 0], [1, 16, 16, 3]), tf.float32)
+        return tf.function(tf.image.adjust_jpeg_quality, jit_compile=True)(total[0], 5)
+
+    graph = step.get_concrete_function(tf.TensorSpec([1, 32, 32, 3], tf.uint8)).graph
+    found = kernels.missing(graph, LARGE)
+    assert {"Slice of uint8 on GPU", "DecodeJpeg of string on XLA_GPU_JIT"} <= found
+    assert "Slice of uint8 on GPU" not in kernels.missing(graph, 32 * 32 * 3 + 1)
+
+
+@pytest.mark.parametrize(
+    ("precision", "xla"),
+    [("float32", True), ("bfloat16", True), ("bfloat16", False), ("float16", False)],
+)
+@pytest.mark.parametrize("task", TASKS)
+def test_training_and_validation_stay_on_the_gpu_and_are_traced_once(task, precision, xla, request):
+    experiment, data, changes = TASKS[task]
+    runtime = {"runtime.mixed_precision_dtype": precision, "runtime.enable_xla": xla}
+    file = f"{request.getfixturevalue(data)}/experiment.yaml"
+    config = loading.load(experiment, [file], commands.nested(changes | runtime))
+    # Without a strategy, which would pin every op to the CPU.
+    own = trainer.Trainer(config, TrainStep.build(config), train=True, evaluate=True)
+    for step, dataset in (own.train_step, own.train_dataset), (own.eval_step, own.eval_dataset):
+        function = tf.function(step)
+        graph = function.get_concrete_function(iter(dataset)).graph
+
+        assert not any(op.device for op in graph.get_operations() if op.type == "Conv2D")
+        assert not kernels.missing(graph, LARGE)
+        assert compiled_convolutions(graph) == {xla}
+        assert not function._created_variables  # Or else its first call would trace it again.
+
+
+@pytest.fixture(scope="session")
+def tiled_run(once, photo_data):
+    changes = IN_TILES | tiny.steps(1)
+    return once("tiled_photo_run", lambda out: jobs.train(photo_data, changes, model_dir=out))
+
+
+@pytest.mark.parametrize(
+    ("run", "xla"),
+    [
+        *((run, False) for run in ("photo_run", "tiled_run", "retinanet_run", "deeplab_run")),
+        *((run, True) for run in ("photo_run", "tiled_run", "maskrcnn_run")),
+    ],
+)
+def test_prediction_stays_on_the_gpu(run, xla, request, monkeypatch):
+    """Without XLA, this is also the graph of an exported SavedModel."""
+    folder, graphs = str(request.getfixturevalue(run)), []
+    if xla:
+        cards.pretend(monkeypatch, cards.AMPERE)
+    from_signatures = predictors._from_signatures
+
+    def noting_the_graph(facts, signature_named, backbone):
+        def noted(name):
+            graphs.append(signature_named(name).graph)
+            return signature_named(name)
+
+        return from_signatures(facts, noted, backbone)
+
+    monkeypatch.setattr(predictors, "_from_signatures", noting_the_graph)
+    predictors.load(folder, print)
+
+    assert kernels.missing(graphs[0], LARGE) <= ON_ARRIVAL
+    assert compiled_convolutions(graphs[0]) == {xla}
