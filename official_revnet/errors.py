@@ -1,6 +1,10 @@
 """What commands show without a traceback."""
 
+import re
 import signal
+
+# TensorFlow reports these only in the text of its own errors.
+DISK_FULL = re.compile(r"No space left|quota exceeded|File too large")
 
 
 class InputError(ValueError):

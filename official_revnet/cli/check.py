@@ -25,7 +25,7 @@ a GPU's TF32, it also prints each one's angle to the gradients in true float32. 
 def main(arguments: Sequence[str]) -> None:
     experiment_flags.define()
     options, _ = experiment_flags.parse(arguments, _USAGE, "check data/ --batch_size=8")
-    with terminal.session(options.verbose) as console:
+    with terminal.session(options.verbose, takes_steps=True) as console:
         config = experiment_flags.load_config(options)
         from official_revnet.garden import backbones, devices
         from official_revnet.garden.config import rules, trainer_fields

@@ -25,10 +25,15 @@ _STDOUT, _STDERR = 1, 2
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # Gin adds such a line to an error for each configurable function that it passes through.
 _GIN_TRAILER = "\n  In call to configurable"
-_KILLED = (
-    "error: The process crashed or was killed. Out of memory is the usual cause: lower the batch "
-    "or the image size, or train with --memory=SIZE. Whatever was saved before is intact."
+_KILLED = "error: The process crashed or was killed. Out of memory is the usual cause"
+_AFTER_A_STEP = (
+    ": lower the batch or the image size, or train with --memory=SIZE. Whatever was saved before "
+    "is intact."
 )
+
+
+class _Signalled(KeyboardInterrupt):
+    """Ends a command as Ctrl-C does, so that no handler of errors takes it for one."""
 
 
 class Terminal(consoles.Console):
@@ -36,8 +41,9 @@ class Terminal(consoles.Console):
 
     is_a_command = True
 
-    def __init__(self, verbose: bool) -> None:
+    def __init__(self, verbose: bool, takes_steps: bool) -> None:
         self._verbose = verbose
+        self._if_killed = _KILLED + (_AFTER_A_STEP if takes_steps else ".")
         self.out = os.fdopen(os.dup(_STDOUT), "w", errors="replace")
         self.err = os.fdopen(os.dup(_STDERR), "w", errors="replace")
         descriptor, name = tempfile.mkstemp(prefix="revnet-", suffix=".log")
@@ -55,7 +61,8 @@ class Terminal(consoles.Console):
         self._redirect()
 
     def _redirect(self) -> None:
-        self.crash_reporter.set(_KILLED + ("" if self._verbose else f" The log is {self.log}"))
+        log = "" if self._verbose else f" The log is {self.log}"
+        self.crash_reporter.set(self._if_killed + log)
         if self._verbose:
             return
         with self.log.open("ab") as file:
@@ -65,11 +72,19 @@ class Terminal(consoles.Console):
 
 
 @contextlib.contextmanager
-def session(verbose: bool = False) -> Iterator[Terminal]:
-    """Wraps a command, from before it imports TensorFlow. An error becomes an exit status."""
+def session(verbose: bool = False, takes_steps: bool = False) -> Iterator[Terminal]:
+    """Wraps a command, from before it imports TensorFlow. An error becomes an exit status.
+
+    Args:
+      takes_steps: Whether it runs train steps. Those wait inside TensorFlow, for other workers
+        too, where a handler of signals would never run.
+    """
+    for number in () if takes_steps else (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup, one is ignored.
+            signal.signal(number, _interrupt)
     tune_tensorflow()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    terminal = Terminal(verbose)
+    terminal = Terminal(verbose, takes_steps)
     logging.getLogger().setLevel(logging.INFO)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     status = 0
@@ -80,7 +95,8 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
         terminal.warn(f"error: {str(error).partition(_GIN_TRAILER)[0]}")
         status = 2 if isinstance(error, UsageError) else 1
     except (Stopped, KeyboardInterrupt) as error:
-        stopped = error if isinstance(error, Stopped) else Stopped(signal.SIGINT)
+        number = error.args[0] if isinstance(error, _Signalled) else signal.SIGINT
+        stopped = error if isinstance(error, Stopped) else Stopped(number)
         terminal.warn(str(stopped))
         status = stopped.exit_status
     except BrokenPipeError:  # As after `| head`.
@@ -93,3 +109,8 @@ def session(verbose: bool = False) -> Iterator[Terminal]:
     terminal.scratch_log.unlink(missing_ok=True)
     if status:
         sys.exit(status)
+
+
+def _interrupt(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+    raise _Signalled(number)

@@ -35,5 +35,5 @@ def main(arguments: Sequence[str]) -> None:
     values = {
         name: options[name].value for name in inspect.signature(train).parameters if name in options
     }
-    with terminal.session(options.verbose):
+    with terminal.session(options.verbose, takes_steps=True):
         train(folder, **{name: value for name, value in values.items() if value is not None})

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
 from official_revnet.files import patches
 
@@ -54,7 +54,7 @@ def thumbnail_side(marks: Sequence[Mark]) -> int:
 
 def draw(image: Image.Image, marks: Sequence[Mark], longer_side: int | None = None) -> Image.Image:
     """Draws the marks on the image, the first on top. Label 0, the background, is not drawn."""
-    picture = ImageOps.contain(image, (longer_side,) * 2) if longer_side else image.copy()
+    picture = scaled(image, longer_side) if longer_side else image.copy()
     scale = max(picture.size) / max(image.size)
     shown = [mark for mark in reversed(marks) if mark.label]
     for mark in shown:
@@ -82,6 +82,12 @@ def draw(image: Image.Image, marks: Sequence[Mark], longer_side: int | None = No
     for row, (label, text) in enumerate(key):
         _write(pen, (0, 1.4 * row * text_size), text, label, font)
     return picture
+
+
+def scaled(image: Image.Image, longer_side: int) -> Image.Image:
+    """Scales an image to that longer side. The shorter keeps at least a pixel."""
+    width, height = (max(round(side * longer_side / max(image.size)), 1) for side in image.size)
+    return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def sheet(thumbnails: Sequence[tuple[Image.Image, str]], columns: int = 4) -> Image.Image:

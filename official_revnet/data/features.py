@@ -20,8 +20,8 @@ from official_revnet.files.record_labels import Values
 from official_revnet.files.size_limit import SizeLimit
 
 _MOST_THREADS, _PIXELS_FOR_THREADS = 16, 2**27
-# TensorFlow decodes no larger JPEG, and the format itself has no longer side.
-_MOST_JPEG_PIXELS, _LONGEST_JPEG_SIDE = (2**29 - 1) // 3, 65_500
+# TensorFlow decodes no larger JPEG.
+_MOST_JPEG_PIXELS = (2**29 - 1) // 3
 _LEAST_SHARE_INSIDE = 0.9
 _MASKS_MEASURED = 16
 # COCO's scorer passes over an object whose area is in none of its ranges. Training reads no area.
@@ -181,7 +181,8 @@ def _read_image(
     if isinstance(file, Path):
         is_deep = stored.mode.startswith("I") or pixel_scale.DEEP_COLOURS in stored.info
         features.look = looks.judge(image, stored.format != "JPEG", is_deep)
-    suits_jpeg = rgb.width * rgb.height <= _MOST_JPEG_PIXELS and max(rgb.size) <= _LONGEST_JPEG_SIDE
+    is_short = max(rgb.size) <= image_files.LONGEST_JPEG_SIDE
+    suits_jpeg = is_short and rgb.width * rgb.height <= _MOST_JPEG_PIXELS
     is_ready = stored.format == "JPEG" and stored.mode in ("RGB", "L") and rgb is unturned
     if isinstance(file, Path) and is_ready and suits_jpeg:
         # An EXIF orientation left in it is harmless: TensorFlow ignores that.

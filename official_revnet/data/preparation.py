@@ -18,6 +18,7 @@ from official_revnet.data import annotated, drawing, examples, features, sources
 from official_revnet.data.audit import suspicions
 from official_revnet.data.audit.ledger import Ledger
 from official_revnet.data.census import Census
+from official_revnet.data.recipes import sides
 from official_revnet.data.recipes.recipe import INIT_FOLDER, Recipe
 from official_revnet.data.recipes.wishes import Config, Wishes
 from official_revnet.data.spool import Spool
@@ -129,6 +130,9 @@ def prepare(
 
         status.begin("measuring the images")
         found = survey.measure_sizes(map(spool.shuffled, counts), counts["train"])
+        if not request.no_mirror and (pair := sides.find_mirrored_pair(source.class_names or ())):
+            source.notes.append("A mirror would turn the class {} into {}.".format(*pair))
+            request = dataclasses.replace(request, no_mirror=True)
         recipe, pixels = Recipe(source.task, found, request), survey.choose_pixels(spool.files())
         check_backbone(recipe.backbone_options)
         is_whole, usual = bool(request.tile_size), math.prod(found.size)

@@ -21,6 +21,8 @@ _SMALL_IMAGE = 64 * 64
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 _SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+_END_OF_A_JPEG = b"\xff\xd9"
+LONGEST_JPEG_SIDE = 65_500
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 NOT_AN_IMAGE = "not a JPEG, PNG, WebP, BMP, GIF or TIFF image"
 
@@ -145,6 +147,8 @@ def load(path: Path) -> Image.Image:
             image = open_header(file)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if image.format in ("JPEG", "MPO") and _is_filled_up_with_zeros(file):
+                raise OSError("it ends in zeros, as after a copy that was cut off")
             is_deep = _has_deep_colours(image)
             image.load()
             if is_deep:
@@ -208,6 +212,19 @@ def to_rgb(
 
 def _python_warning(problem: str) -> None:
     warnings.warn(f"An image {problem}.", stacklevel=2)
+
+
+def _is_filled_up_with_zeros(file: BinaryIO) -> bool:
+    """Says whether zeros stand for the end of a JPEG whose header has just been read.
+
+    Pillow would decode them as pixels.
+    """
+    pixels_start = file.tell()
+    file.seek(-1, os.SEEK_END)
+    if file.read(1) != b"\0":
+        return False
+    file.seek(pixels_start)
+    return _END_OF_A_JPEG not in file.read()
 
 
 def _has_deep_colours(image: ImageFile.ImageFile) -> bool:

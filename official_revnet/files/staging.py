@@ -1,12 +1,15 @@
 """Builds an output beside its place and moves it there when whole, so none is ever half made."""
 
 import contextlib
-import shutil
+import subprocess
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from official_revnet.errors import InputError
+
+# Removes a folder once it is sent a line, or its input ends because the job was killed.
+_REMOVER = 'read -r _; rm -rf -- "$1"'
 
 
 def refuse_taken(out: Path) -> None:
@@ -20,6 +23,11 @@ def staged(out: Path) -> Iterator[Path]:
     out = out.resolve()
     refuse_taken(out)
     folder = out.with_name(f".{out.name}.unfinished-{uuid.uuid4().hex[:8]}")
+    command = ["/bin/sh", "-c", _REMOVER, "sh", str(folder)]
+    # In a session of its own, it is out of reach of Ctrl-C.
+    remover = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    )
     try:
         folder.mkdir(parents=True)
         yield folder / out.name
@@ -27,4 +35,4 @@ def staged(out: Path) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"Could not make {out}: {error}. Nothing was kept.") from error
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        remover.communicate(b"\n")

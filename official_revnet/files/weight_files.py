@@ -21,6 +21,8 @@ from official_revnet.errors import InputError
 
 _WEIGHTS = "model.safetensors"
 _PICKLE_SUFFIXES = (".bin", ".ckpt", ".pkl", ".pt", ".pth", ".tar")
+# The Hub's downloader for large files, hf_xet, raises RuntimeError.
+_DOWNLOAD_ERRORS = (OSError, RuntimeError, hub_errors.HTTPError, hub_errors.SafetensorsParsingError)
 _CONVERT = (
     "A pickle is never opened, since it can run code. Convert it in PyTorch: "
     "safetensors.torch.save_file(state_dict, 'model.safetensors')."
@@ -128,7 +130,7 @@ class WeightFile:
                 f"{source} is no file or folder, and no model that you can read on huggingface.co. "
                 "Check the spelling; for a private model, run `hf auth login`."
             ) from error
-        except (OSError, hub_errors.HTTPError, hub_errors.SafetensorsParsingError) as error:
+        except _DOWNLOAD_ERRORS as error:
             raise InputError(
                 f"Cannot get {source} from huggingface.co ({error}). Check the name and the "
                 f"network, or download its {_WEIGHTS} and .json files elsewhere and give their "

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,7 +49,7 @@ def select(
     elif not (own := manifest.experiment_of(folder)):
         raise UsageError(
             f"{folder} is neither prepared data nor a model directory. For a folder of images, "
-            f"first run `revnet prepare {folder} OUT`"
+            f"first run `revnet prepare {shlex.quote(str(folder))} OUT`"
         )
     if experiment not in (None, own):
         raise UsageError(f"{folder} is for {own}. Remove --experiment")

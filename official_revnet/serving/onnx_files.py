@@ -69,5 +69,5 @@ def _extra(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        fix = 'pip install "official-revnet[onnx]"'
+        fix = "pip install onnxruntime tf2onnx"
         raise InputError(f"ONNX needs {error.name}. Run `{fix}`.") from error

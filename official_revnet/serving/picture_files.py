@@ -7,7 +7,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from official_revnet.data import drawing
 from official_revnet.errors import InputError
+from official_revnet.files import image_files
 
 
 class PictureFolder:
@@ -22,6 +24,8 @@ class PictureFolder:
 
     def save(self, picture: Image.Image, source: Path) -> Path:
         """Writes the picture of the image at `source`, and returns its path."""
+        if max(picture.size) > image_files.LONGEST_JPEG_SIDE:
+            picture = drawing.scaled(picture, image_files.LONGEST_JPEG_SIDE)
         # A digest, since a picture that is passed on should not show the user's folders.
         mark = hashlib.sha256(os.fsencode(source.resolve())).hexdigest().encode()
         numbers = itertools.chain([""], (f"-{count}" for count in itertools.count(2)))
@@ -45,7 +49,7 @@ class PictureFolder:
 
 def _read_mark(path: Path) -> bytes | None:
     try:
-        with Image.open(path) as picture:
+        with image_files.open_header(path) as picture:
             return picture.info.get("comment")
     except OSError:
         return None

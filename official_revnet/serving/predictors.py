@@ -159,6 +159,8 @@ def load(
     """Loads a model directory or an export. `tile_size` replaces its own; 0 turns tiles off."""
     gpus.check_usable()
     path = Path(model)
+    if "://" not in model and not path.exists():
+        raise InputError(f"{path} does not exist. Give a model directory, or an export.")
     is_saved_model = (path / tf.saved_model.SAVED_MODEL_FILENAME_PB).is_file()
     if not (path.is_file() or is_saved_model):
         with _loading, _in_float32():

@@ -5,6 +5,7 @@ from pathlib import Path
 import tensorflow as tf
 import tf_keras
 
+from official_revnet import errors
 from official_revnet.serving import interface, trained
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
@@ -19,7 +20,12 @@ def write(model: trained.Trained, path: Path) -> None:
     root.backbone = _reusable(model.module.model.backbone)
     if model.interface.takes_pixels:
         root.embed, root.find_evidence = trained.trace_pixel_functions(model)
-    tf.saved_model.save(root, str(path), signatures)
+    try:
+        tf.saved_model.save(root, str(path), signatures)
+    except tf.errors.OpError as error:
+        if full := errors.DISK_FULL.search(error.message):
+            raise OSError(full[0]) from error
+        raise
     (path / INTERFACE_FILE).parent.mkdir(exist_ok=True)
     (path / INTERFACE_FILE).write_text(model.interface.to_json(), encoding="utf-8")
 

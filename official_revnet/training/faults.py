@@ -9,11 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_revnet.errors import InputError
+from official_revnet.errors import DISK_FULL, InputError
 from official_revnet.garden import devices
 from official_revnet.garden.tasks import inputs
 
-_DISK_FULL = re.compile(r"No space left|quota exceeded|File too large")
 _LOST_WORKER = (
     tf.errors.UnavailableError,
     tf.errors.AbortedError,
@@ -71,7 +70,7 @@ def explained(model_dir: str, has_peers: bool) -> Iterator[None]:
         yield
     except (tf.errors.OpError, OSError, RuntimeError, MemoryError) as error:
         text = str(error)
-        if full := _DISK_FULL.search(text):
+        if full := DISK_FULL.search(text):
             problem = (
                 f"Cannot write to {model_dir}: {full[0]}. {_KEPT}. Free some space, or lower "
                 "trainer.max_to_keep, then run the same command to go on."

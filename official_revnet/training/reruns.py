@@ -85,7 +85,7 @@ def find_continuation(
     if has_other_data and not chose_model_dir:  # Other data may have had the same name.
         raise InputError(
             f"{model_dir} holds a run on other data. Give a new --model_dir, or to go on with "
-            f"that run on this data, add --model_dir={model_dir}"
+            f"that run on this data, add --model_dir={shlex.quote(model_dir)}"
         )
     if json_files.read(model_dirs.description_path(model_dir)).get("experiment") != experiment:
         return None

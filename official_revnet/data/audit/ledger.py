@@ -84,7 +84,8 @@ class Ledger:
             writer = csv.writer(text, csv.excel_tab, lineterminator="\n")
             writer.writerow(("file", "fate", "split or reason"))
             for path, fate, detail in self._table.execute("SELECT * FROM files"):
-                writer.writerow((os.fsdecode(path.removeprefix(prefix)), fate, detail))
+                name = _as_text(os.fsdecode(path.removeprefix(prefix)), guard="./")
+                writer.writerow((name, fate, _as_text(detail, guard="'")))
                 counts[fate] += 1
         return counts
 
@@ -183,6 +184,11 @@ def may_hold_labels(file: Path) -> bool:
         return True
     with text_files.opened(file, errors="replace") as text:
         return bool(_NUMBERS.match(text.read(100)))
+
+
+def _as_text(cell: str, guard: str) -> str:
+    """Puts `guard` before a cell that a spreadsheet would take for a formula."""
+    return guard + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def _is_document(file: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -69,10 +70,10 @@ def is_of_garden_revnet(path: str) -> bool:
 
 def refuse_garden_revnet(path: str) -> None:
     if is_of_garden_revnet(path):
+        folder = shlex.quote(posixpath.dirname(path))
         raise InputError(
             f"{path} was written by Model Garden's own RevNet, whose weights are arranged "
-            f"differently. Convert it with `revnet import {posixpath.dirname(path)} OUT`, then use "
-            "OUT in its place."
+            f"differently. Convert it with `revnet import {folder} OUT`, then use OUT in its place."
         )
 
 

@@ -9,6 +9,7 @@ metrics.json  the last evaluation
 import dataclasses
 import json
 import posixpath
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,7 @@ def read(model_dir: str) -> Description:
     stored = _stored_description(model_dir)
     if stored is None:
         fix = (
-            f"If Model Garden's own trainer wrote it, run `revnet import {model_dir} OUT`."
+            f"If Model Garden's trainer wrote it, run `revnet import {shlex.quote(model_dir)} OUT`."
             if tf.io.gfile.exists(params)
             else "Give the --model_dir of a `revnet train` run."
         )
