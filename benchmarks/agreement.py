@@ -1,8 +1,9 @@
 """Compares one real train step on a device, compiled, with the same step on the CPU without XLA.
 
-Both start from the same weights and batch. The optimizer is SGD without weight decay, so that the
-update shows the gradients. Each kernel's update counts alike, or the head's would hide the rest.
-The networks are narrow, so that their weights can travel with their programs.
+Both start from the same weights and batch, and float32 uses every bit, without a GPU's TF32. The
+optimizer is SGD without weight decay, so that the update shows the gradients. Each kernel's update
+counts alike, or the head's would hide the rest. The networks are narrow, so that their weights can
+travel with their programs.
 """
 
 import json
@@ -56,10 +57,13 @@ def with_tensorflow(task: str, tiny: bool, device: str) -> list[dict[str, Any]]:
 
 def export(task: str, tiny: bool, folder: Path) -> None:
     """Writes the program of each precision, and the CPU's outcome beside it."""
+    from official_revnet.garden.precision import without_tf32
+
     steps = _Steps(task, tiny)
     for precision in PRECISIONS:
         function, weights = steps.build(precision, compiled=True)
-        programs.write(function, steps.batch, folder / f"{task}-{precision}", weights)
+        with without_tf32():
+            programs.write(function, steps.batch, folder / f"{task}-{precision}", weights)
         loss, update = steps.take(precision, "CPU:0", compiled=False)
         np.savez(folder / f"{task}-{precision}-cpu.npz", *update, loss=loss)
 
@@ -148,7 +152,9 @@ class _Steps:
     def take(self, precision: str, device: str, compiled: bool) -> Outcome:
         import tensorflow as tf
 
-        with tf.device(device):
+        from official_revnet.garden.precision import without_tf32
+
+        with tf.device(device), without_tf32():
             function, weights = self.build(precision, compiled)
             before, loss = [each.numpy() for each in weights], float(function(*self.batch))
             return Outcome(loss, [*map(np.subtract, (each.numpy() for each in weights), before)])
