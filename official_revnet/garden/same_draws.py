@@ -51,8 +51,7 @@ def fixed_sampling(model: tf_keras.Model, proposals: Proposals | None) -> Iterat
     if proposals is None:
         yield
         return
-    dtype = model.roi_generator.compute_dtype
-    model.roi_generator.call = lambda *_, **__: [tf.cast(each, dtype) for each in proposals]
+    model.roi_generator.call = lambda *_, **__: [*map(tf.identity, proposals)]
     # The sampler takes neither a seed nor a generator.
     with mock.patch.object(tf.random, "shuffle", _shuffle_repeatably):
         yield

@@ -7,7 +7,15 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions, task_factory
 
-from official_revnet.garden import accumulation, backbones, devices, gpus, optimizers, weight_decay
+from official_revnet.garden import (
+    accumulation,
+    backbones,
+    devices,
+    float32_boxes,
+    gpus,
+    optimizers,
+    weight_decay,
+)
 from official_revnet.garden.config import trainer_fields
 from official_revnet.garden.storage import pretrained
 
@@ -43,6 +51,7 @@ class TrainStep:
         task = task_factory.get_task(task_config, logging_dir=log_dir)
         model = task.build_model()
         backbone.configure(model)
+        float32_boxes.apply_to(model)
         optimizer = optimizers.create(task, config, model)
         metrics, slices = task.build_metrics(training=True), trainer_fields.slices_of(config)
         return cls(task, model, optimizer, metrics, slices, syncs_norms(config))

@@ -129,7 +129,10 @@ def test_plan_counts_a_slice_and_a_batch_that_does_not_split_is_refused(photo_da
         plans.make(config_of(photo_data, {SLICES: slices, BATCH: 256}), 2**30) for slices in (1, 8)
     )
     assert (whole.batch, sliced.batch) == (256, 32)
-    assert whole.uniform["store"].peak / 8 < sliced.uniform["store"].peak
-    assert sliced.uniform["store"].peak < whole.uniform["store"].peak / 2
+    # Slices leave the batches that are prefetched as they are.
+    count = whole.step.prefetched
+    waiting = 256 * whole.step.unsliced_input_bytes * count / (1 + count)
+    of_whole, of_sliced = (each.uniform["store"].peak - waiting for each in (whole, sliced))
+    assert of_whole / 8 < of_sliced < of_whole / 2
     with pytest.raises(InputError, match="must be a multiple of"):
         config_of(photo_data, {SLICES: 3})

@@ -129,6 +129,11 @@ def keep_masks_of_outputs(layer: tf_keras.layers.Layer) -> None:
     layer._compute_output_and_mask_jointly = True
 
 
+def stop_casting_inputs(layer: tf_keras.layers.Layer) -> None:
+    """Does as `autocast=False`, for a layer that exists already."""
+    layer._autocast = False
+
+
 def _get_context() -> dict[str, Any]:
     call = base_layer_utils.call_context()
     return {

@@ -6,6 +6,7 @@ import tensorflow as tf
 from official.core import task_factory
 from support import commands, datasets, prepared
 
+from official_revnet import waiting
 from official_revnet.files import manifest
 from official_revnet.garden.config import loading
 from official_revnet.garden.storage import model_dirs
@@ -54,7 +55,10 @@ def scores_of_both(data, boxes, size, tmp_path):
 
     facts = interface.describe_run(model_dirs.Description("", config, prepared.names(data)), 0)
     predictor = predictors.Predictor(facts, lambda images: outputs)
-    of_evaluate = evaluating.evaluate(predictor, data, truth.Request(), 0.5, tmp_path, print)
+    silent = waiting.Status(None)
+    of_evaluate = evaluating.evaluate(
+        predictor, data, truth.Request(), 0.5, tmp_path, print, silent
+    )
 
     assert {name: of_evaluate[name] for name in of_training} == pytest.approx(of_training)
     return of_evaluate
