@@ -4,7 +4,6 @@ bfloat16 would round a corner at 1,000 pixels to a multiple of 4, and in float16
 of 256 pixels a side overflows. Some kinds of box suppression take neither type.
 """
 
-import functools
 from typing import Any
 
 import tensorflow as tf
@@ -25,7 +24,6 @@ def apply_to(model: tf_keras.Model) -> None:
             layer.__class__ = _widening(type(layer))
 
 
-@functools.cache
 def _widening(stock: Any) -> type:
     def call_in_float32(self: Any, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = tf.nest.map_structure(_widened, (args, kwargs))
