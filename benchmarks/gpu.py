@@ -70,7 +70,7 @@ def _parse() -> argparse.Namespace:
     route("--export", type=Path, metavar="FOLDER", help="write the programs, and run nothing")
     route("--programs", type=Path, metavar="FOLDER", help="run exported programs with JAX")
     route("--results", type=Path, metavar="FILE", help=f"write the tables of a {_RESULTS_FILE}")
-    add("--batch", type=int, help="(default: 128, which needs 16 GiB for the rivals)")
+    add("--batch", type=int, help="(default: 128)")
     add("--rounds", type=int, default=10, help="turns of each case (default: 10)")
     add("--tiny", action="store_true", help="try the command with tiny networks, on any device")
     add("--out", type=Path, default=Path("runs/gpu"), help="(default: runs/gpu)")

@@ -35,15 +35,14 @@ class Subject:
             self._run, self._memory = _prepare(case, on_gpu)
         self._run()
 
-    def take_turn(self, steps: int) -> float:
-        """Runs steps, and notes and returns the median of their seconds."""
+    def take_turn(self, steps: int) -> None:
+        """Runs steps, and notes the median of their seconds."""
         seconds = []
         for _ in range(steps):
             start = time.perf_counter()
             self._run()
             seconds.append(time.perf_counter() - start)
         self._times.append(statistics.median(seconds))
-        return self._times[-1]
 
     def result(self) -> dict[str, Any]:
         """Returns the figures of the turns since the last call.

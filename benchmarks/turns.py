@@ -12,7 +12,6 @@ from typing import Any, Self
 from benchmarks import cases, compiling, measuring
 from official_revnet.jobs import process_state
 
-_MOST_ROUNDS = 50
 _ON_PYTORCH = (*cases.PYTORCH, cases.LIGHTSTREAM)
 # A GPU's step is short, and its first after another process has had the card is slow.
 _STEPS_IN_A_GPUS_TURN = 5
@@ -44,15 +43,13 @@ def compile_for_h100(case: cases.Case, folder: Path) -> dict[str, float]:
     return compiling.for_h100(call(measuring.export, case, folder))
 
 
-def measure(group: Sequence[cases.Case], seconds: float = 0, rounds: int = 3) -> dict[Any, Any]:
-    """Measures on the CPU for `rounds`, and then until each case has had `seconds` on average."""
+def measure(group: Sequence[cases.Case], rounds: int = 3) -> dict[Any, Any]:
+    """Measures on the CPU for `rounds`, in each of which every case takes one step."""
     with contextlib.ExitStack() as stack:
         contenders = [stack.enter_context(_Contender(case, False, None)) for case in group]
-        spent = 0.0
-        for count in range(1, max(rounds, _MOST_ROUNDS) + 1):
-            spent += sum(each.ask(_take_turn, 1) for each in contenders)
-            if count >= rounds and spent >= seconds * len(group):
-                break
+        for _ in range(rounds):
+            for each in contenders:
+                each.ask(_take_turn, 1)
         return {case: each.result() for case, each in zip(group, contenders, strict=True)}
 
 
@@ -104,7 +101,7 @@ class _Contender:
         self._process.shutdown()
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Returns what the function gives in that process, or 0 once the case has failed."""
+        """Returns what the function gives in that process, or None once the case has failed."""
         try:
             if not self.error:
                 return self._process.submit(function, *arguments).result()
@@ -114,7 +111,7 @@ class _Contender:
             if not self._is_rival:  # A rival's fault must not cost the rest of a run.
                 raise
             self.error = repr(error).replace("|", "/")[:100]
-        return 0
+        return None
 
     def result(self) -> dict[str, Any]:
         return self.ask(_result) or {"error": self.error}
@@ -125,8 +122,8 @@ def _start(case: cases.Case, on_gpu: bool, programs: Path | None) -> None:
     _subject = measuring.Subject(case, on_gpu, programs)
 
 
-def _take_turn(steps: int) -> float:
-    return _subject.take_turn(steps)
+def _take_turn(steps: int) -> None:
+    _subject.take_turn(steps)
 
 
 def _result() -> dict[str, Any]:

@@ -196,7 +196,7 @@ def _find_changes(
         if prepared and prepared.checksum == checksum and Path(str(old)).name == Path(new).name:
             del changes[key]
     prepared = manifest.beside(config.task.train_data.input_path)
-    if prepared and _has_other_data(model_dir, prepared):
+    if prepared and checksum not in (None, prepared.checksum):
         changes["data_checksum"] = [checksum, prepared.checksum]
     return {key: values for key, values in changes.items() if not _PLACES.fullmatch(key)}
 

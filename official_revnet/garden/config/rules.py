@@ -8,6 +8,7 @@ from official.core import config_definitions
 from official.modeling import hyperparams, tf_utils
 
 from official_revnet import batches
+from official_revnet.garden import precision
 from official_revnet.garden.config import classifier_fields, trainer_fields
 from official_revnet.garden.config.scalars import WrongValueError
 from official_revnet.garden.tasks import kinds
@@ -24,7 +25,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
         for name, each in options.FIELDS.items()
         if each["choices"]
     },
-    r"mixed_precision_dtype|\w+_data\.dtype": ("float32", "float16", "bfloat16"),
+    r"mixed_precision_dtype|\w+_data\.dtype": precision.NAMES,
     r"task\.model\.pooling": classifier_fields.POOLINGS,
     "best_checkpoint_metric_comp": ("higher", "lower"),
     "distribution_strategy": (
