@@ -5,7 +5,7 @@ SOURCES := official_revnet benchmarks tasks tests train.py setup.py
 
 # The engine, the backbone, config and data, without a training run.
 QUICK := tests/reversible/test_rev_block.py tests/reversible/test_recompute_grad.py \
-	tests/modeling/test_backbone.py tests/garden/config tests/files \
+	tests/modeling/test_backbone.py tests/config tests/images tests/shapes tests/weights \
 	tests/data/test_audit.py tests/data/test_formats.py tests/data/test_readers.py
 
 .PHONY: demo quick test lint format lock

@@ -53,10 +53,12 @@ def _train(trial: Trial, seed: int, model_dir: Path) -> float:
     import tf_keras
 
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden.config import loading
-    from official_revnet.training import progress, runs
+    from official_revnet.config import loading
+    from official_revnet.training import progress, running
 
     tf_keras.utils.set_random_seed(seed)
-    request = runs.Request(trial.experiment, loading.load(*trial), "train_and_eval", str(model_dir))
-    runs.run(request, progress.Progress(sys.stdout), lambda: None)
+    request = running.Request(
+        trial.experiment, loading.load(*trial), "train_and_eval", str(model_dir)
+    )
+    running.run(request, progress.Progress(sys.stdout), lambda: None)
     return 100 * json.loads((model_dir / "metrics.json").read_text())["accuracy"]

@@ -57,7 +57,7 @@ def with_tensorflow(task: str, tiny: bool, device: str) -> list[dict[str, Any]]:
 
 def export(task: str, tiny: bool, folder: Path) -> None:
     """Writes the program of each precision, and the CPU's outcome beside it."""
-    from official_revnet.garden.precision import without_tf32
+    from official_revnet.hardware.precision import without_tf32
 
     steps = _Steps(task, tiny)
     for precision in PRECISIONS:
@@ -152,7 +152,7 @@ class _Steps:
     def take(self, precision: str, device: str, compiled: bool) -> Outcome:
         import tensorflow as tf
 
-        from official_revnet.garden.precision import without_tf32
+        from official_revnet.hardware.precision import without_tf32
 
         with tf.device(device), without_tf32():
             function, weights = self.build(precision, compiled)
@@ -160,7 +160,7 @@ class _Steps:
             return Outcome(loss, [*map(np.subtract, (each.numpy() for each in weights), before)])
 
     def _config(self, precision: str) -> Any:
-        from official_revnet.garden.config import loading
+        from official_revnet.config import loading
 
         changes = {
             "task": self._task | {"losses": {"l2_weight_decay": 0.0}},

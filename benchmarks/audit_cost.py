@@ -97,7 +97,7 @@ def _audit_taken_out() -> contextlib.ExitStack:
         "audit.ledger.Ledger.write": lambda *_: collections.Counter(),
         "audit.copies.Twins": lambda _: no_twins,
         "audit.suspicions.find": lambda *_: [],
-        "looks.judge": lambda *_: None,
+        "features.appearance.judge": lambda *_: None,
         "survey.choose_pixels": lambda _: None,
     }
     stack = contextlib.ExitStack()

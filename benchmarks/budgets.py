@@ -82,7 +82,7 @@ class Run(NamedTuple):
 
 def _load(chosen: Configuration, photos: Path, settings: Settings | None) -> tuple[str, Any]:
     from benchmarks import whole_steps
-    from official_revnet.garden.config import loading
+    from official_revnet.config import loading
     from official_revnet.planning import budgets
 
     task = whole_steps.task_block(chosen.workload, chosen.batch, chosen.size, photos)
@@ -104,9 +104,9 @@ def _load(chosen: Configuration, photos: Path, settings: Settings | None) -> tup
 def _train_under_a_cap(chosen: Configuration, folder: Path, settings: Settings | None) -> Run:
     """Trains with the allocator capped. Without `settings`, `--memory` chooses them."""
     os.environ[memory_limit.ALLOCATOR_LIMIT] = str(chosen.mib)
-    from official_revnet.garden import devices
-    from official_revnet.garden.storage import model_dirs
-    from official_revnet.training import progress, runs
+    from official_revnet.hardware import devices
+    from official_revnet.runs import model_dirs
+    from official_revnet.training import progress, running
 
     times: dict[str, float] = {}
 
@@ -117,9 +117,9 @@ def _train_under_a_cap(chosen: Configuration, folder: Path, settings: Settings |
     experiment, config = _load(chosen, folder, settings)
     memory = None if settings else chosen.mib * MIB
     model_dir, start = tempfile.mkdtemp(dir=folder), time.perf_counter()
-    request = runs.Request(experiment, config, "train_and_eval", model_dir, False, memory)
+    request = running.Request(experiment, config, "train_and_eval", model_dir, False, memory)
     with contextlib.redirect_stdout(io.StringIO()) as unread:
-        runs.run(request, Stopwatch(unread), lambda: None)
+        running.run(request, Stopwatch(unread), lambda: None)
     params = model_dirs.stored_params(model_dir)
     assert params
     used = Settings(

@@ -52,9 +52,9 @@ def _recipe(data: Path, epochs: int) -> dict[str, Any]:
 def _train(name: str, data: Path, epochs: int, run: Path) -> dict[str, Any]:
     from benchmarks import plain_resnet
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden.config import loading
+    from official_revnet.config import loading
     from official_revnet.garden.step import TrainStep
-    from official_revnet.training import curves
+    from official_revnet.runs import curves
 
     changes = json.dumps(_recipe(data, epochs))
     config = loading.load(_EXPERIMENT, [], changes)

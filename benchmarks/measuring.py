@@ -110,7 +110,7 @@ def plan_for_a_gpu(case: cases.Case) -> float | None:
     """Returns `revnet plan`'s MiB for a classifier's step on one fixed batch, if it has one."""
     from benchmarks import networks
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden.config import loading
+    from official_revnet.config import loading
     from official_revnet.planning import steps
 
     if case.method == cases.GARDEN:  # The plugin replaces that backbone.

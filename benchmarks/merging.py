@@ -15,17 +15,24 @@ import numpy as np
 from tabulate import tabulate
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.files.record_labels import Object
-from official_revnet.garden.scoring.coco_scores import CocoScores
-from official_revnet.garden.scoring.detections import Detection, Detections
-from official_revnet.garden.tiling import boxes
-from official_revnet.garden.tiling.grid import Grid, Window
-from official_revnet.serving import findings, predictors, tiled
+from official_revnet.images.image_sources import Window
+from official_revnet.scoring.coco_scores import CocoScores
+from official_revnet.serving import opening
 from official_revnet.serving.evaluation import truth
+from official_revnet.shapes.objects import Detection, Detections, Object, Scene
+from official_revnet.tiling import box_merging
+from official_revnet.tiling.grid import Grid, tile_shape
 
 Merge = Callable[[Grid, list[Detections]], Detections]
 # SAHI merges only sure boxes. Given ones below 0.1, it changes to suppression by IoU by itself.
 _GREEDY, _LEAST_SCORE_MERGED = "GreedyNMMPostprocess", 0.3
+
+
+def merge_in_our_way(grid: Grid, by_tile: list[Detections]) -> Detections:
+    merger = box_merging.BoxMerger(grid)
+    for each in by_tile:
+        merger.add(each)
+    return merger.result()
 
 
 def merge_with_sahi(name: str, metric: str, grid: Grid, by_tile: list[Detections]) -> Detections:
@@ -43,7 +50,7 @@ def merge_with_sahi(name: str, metric: str, grid: Grid, by_tile: list[Detections
 
 
 MERGES: dict[str, Merge] = {
-    "Ours": boxes.merge,
+    "Ours": merge_in_our_way,
     "SAHI's default: greedy merging by IoS": functools.partial(merge_with_sahi, _GREEDY, "IOS"),
     "SAHI: suppression by IoU": functools.partial(merge_with_sahi, "NMSPostprocess", "IOU"),
     "SAHI: suppression by IoS": functools.partial(merge_with_sahi, "NMSPostprocess", "IOS"),
@@ -67,17 +74,15 @@ def main() -> None:
     parser.add_argument("model", help="a detector that works in tiles")
     parser.add_argument("source", type=Path, help="labelled images")
     options = parser.parse_args()
-    predictor = predictors.load(options.model, print)
-    facts, real, ideal = predictor.interface, [], []
-    with truth.reading(options.source, truth.Request(), facts, False, print) as (_, images):
-        for one in images:
-            grid = tiled.lay_out(one.image, facts)
-            outputs = predictor.on_each_whole(enumerate(tiled.cut(one.image, grid, facts)))
-            raw = [findings.read_detections(each, facts, grid.tile, 0) for _, each in outputs]
-            real.append((one.objects, grid, raw))
-            ideal.append(
-                (one.objects, grid, [detect_ideally(one.objects, x) for x in grid.windows])
-            )
+    predictor = opening.open_model(options.model, print)
+    interface, real, ideal = predictor.interface, [], []
+    with truth.reading(options.source, truth.Request(), predictor, print) as labelled:
+        for one in labelled.images:
+            grid, objects = Grid(one.image.size, tile_shape(interface)), one.truth.objects
+            outputs = predictor.outputs_of(enumerate(predictor.tiles_of(one.image)))
+            raw = [one.kind.read_outputs(each, interface, grid.tile) for _, each in outputs]
+            real.append((objects, grid, raw))
+            ideal.append((objects, grid, [detect_ideally(objects, x) for x in grid.windows]))
     rows = []
     for name, merge in MERGES.items():
         rows.append([name, *_score(merge, real), _score(merge, ideal)[0]])
@@ -90,7 +95,7 @@ def _score(merge: Merge, images: list[tuple[list[Object], Grid, list[Detections]
         start = time.perf_counter()
         merged = merge(grid, by_tile)
         seconds += time.perf_counter() - start
-        scores.add_labelled(objects, merged)
+        scores.add_scene(Scene(objects), merged)
     overall = scores.summarize().overall
     return [overall["AP"], overall["AP50"], seconds]
 

@@ -51,7 +51,7 @@ def _compare(
     import tensorflow as tf
 
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden.config import loading
+    from official_revnet.config import loading
     from official_revnet.planning import steps
 
     data: dict[str, Any] = {"global_batch_size": batch}

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from benchmarks import cases
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
+from official_revnet.garden import pretrained
 from official_revnet.garden.step import TrainStep
-from official_revnet.garden.storage import pretrained
 
 # For a case that names no ResNet: ResNet-18 at a quarter of its width.
 _NARROW = {"stem_filters": 16, "filters": [16, 32, 64, 128], "block_repeats": [2, 2, 2, 2]}

@@ -13,10 +13,10 @@ from PIL import Image
 
 from benchmarks import cases, networks
 from official_revnet import registry_imports  # noqa: F401
+from official_revnet.config import loading
 from official_revnet.data import records
 from official_revnet.files import manifest
 from official_revnet.garden import garden_internals, optimizers
-from official_revnet.garden.config import loading
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs
 

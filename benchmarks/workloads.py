@@ -13,7 +13,7 @@ from official.modeling import performance
 
 from benchmarks import cases, networks, tiled_steps, whole_steps
 from official_revnet import recompute_grad
-from official_revnet.garden import devices
+from official_revnet.hardware import devices
 
 Workload = tuple[Callable[..., Any], Iterator[tuple]]
 

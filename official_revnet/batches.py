@@ -2,6 +2,14 @@
 
 # Norms cannot estimate their statistics from fewer images at a time.
 SMALLEST_FOR_NORMS = 8
+# Frozen norms no longer undo a change in a kernel's scale, so Adam's steps must be shorter. They
+# are shorter still where the norms are frozen for want of images.
+RATE_WITH_FROZEN_NORMS, RATE_FOR_TOO_FEW_IMAGES = 0.0003, 0.0001
+
+
+def images_per_norm(batch: int, replicas: int, slices: int, syncs_norms: bool) -> int:
+    """Returns how many images a norm takes its statistics from at a time."""
+    return batch // (slices * (1 if syncs_norms else replicas))
 
 
 def find_uneven_split(key: str, batch: int, devices: int = 1, slices: int = 1) -> str | None:

@@ -29,3 +29,19 @@ class Stopped(Exception):
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(signal_number).name}.")
         self.exit_status = 128 + signal_number
+
+
+class UnusableError(ValueError):
+    """An example must be left out. The message says why."""
+
+
+class UnreadableImageError(InputError):
+    """An image cannot be used. The message gives the reason without the file's name."""
+
+
+def diverged(what: str, step: int) -> InputError:
+    return InputError(
+        f"Training diverged: {what} at step {step}. That state was not saved. Lower the learning "
+        "rate, lengthen the warm-up or set the optimizer's global_clipnorm, then run again. In "
+        "float16, try bfloat16; with `exact` under XLA, a stream may have left its range."
+    )

@@ -8,7 +8,7 @@ import official.vision.registry_imports  # noqa: F401
 from official.vision.configs import image_classification
 
 from official_revnet.garden import garden_internals
-from official_revnet.garden.config import backbone_fields, classifier_fields, stock_overrides
+from official_revnet.garden.fields import backbone_fields, classifier_fields, stock_overrides
 from official_revnet.garden.tasks import classifiers, experiments
 
 backbone_fields.add_fields()

@@ -11,8 +11,11 @@ from support import commands, datasets, jobs, runs, tiny
 from support.commands import ROOT
 
 import official_revnet
-from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden.config import dotted, loading
+from official_revnet import (
+    dotted,
+    registry_imports,  # noqa: F401
+)
+from official_revnet.config import loading
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Their commands need other hosts, outside data, or an hour.

@@ -12,14 +12,15 @@ import numpy as np
 import pytest
 import yaml
 from PIL import Image
-from support import commands, datasets, prepared
+from support import commands, datasets, prepared, serving
 
 import official_revnet
-from official_revnet.data import drawing
+from official_revnet import errors
 from official_revnet.data.recipes import sides
 from official_revnet.errors import InputError
-from official_revnet.files import image_files, weight_files
+from official_revnet.images import drawing
 from official_revnet.serving import picture_files
+from official_revnet.weights import weight_files
 
 
 def jpeg(**options):
@@ -32,10 +33,10 @@ def jpeg(**options):
 def test_a_jpeg_that_ends_in_zeros_is_refused_unless_it_is_whole(options, tmp_path):
     whole, file = jpeg(**options), tmp_path / "a.jpg"
     file.write_bytes(whole + b"trailer\0\0")
-    np.testing.assert_array_equal(image_files.read(file), Image.open(io.BytesIO(whole)))
+    np.testing.assert_array_equal(serving.read(file), Image.open(io.BytesIO(whole)))
     file.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
-    with pytest.raises(image_files.UnreadableImageError, match="ends in zeros"):
-        image_files.read(file)
+    with pytest.raises(errors.UnreadableImageError, match="ends in zeros"):
+        serving.read(file)
 
 
 def test_prepare_lists_such_a_jpeg_and_writes_no_formula(tmp_path):

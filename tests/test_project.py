@@ -1,6 +1,8 @@
 """Rules that hold across the package."""
 
 import ast
+import collections
+import graphlib
 import re
 import subprocess
 import sys
@@ -11,18 +13,11 @@ from packaging.requirements import Requirement
 from support.commands import ROOT, revnet
 
 PACKAGE = ROOT / "official_revnet"
-BELOW_PLANNING = {"garden", "modeling", "reversible", "files"}
-MAY_IMPORT = {
-    "files": set(),
-    "reversible": set(),
-    "modeling": {"reversible", "files"},
-    "garden": {"modeling", "reversible", "files"},
-    "planning": BELOW_PLANNING,
-    "training": {"planning", *BELOW_PLANNING},
-    "serving": {"planning", "data", *BELOW_PLANNING},
-    "data": {"files"},
-    "jobs": {"training", "serving", "planning", "data", *BELOW_PLANNING},
-}
+# Each may import only those after it. The manual's page on the architecture has the same order.
+ORDER = (
+    "cli jobs serving training planning config runs garden hardware data labels tiling scoring "
+    "modeling weights files images shapes reversible"
+)
 PRIVATE_MODULE = re.compile(r"tensorflow\.(python|compiler|core)|(tf_)?keras\.src")
 
 
@@ -34,20 +29,64 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_imports_point_one_way(layer):
-    names = [name for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
-    used = {name.split(".")[1] for name in names if name.startswith("official_revnet.")}
-    assert names
-    assert used & {*MAY_IMPORT, "cli"} <= MAY_IMPORT[layer] | {layer}
-    if layer in ("reversible", "data", "files"):
-        of_garden = {name for name in names if name.startswith("official.")}
-        assert of_garden <= ({"official.vision.data.tfrecord_lib"} if layer == "data" else set())
+def own_imports(path):
+    """Yields the parts of each imported name, below the package."""
+    names = (each.split(".") for each in imports(path))
+    return (parts[1:] for parts in names if parts[0] == "official_revnet")
 
 
-def test_every_package_has_a_place_in_that_order_and_few_files():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == {*MAY_IMPORT, "cli"}
-    assert max(len([*path.parent.glob("[!_]*.py")]) for path in PACKAGE.rglob("__init__.py")) <= 15
+def test_imports_point_one_way():
+    order = ORDER.split()
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == {*order}
+    for place, package in enumerate(order):
+        used = {
+            parts[0] for path in (PACKAGE / package).rglob("*.py") for parts in own_imports(path)
+        }
+        assert not used.intersection(order[:place]), package
+    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    assert rows[: len(order)] == order
+
+
+def test_no_two_folders_or_modules_import_each_other_at_any_depth():
+    """In each folder, its modules and its whole subfolders are the things that must not."""
+    needs = collections.defaultdict(set)
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).with_suffix("").parts
+        for other in own_imports(path):
+            pairs = enumerate(zip(own, other, strict=False), 1)
+            if depth := next((n for n, (mine, theirs) in pairs if mine != theirs), None):
+                needs[own[:depth]].add(tuple(other[:depth]))
+
+    assert ("data", "formats") in needs["data", "audit"]
+    graphlib.TopologicalSorter(needs).prepare()
+
+
+def test_the_engine_stands_alone_and_the_data_needs_little_of_model_garden():
+    def used(package):
+        return {name for path in (PACKAGE / package).rglob("*.py") for name in imports(path)}
+
+    assert all(".reversible" in name for name in used("reversible") if name.startswith("official"))
+    of_garden = {name for name in used("data") | used("files") if name.startswith("official.")}
+    assert of_garden == {"official.vision.data.tfrecord_lib"}
+
+
+def test_only_one_package_names_the_files_of_a_run():
+    names = {
+        "params.yaml",
+        "revnet.json",
+        "history.json",
+        "metrics.json",
+        "info.json",
+        "checkpoint",
+    }
+    users = {
+        path.relative_to(PACKAGE).as_posix()
+        for path in PACKAGE.rglob("*.py")
+        if names
+        & {x.value for x in ast.walk(ast.parse(path.read_text())) if isinstance(x, ast.Constant)}
+    }
+    # An export has a `revnet.json` of its own.
+    assert {each for each in users if not each.startswith("runs/")} == {"labels/interface.py"}
 
 
 def test_private_modules_are_imported_in_one_place_each():
@@ -78,7 +117,7 @@ def test_importing_the_package_changes_no_warning_filter():
     python(
         "import warnings, numpy, PIL.Image\n"
         "before = list(warnings.filters)\n"
-        "from official_revnet.files import image_files\n"
+        "from official_revnet.images import image_files\n"
         "assert warnings.filters == before"
     )
 

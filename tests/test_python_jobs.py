@@ -14,7 +14,7 @@ import tf_keras
 from support import commands, datasets, jobs, tiny
 
 import official_revnet
-from official_revnet.garden import devices
+from official_revnet.hardware import devices
 
 NETWORK = {**jobs.SMALLEST, f"{tiny.REVNET}.backprop": "reverse", **jobs.ONE_DEVICE}
 

@@ -16,7 +16,8 @@ from released import make, make_4797ca4, make_a2e0f75
 from support import commands, jobs, tiny
 
 from official_revnet import RevBlock, RevNet, keras3  # noqa: F401 (They register their classes.)
-from official_revnet.garden.storage import checkpoints, model_dirs
+from official_revnet.files import stored_json
+from official_revnet.runs import checkpoints
 
 # By release, its format and the archive of what it stored.
 RELEASES = {
@@ -46,7 +47,7 @@ def stored_by_second(tmp_path):
 
 def test_every_format_has_its_files():
     formats, names = zip(*RELEASES.values(), strict=True)
-    assert set(formats) == set(range(1, model_dirs.FORMAT + 1))
+    assert set(formats) == set(range(1, stored_json.FORMAT + 1))
     assert set(names) == {path.name for path in commands.ROOT.glob("tests/released/*.tar.xz")}
 
 
@@ -150,8 +151,10 @@ def test_a_run_in_tiles_on_pieces_or_in_12_bits_goes_on_as_it_was(name, tmp_path
     after = tf.train.load_checkpoint(f"{run}/ckpt-{step + 1}")
     assert after.get_variable_to_shape_map() == before.get_variable_to_shape_map()
     now = yaml.safe_load((run / "params.yaml").read_text())
+    assert not now["task"]["model"].pop("averages_padding", False)
     assert (now["task"], now["runtime"]["mixed_precision_dtype"]) == (params["task"], None)
-    assert json.loads((run / "revnet.json").read_text()) == description | {"trained_in": str(run)}
+    rewritten = json.loads((run / "revnet.json").read_text())
+    assert rewritten == dict.fromkeys(rewritten) | description | {"trained_in": str(run)}
     *earlier, extension = json.loads((run / "history.json").read_text())["changes"]
     assert (earlier, extension["step"]) == (changes, step)
 

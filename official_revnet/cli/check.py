@@ -27,11 +27,12 @@ def main(arguments: Sequence[str]) -> None:
     options, _ = experiment_flags.parse(arguments, _USAGE, "check data/ --batch_size=8")
     with terminal.session(options.verbose, takes_steps=True) as console:
         config = experiment_flags.load_config(options)
-        from official_revnet.garden import backbones, devices
-        from official_revnet.garden.config import rules, trainer_fields
+        from official_revnet.garden import backbones
+        from official_revnet.garden.fields import backbone_fields, trainer_fields
+        from official_revnet.hardware import devices
         from official_revnet.training import gradient_check
 
-        backbone, revnet = backbones.find(config), rules.revnet_of(config)
+        backbone, revnet = backbones.find(config), backbone_fields.revnet_of(config)
         is_idle = not (revnet or trainer_fields.recomputes_backbone(config))
         if is_idle and "recompute" in backbone.policies:
             console.say("trainer.recompute_backbone is off. This checks what it would do if on.")

@@ -8,9 +8,10 @@ from typing import Any
 from tabulate import tabulate
 
 from official_revnet.cli import parsers, terminal
-from official_revnet.data import examples, sources
+from official_revnet.data import sources
 from official_revnet.jobs.arguments import to_path
 from official_revnet.jobs.evaluate import evaluate
+from official_revnet.labels import examples
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -36,7 +37,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("model", help="a model directory or an export")
     add("source", help="anything that `revnet prepare` reads or wrote")
-    add("--split", choices=examples.SPLITS, help="(default: val, or else test, or else all images)")
+    add("--split", choices=examples.SPLITS, help="(default: val, test or all, if not learnt)")
     parsers.add_source_flags(parser, sources.FORMATS)
     parsers.add_checkpoint_flag(parser)
     parsers.add_threshold_flag(parser)

@@ -81,7 +81,7 @@ def _exiting_on_a_mistake() -> Iterator[None]:
 def load_config(options: flags.FlagValues, on_this_machine: bool = True) -> Any:
     """Loads TensorFlow and the plugin, and returns the config of the flags from `parse`."""
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden.config import plain_flags
+    from official_revnet.config import plain_flags
 
     experiments.bind_gin(options.gin_file, options.gin_params)
     selection = experiments.Selection(options.experiment, options.config_file, options.model_dir)

@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> None:
     with terminal.session() as console:
         staging.refuse_taken(options.out)
         from official_revnet import registry_imports  # noqa: F401
-        from official_revnet.garden.storage import importing
+        from official_revnet.training import importing
 
         experiment, step = importing.import_run(options.garden_model_dir, options.out, console.warn)
         out = shlex.quote(str(options.out))

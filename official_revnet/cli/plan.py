@@ -42,8 +42,9 @@ def main(arguments: Sequence[str]) -> None:
     with terminal.session(options.verbose) as console:
         memory = memory_limit.parse_size(options.memory)
         config = experiment_flags.load_config(options, on_this_machine=False)
-        from official_revnet.garden.storage import model_dirs, pretrained
+        from official_revnet.garden import pretrained
         from official_revnet.planning import plans
+        from official_revnet.runs import model_dirs
 
         if options.model_dir:
             run = model_dirs.stored_params(to_path_or_url(options.model_dir))

@@ -2,25 +2,30 @@
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-from PIL import Image
-
 from official_revnet.cli import parsers, terminal
-from official_revnet.data import drawing
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
+from official_revnet.images import listing
 from official_revnet.jobs.arguments import to_path, to_path_or_url
+
+_SETTINGS = ("top_k", "threshold", "heat_map", "output_dir")
 
 
 def main(arguments: Sequence[str]) -> None:
     options = _parse(arguments)
     with terminal.session() as console:
-        paths = image_files.expand(options.images)
+        paths = listing.expand(options.images)
+        from official_revnet import registry_imports  # noqa: F401
+        from official_revnet.serving import opening, predicting
+
+        model = opening.open_model(
+            options.model, console.warn, options.checkpoint, options.tile_size
+        )
+        settings = {name: getattr(options, name) for name in _SETTINGS}
         results = []
-        for result in _results(paths, options, console):
+        for result in predicting.predict_files(model, paths, console.warn, **settings):
             results.append(result)
             if not options.json:
                 console.say(_rows(result))
@@ -52,39 +57,6 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     if options.top_k < 1:
         parser.error("--top_k must be at least 1")
     return options
-
-
-def _results(
-    paths: list[Path], options: argparse.Namespace, console: terminal.Terminal
-) -> Iterator[dict[str, Any]]:
-    """Yields what `--json` prints for each readable image, and draws it."""
-    from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden.tasks import kinds
-    from official_revnet.serving import findings, given_images, heat_maps, picture_files, predictors
-
-    predictor = predictors.load(options.model, console.warn, options.checkpoint, options.tile_size)
-    if options.heat_map:
-        heat_maps.check_supported(predictor)
-    facts, pictures = predictor.interface, picture_files.PictureFolder(options.output_dir)
-
-    def readable() -> Iterator[tuple[Path, Image.Image]]:
-        for path in paths:
-            warn = given_images.naming(path, console.warn)
-            try:
-                yield path, predictor.check(image_files.read(path, facts.pixel_rule, warn))
-            except image_files.UnreadableImageError as error:
-                console.warn(f"{path}: {error}")
-
-    for (path, image), outputs in predictor.on_each((each, each[1]) for each in readable()):
-        found = findings.read(outputs, facts, image.size, options.top_k, options.threshold)
-        result = {"image": str(path), "predictions": [*map(findings.as_json, found)]}
-        if facts.kind != kinds.CLASSIFIER:
-            picture = drawing.draw(image, [*map(findings.mark, found)])
-            result["picture"] = str(pictures.save(picture, path))
-        elif options.heat_map:
-            picture = heat_maps.draw(predictor, image, found[0].label)
-            result["picture"] = str(pictures.save(picture, path))
-        yield result
 
 
 def _rows(result: dict[str, Any]) -> str:

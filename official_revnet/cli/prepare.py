@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Sequence
 
 from official_revnet.cli import parsers, terminal
-from official_revnet.data import examples, sources
+from official_revnet.data import sources
 from official_revnet.jobs.arguments import to_path
 from official_revnet.jobs.prepare import prepare
+from official_revnet.labels import label_kinds
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -27,7 +28,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("source", type=to_path, help="class folders, VOC, COCO, YOLO, CSV, masks or IDX")
     add("out", type=to_path, help="a new folder")
-    add("--task", choices=examples.TASKS, help="if the data has labels for several")
+    add("--task", choices=label_kinds.BY_TASK, help="if the data has labels for several")
     parsers.add_source_flags(parser, sources.FORMATS)
     add("--seed", type=int, default=0, help="for the shuffle and the split")
     add("--image_size", type=int, metavar="N", help="the longer side of the network's input")

@@ -1,10 +1,11 @@
-"""Counts what has been written, in tables whose size does not depend on its amount."""
+"""Counts what has been written. Only the fingerprints grow with its amount."""
 
 import collections
 import zlib
 from collections.abc import Iterable
 
-from official_revnet.data import examples, features
+from official_revnet.data import features
+from official_revnet.labels import examples
 
 
 class Census:
@@ -22,6 +23,7 @@ class Census:
       pieces: How many the training images were cut into, if they were.
       most_objects: In one image, or if there are pieces, in one piece.
       region_sides: Those of the regions in a few masks.
+      fingerprints: By split, those of the images in a row.
       has_png: Whether any is stored as a PNG.
     """
 
@@ -35,13 +37,15 @@ class Census:
         self.first_doubt = ""
         self.largest, self.pixels, self.has_png = [0, 0], 0, False
         self.pieces = self.records = 0
+        self.fingerprints = collections.defaultdict[str, bytearray](bytearray)
         self.region_sides: list[float] = []
 
     def add(self, ready: features.Features, records: Iterable[bytes]) -> None:
         example = ready.example
         self.examples[example.split] += 1
-        self.labels.update(ready.labels)
-        self.labels_by_split[example.split].update(ready.labels)
+        self.labels.update(ready.labels.labels)
+        self.labels_by_split[example.split].update(ready.labels.labels)
+        self.fingerprints[example.split] += ready.fingerprint
         self.pieces += len(ready.pieces)
         if ready.pieces or not self.pieces:  # The training split comes first.
             written = ready.pieces or [ready.values]
@@ -49,7 +53,7 @@ class Census:
             self.most_objects = max(self.most_objects, *objects)
         self.region_sides += ready.region_sides
         self.shrunk += ready.is_shrunk
-        self.cut_boxes += ready.cut_boxes
+        self.cut_boxes += ready.labels.cut_boxes
         self.difficult_boxes += sum(box.is_difficult for box in example.boxes)
         (height,), (width,) = ready.values["image/height"], ready.values["image/width"]
         self.largest = [max(self.largest[0], height), max(self.largest[1], width)]

@@ -14,17 +14,21 @@ from typing import TextIO
 import yaml
 
 from official_revnet import waiting
-from official_revnet.data import annotated, drawing, examples, features, sources, survey
+from official_revnet.data import features, readings, sources, survey
 from official_revnet.data.audit import suspicions
 from official_revnet.data.audit.ledger import Ledger
 from official_revnet.data.census import Census
-from official_revnet.data.recipes import sides
+from official_revnet.data.recipes import catalogue, sides
 from official_revnet.data.recipes.recipe import INIT_FOLDER, Recipe
-from official_revnet.data.recipes.wishes import Config, Wishes
+from official_revnet.data.recipes.recipe_options import Config, RecipeOptions
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
-from official_revnet.files import manifest, resnet_weights, staging
-from official_revnet.files.pixel_scale import Pixels
+from official_revnet.files import fingerprints, manifest, staging
+from official_revnet.images import drawing
+from official_revnet.images.pixel_scale import Pixels
+from official_revnet.images.size_limit import SizeLimit
+from official_revnet.labels import label_kinds
+from official_revnet.weights import resnet_weights
 
 FILES_FILE, SKIPPED_FILE, PREVIEW_FILE = "files.tsv", "skipped.txt", "preview.jpg"
 _REASONS_SHOWN, _SKIPS_SHOWN_OF_A_REASON, _IMAGES_PREVIEWED = 10, 3, 12
@@ -35,11 +39,10 @@ _PATTERN_CHARACTERS = ",*?[]"
 
 
 @dataclasses.dataclass(frozen=True)
-class Request(sources.Choices, Wishes):
+class Request(sources.Choices, RecipeOptions):
     """Everything that the user has said. `seed` is for the shuffle and the split."""
 
     seed: int = 0
-    keep_size: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,22 +52,16 @@ class Report:
     Attributes:
       files: How many of the source's files had each fate.
       warnings: What the audit suspects, in sentences.
-      tile_size: If the network gets every pixel, the size of its tiles.
-      found: The sizes of the images and their objects.
     """
 
-    source: examples.Source
-    experiment: str
+    source: readings.Source
+    recipe: Recipe
     census: Census
     class_names: list[str]
-    input_size: list[int]
     skips: "Skips"
     pixels: Pixels | None
-    augmentation: str
     files: collections.Counter[str]
     warnings: list[str]
-    found: survey.Survey
-    tile_size: int | None = None
 
 
 class Skips:
@@ -133,7 +130,8 @@ def prepare(
         if not request.no_mirror and (pair := sides.find_mirrored_pair(source.class_names or ())):
             source.notes.append("A mirror would turn the class {} into {}.".format(*pair))
             request = dataclasses.replace(request, no_mirror=True)
-        recipe, pixels = Recipe(source.task, found, request), survey.choose_pixels(spool.files())
+        recipe = catalogue.fit(source.task, found, request)
+        pixels = survey.choose_pixels(spool.files())
         check_backbone(recipe.backbone_options)
         is_whole, usual = bool(request.tile_size), math.prod(found.size)
         limit = None if request.keep_size or is_whole else recipe.size_limit()
@@ -147,37 +145,30 @@ def prepare(
         status.begin("accounting for every file")
         _check_counts(census.examples, skips, warnings)
         names = _class_names(source, census, skips)
-        report = Report(
-            source,
-            recipe.experiment,
-            census,
-            names,
-            recipe.input_size(census),
-            skips,
-            pixels,
-            recipe.describe_augmentation(),
-            ledger.write(folder / FILES_FILE, path if path.is_dir() else path.parent),
-            warnings + suspicions.find(source.task, names, census),
-            found,
-            recipe.crop_size or request.tile_size,
-        )
-
+        files = ledger.write(folder / FILES_FILE, path if path.is_dir() else path.parent)
+        warnings += suspicions.find(source.task, names, census)
+        # The network has seen no larger image than these, and its own resizing would alias one.
+        serving_limit = limit or SizeLimit(census.largest[0], census.largest[1])
         manifest.Manifest(
             recipe.experiment,
             dict(census.examples),
             str(out),
             census.checksum,
-            limit if census.shrunk else None,
-            pixels,
-            census.pieces or None,
+            limit=limit if census.shrunk else None,
+            serving_limit=None if census.shrunk or is_whole else serving_limit,
+            pixels=pixels,
+            pieces=census.pieces or None,
+            held_out=spool.held_out,
         ).write(folder)
+        for split, joined in census.fingerprints.items():
+            fingerprints.file_of(folder, split).write_bytes(joined)
         _write_experiment(folder, recipe.experiment, recipe.config(census, len(names), out))
         _write_names_and_preview(folder, names)
         for each in request.init.files if request.init else ():
             (folder / INIT_FOLDER).mkdir(exist_ok=True)
             shutil.copy(each, folder / INIT_FOLDER)
-        check(report.experiment, folder / manifest.EXPERIMENT_FILE)
-        return report
+        check(recipe.experiment, folder / manifest.EXPERIMENT_FILE)
+        return Report(source, recipe, census, names, skips, pixels, files, warnings)
 
 
 def _check_out(source: Path, out: Path) -> None:
@@ -235,7 +226,7 @@ def _write_records(
     return census
 
 
-def _class_names(source: examples.Source, census: Census, skips: Skips) -> list[str]:
+def _class_names(source: readings.Source, census: Census, skips: Skips) -> list[str]:
     if not (highest := max(census.labels, default=0)):
         raise InputError(
             "Nothing is labelled but one class, or the background. Check the annotations."
@@ -256,8 +247,8 @@ def _write_names_and_preview(folder: Path, names: list[str]) -> None:
     (folder / manifest.CLASSES_FILE).write_text("".join(f"{n}\n" for n in names), encoding="utf-8")
     thumbnails = []
     for values in itertools.islice(records.read(folder, "train"), _IMAGES_PREVIEWED):
-        one = annotated.decode_record(values)
-        caption = one.name if one.label is None else f"{names[one.label]}\n{one.name}"
-        marks = one.marks(names)
-        thumbnails.append((drawing.draw(one.image, marks, drawing.thumbnail_side(marks)), caption))
+        one = label_kinds.decode_record(values)
+        marks, words = one.kind.describe(one.truth, names)
+        picture = drawing.draw(one.image.read(), marks, drawing.thumbnail_side(marks))
+        thumbnails.append((picture, f"{words}\n{one.name}".strip()))
     drawing.sheet(thumbnails).save(folder / PREVIEW_FILE, quality=90, subsampling=0)

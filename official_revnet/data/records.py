@@ -11,8 +11,9 @@ import tensorflow as tf
 from official.vision.data import tfrecord_lib
 
 from official_revnet.errors import InputError
-from official_revnet.files import manifest, record_labels
-from official_revnet.files.record_labels import Values
+from official_revnet.files import manifest
+from official_revnet.labels import record_values
+from official_revnet.labels.record_values import Values
 
 _EXAMPLES_PER_SHARD = 1_000
 
@@ -52,7 +53,7 @@ def read(folder: Path, split: str) -> Iterator[Values]:
     for path in sorted(folder.glob(manifest.records_pattern(split))):
         try:
             stream = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
-            yield from map(record_labels.parse, stream)
+            yield from map(record_values.parse, stream)
         except tf.errors.DataLossError as error:
             raise InputError(
                 f"{path} is cut short or damaged. Copy or prepare it again."

@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from official_revnet.data import examples
+from official_revnet.data import readings
 from official_revnet.data.audit.ledger import Ledger, may_hold_labels
-from official_revnet.data.examples import Certainty, Reading
 from official_revnet.data.formats import class_folders, coco, mask_folders, tables, voc, yolo
 from official_revnet.data.formats.tree import TABLE_SUFFIXES, Tree, images_in
+from official_revnet.data.readings import Certainty, Reading
 from official_revnet.errors import InputError
 from official_revnet.files import idx
+from official_revnet.labels import examples
 
 FORMATS = ("idx", "voc", "masks", "coco", "yolo", "csv", "split_folders", "class_folders")
 _OF_FOLDERS = ("split_folders", "class_folders")
@@ -30,12 +31,12 @@ class OtherTaskError(InputError):
     """The source has labels, but not for the task that was asked for."""
 
 
-def read(path: Path, choices: Choices, skip: examples.Skip) -> examples.Source:
+def read(path: Path, choices: Choices, skip: readings.Skip) -> readings.Source:
     """Reads a source. `skip` is told what is left out; of many unused files, only their number."""
     return read_into(Ledger(skip, _UNUSED_FILES_REPORTED), path, choices)
 
 
-def read_into(ledger: Ledger, path: Path, choices: Choices) -> examples.Source:
+def read_into(ledger: Ledger, path: Path, choices: Choices) -> readings.Source:
     """Reads a source, and enters each of its files in `ledger` as the examples are taken."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the folder that holds your images.")
@@ -125,7 +126,7 @@ def _find_idx(tree: Tree) -> Reading | None:
     else:
         return None
 
-    def read(task: str, _: examples.Skip) -> examples.Source:
+    def read(task: str, _: readings.Skip) -> readings.Source:
         every_example = (
             examples.Example(
                 f"{split}/{index}",
@@ -137,7 +138,7 @@ def _find_idx(tree: Tree) -> Reading | None:
             for index, (image, label) in enumerate(zip(*idx.read_split(folder, split), strict=True))
         )
         files = (idx.find(folder, split, part) for split in splits for part in ("images", "labels"))
-        return examples.Source("IDX", task, [], every_example, files=[*filter(None, files)])
+        return readings.Source("IDX", task, [], every_example, files=[*filter(None, files)])
 
     return Reading("IDX files", [examples.CLASSIFICATION], read, Certainty.SURE)
 

@@ -1,5 +1,6 @@
 """Shuffles and splits examples on disk, so that memory does not grow with their number."""
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -9,12 +10,15 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from official_revnet.data import examples
+from official_revnet.data import readings
 from official_revnet.data.audit import copies
 from official_revnet.data.formats import annotation_files
 from official_revnet.errors import InputError
+from official_revnet.files import manifest
+from official_revnet.labels import examples
 
-HELD_OUT = 0.2
+# Beside a test split, val only chooses the checkpoint, so it may be smaller.
+_HELD_OUT, _HELD_OUT_BESIDE_TEST = 0.2, 0.1
 _MOST_HELD_OUT = 50_000
 
 
@@ -24,11 +28,14 @@ class Spool:
     Attributes:
       notes: What has been done about splits, in sentences.
       warnings: What is wrong with them.
+      held_out: How `separate` made the val split, if it did.
     """
 
     def __init__(self, every_example: Iterable[examples.Example], seed: int) -> None:
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        self.held_out: manifest.HeldOut | None = None
+        self._seed = seed
         self._table = table = sqlite3.connect("")
         table.execute("CREATE TABLE given (file, body)")
         rows = ((_file_of(each), pickle.dumps(each)) for each in every_example)
@@ -78,23 +85,34 @@ class Spool:
     def close(self) -> None:
         self._table.close()
 
-    def separate(self, skip: examples.Skip) -> None:
-        """Makes sure that some images are held out, and that no copy of those is trained on."""
-        twins = copies.Twins(self._table)
+    def digest(self) -> str:
+        """Returns a hash of the examples' names, splits and sizes in bytes, wherever they lie."""
+        digest, query = hashlib.sha256(), "SELECT place, split, file FROM examples ORDER BY place"
+        for place, split, file in self._table.execute(query):
+            digest.update(place + split.encode())
+            with contextlib.suppress(OSError):  # It is reported when its turn comes.
+                digest.update(b"%d" % os.path.getsize(file or b""))  # noqa: PTH202
+        return digest.hexdigest()[:16]
+
+    def separate(self, skip: readings.Skip) -> None:
+        """Makes sure that there is a val split, and that no copy of a held-out image is learnt."""
+        digest, twins = self.digest(), copies.Twins(self._table)
         self.warnings += twins.find_conflicts()
         self.warnings += twins.remove_leaks(skip)
-        if list(self.counts()) == ["train"]:
+        self.warnings += twins.find_renamed_leaks()
+        if "train" in (counts := self.counts()) and "val" not in counts:
+            self.held_out = manifest.HeldOut(self._seed, digest)
             self._hold_out(twins.group())
-        else:
-            self.warnings += twins.find_renamed_leaks()
 
     def _hold_out(self, copy_count: int) -> None:
         """Moves a share of each class to `val`. The copies of one photo move together."""
-        total = self.counts()["train"]
-        share = min(HELD_OUT, _MOST_HELD_OUT / total)
+        counts = self.counts()
+        has_test = "test" in counts
+        usual = _HELD_OUT_BESIDE_TEST if has_test else _HELD_OUT
+        share = min(usual, _MOST_HELD_OUT / counts["train"])
         photos = (
             "SELECT MIN(label) AS class, COALESCE(photo, rowid) AS id, COUNT(*) AS size, "
-            "MIN(substr(place, 9)) AS turn FROM examples GROUP BY id"
+            "MIN(substr(place, 9)) AS turn FROM examples WHERE split = 'train' GROUP BY id"
         )
         sizes = dict(self._table.execute(f"SELECT class, SUM(size) FROM ({photos}) GROUP BY class"))
         taken, chosen = dict.fromkeys(sizes, 0), []
@@ -108,9 +126,14 @@ class Spool:
         self._table.execute("CREATE TABLE chosen (id PRIMARY KEY)")
         self._table.executemany("INSERT INTO chosen VALUES (?)", chosen)
         self._table.execute(
-            "UPDATE examples SET split = 'val' WHERE COALESCE(photo, rowid) IN chosen"
+            "UPDATE examples SET split = 'val' WHERE split = 'train' "
+            "AND COALESCE(photo, rowid) IN chosen"
         )
-        self.notes.append(f"There is no val or test split, so {share:.0%} is held out as val.")
+        if chosen:
+            lacking, of_what = ("val", " of train") if has_test else ("val or test", "")
+            self.notes.append(
+                f"There is no {lacking} split, so {share:.0%}{of_what} is held out as val."
+            )
         if copy_count:
             self.notes.append(
                 f"Images that are copies of others, by their bytes or their names: {copy_count:,}. "

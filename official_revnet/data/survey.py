@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from official_revnet.data import examples
-from official_revnet.files import image_files, pixel_scale
+from official_revnet import errors
+from official_revnet.images import image_files, listing, pixel_scale
+from official_revnet.labels import examples
 
 _IMAGES_OF_EACH_SPLIT = 2_000
 _FOURTH_BANDS_SAMPLED = 200
@@ -85,14 +86,14 @@ def choose_pixels(files: Iterable[str]) -> pixel_scale.Pixels | None:
     peak, count, with_a_band, are_transparent = None, 0, 0, list[bool]()
     for file in files:
         count += 1
-        if image_files.has_jpeg_suffix(file):
+        if listing.has_jpeg_suffix(file):
             continue
         is_deep, has_a_band = image_files.depth_and_bands(Path(file))
         with_a_band += has_a_band
         if is_deep or (has_a_band and len(are_transparent) < _FOURTH_BANDS_SAMPLED):
             try:
                 image = image_files.load(Path(file))
-            except image_files.UnreadableImageError:
+            except errors.UnreadableImageError:
                 continue  # It is reported when its turn comes.
             if has_a_band:
                 are_transparent.append(pixel_scale.is_transparency(image.getchannel("A")))

@@ -1,1 +1,1 @@
-"""Reads users' image files, and writes outputs whole or not at all."""
+"""Text, IDX files and prepared data's manifest, and outputs that appear whole or not at all."""

@@ -1,16 +1,22 @@
 """What a folder of prepared data says of itself, in `prepared.json`. Older folders have none."""
 
 import dataclasses
-import json
 import re
 from pathlib import Path
 
-from official_revnet.errors import InputError
-from official_revnet.files import pixel_scale
-from official_revnet.files.size_limit import SizeLimit
+from official_revnet.files import stored_json
+from official_revnet.images import pixel_scale
+from official_revnet.images.size_limit import SizeLimit
 
 FILE, EXPERIMENT_FILE, CLASSES_FILE = "prepared.json", "experiment.yaml", "classes.txt"
-_FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class HeldOut:
+    """How `prepare` made a val split: by this seed, from the source that has this digest."""
+
+    seed: int
+    source_digest: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Manifest:
       prepared_in: The folder that the paths in `experiment.yaml` name, wherever it is now.
       checksum: Of the records. It tells one data set from another of the same name.
       limit: What the images were scaled down to, if any was.
+      serving_limit: If none was, what larger ones are to be scaled down to for a trained model.
       pixels: How the images became 8-bit RGB, if they had 16 bits or a measured fourth band.
       pieces: If the training images were cut into pieces, one for each crop, how many those are.
     """
@@ -31,28 +38,19 @@ class Manifest:
     prepared_in: str
     checksum: int
     limit: SizeLimit | None = None
+    serving_limit: SizeLimit | None = None
     pixels: pixel_scale.Pixels | None = None
     pieces: int | None = None
+    held_out: HeldOut | None = None
 
     def write(self, folder: Path) -> None:
-        fields = {"format": _FORMAT, **dataclasses.asdict(self)}
-        for name in ("pixels", "pieces"):
-            if fields[name] is None:  # Earlier versions can then read the file.
-                del fields[name]
-        (folder / FILE).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
+        (folder / FILE).write_text(stored_json.to_text(self), encoding="utf-8")
 
 
 def read(folder: Path) -> Manifest | None:
     if not (path := folder / FILE).is_file():
         return None
-    try:
-        fields = json.loads(path.read_bytes())
-        if (version := fields.pop("format")) == _FORMAT:
-            fields["limit"] = fields["limit"] and SizeLimit(**fields["limit"])
-            return Manifest(**fields | {"pixels": pixel_scale.from_stored(fields.get("pixels"))})
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged ({error!r}). Prepare the data again.") from error
-    raise InputError(f"{path} has format {version}, not {_FORMAT}. Upgrade official_revnet.")
+    return stored_json.parse(Manifest, path.read_bytes(), path, "Prepare the data again.")
 
 
 def beside(records: object) -> Manifest | None:

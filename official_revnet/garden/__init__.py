@@ -1,1 +1,1 @@
-"""What plugs into Model Garden: config fields, experiments, tasks and the training run."""
+"""Adapts Model Garden: its config fields, experiments, tasks, backbones and train step."""

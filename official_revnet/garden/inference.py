@@ -27,8 +27,7 @@ class CompiledNetwork:
     """
 
     def __init__(self, task_config: Any, model: tf_keras.Model, batch: int = 1) -> None:
-        kind = kinds.find(task_config)
-        if kind and kind.output == kinds.CLASSIFIER:
+        if kinds.classifies(task_config):
             parts = [model]
         else:
             parts = tf.nest.flatten([getattr(model, name, None) for name in _DENSE_PARTS])

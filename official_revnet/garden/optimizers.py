@@ -1,4 +1,4 @@
-"""Builds a run's optimizer, and restores it whether or not the run has kept a moving average."""
+"""Builds a run's optimizer and its state, with or without a moving average."""
 
 from typing import Any
 
@@ -9,7 +9,6 @@ from official.modeling import performance
 from official.modeling.optimization import ema_optimizer
 
 from official_revnet.garden import garden_internals
-from official_revnet.garden.storage import checkpoints
 from official_revnet.reversible.compat import keras_internals
 
 
@@ -29,36 +28,20 @@ def create(task: Any, config: config_definitions.ExperimentConfig, model: tf_ker
 
 def create_state(optimizer: Any, model: tf_keras.Model) -> None:
     """Makes the optimizer's slots. A step that made them as it was traced would be traced twice."""
-    if isinstance(optimizer, ema_optimizer.ExponentialMovingAverage):
-        optimizer = garden_internals.averaged_optimizer(optimizer)
+    optimizer = without_average(optimizer)
     inner = getattr(optimizer, "inner_optimizer", optimizer)
     keras_internals.build_optimizer(inner, model.trainable_variables)
 
 
-def restore(optimizer: Any, model: tf_keras.Model, path: str, **others: Any) -> None:
-    """Loads a run's checkpoint. A weight that has no saved average starts one from its value."""
-    inner = optimizer
-    if isinstance(optimizer, ema_optimizer.ExponentialMovingAverage):
-        inner = garden_internals.averaged_optimizer(optimizer)
-    # A moving average holds the optimizer that it wraps one level down.
-    key = garden_internals.AVERAGED_OPTIMIZER_KEY
-    if not any(key in name for name, _ in tf.train.list_variables(path)):
-        as_saved = inner
-    else:
-        as_saved = tf.train.Checkpoint(**{key: inner}) if inner is optimizer else optimizer
-    averages = garden_internals.averages(optimizer)
-    checkpoints.mark_unloaded([average for average, _ in averages])
-    checkpoints.load_model(model, path, optimizer=as_saved, **others)
-    for average, weight in averages:
-        if checkpoints.not_finite([average]):
-            average.assign(weight)
+def without_average(optimizer: Any) -> Any:
+    """Returns the optimizer that a moving average wraps, or else `optimizer` itself."""
+    is_average = isinstance(optimizer, ema_optimizer.ExponentialMovingAverage)
+    return garden_internals.averaged_optimizer(optimizer) if is_average else optimizer
 
 
 def state_variables(optimizer: Any) -> list[tf.Variable]:
     """Returns all of an optimizer's state. A moving average lists only its own."""
-    variables = list(optimizer.variables())
-    if isinstance(optimizer, ema_optimizer.ExponentialMovingAverage):
-        variables += garden_internals.averaged_optimizer(optimizer).variables()
+    variables = [*optimizer.variables(), *without_average(optimizer).variables()]
     return list({id(each): each for each in variables}.values())
 
 

@@ -7,17 +7,17 @@ from typing import Any
 import tensorflow as tf
 from official.core import config_definitions, task_factory
 
+from official_revnet import batches
 from official_revnet.garden import (
     accumulation,
     backbones,
-    devices,
     float32_boxes,
-    gpus,
     optimizers,
+    pretrained,
     weight_decay,
 )
-from official_revnet.garden.config import trainer_fields
-from official_revnet.garden.storage import pretrained
+from official_revnet.garden.fields import trainer_fields
+from official_revnet.hardware import devices, gpus
 
 
 @dataclasses.dataclass
@@ -100,3 +100,8 @@ class TrainStep:
 
 def syncs_norms(config: config_definitions.ExperimentConfig) -> bool:
     return bool((config.task.model.get("norm_activation") or {}).get("use_sync_bn"))
+
+
+def images_per_norm(config: config_definitions.ExperimentConfig, replicas: int) -> int:
+    batch, slices = config.task.train_data.global_batch_size, trainer_fields.slices_of(config)
+    return batches.images_per_norm(batch, replicas, slices, syncs_norms(config))

@@ -1,1 +1,1 @@
-"""The whole job as Python functions. Each command parses its flags and calls one of them."""
+"""The public `prepare`, `train`, `evaluate` and `export`, and what the commands share with them."""

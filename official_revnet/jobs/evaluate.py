@@ -4,10 +4,11 @@ import numbers
 from typing import Any
 
 from official_revnet import waiting
-from official_revnet.data import examples, sources
+from official_revnet.data import sources
 from official_revnet.errors import InputError, UsageError
 from official_revnet.jobs import arguments, consoles, process_state
 from official_revnet.jobs.arguments import PathLike
+from official_revnet.labels import examples
 
 
 def evaluate(
@@ -27,7 +28,8 @@ def evaluate(
     Args:
       model: A model directory, or anything that `export` wrote.
       source: Anything that `prepare` reads or wrote.
-      split: `train`, `val` or `test`. By default val, or else test, or else all images.
+      split: `train`, `val` or `test`. By default the source's val, or else its test, or else
+        all images. Those that the model has learnt are scored only with `train`.
       format: The source's format, if it can be read in two ways.
       label_column: The classes' column in a CSV file.
       checkpoint: For a model directory: `"best"`, `"last"` or a step.
@@ -50,11 +52,11 @@ def evaluate(
         raise InputError(f"{path} does not exist. Give a folder of labelled images.")
     console = consoles.current()
     with process_state.isolated(), waiting.Status(console.err) as status:
-        from official_revnet.serving import predictors
+        from official_revnet.serving import opening
         from official_revnet.serving.evaluation import evaluating, truth
 
         place, tiles = arguments.to_path_or_url(model), tile_size and int(tile_size)
-        predictor = predictors.load(place, console.warn, checkpoint, tiles)
+        predictor = opening.open_model(place, console.warn, checkpoint, tiles)
         status.begin("reading the labels")
         request = truth.Request(format=format, label_column=label_column, split=split)
         folder = arguments.to_path(output_dir)

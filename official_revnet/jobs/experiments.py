@@ -1,7 +1,6 @@
 """Turns a folder and Model Garden's flags into an experiment's config."""
 
 import dataclasses
-import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from official_revnet.errors import InputError, UsageError
 from official_revnet.files import manifest
+from official_revnet.runs import descriptions
 
 if TYPE_CHECKING:
-    from official_revnet.garden.config import layering, loading, plain_flags
+    from official_revnet.config import loading, plain_flags
+    from official_revnet.runs import layering
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +39,9 @@ def select(
         return Selection(experiment, list(config_files), model_dir)
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Give prepared data or a model directory")
-    description = folder / "revnet.json"
-    if is_run := description.is_file():
-        try:
-            own = json.loads(description.read_bytes())["experiment"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{description} is damaged ({error!r}). Restore it.") from error
+    own: str | None
+    if run := descriptions.in_local_folder(folder):
+        own = run.experiment
         if model_dir and Path(model_dir).expanduser().resolve() != folder.resolve():
             raise UsageError(f"{folder} is a model directory already. Remove --model_dir")
     elif not (own := manifest.experiment_of(folder)):
@@ -53,8 +51,8 @@ def select(
         )
     if experiment not in (None, own):
         raise UsageError(f"{folder} is for {own}. Remove --experiment")
-    if is_run:
-        return Selection(own, [str(folder / "params.yaml"), *config_files], str(folder))
+    if run:
+        return Selection(own, [str(folder / descriptions.PARAMS_FILE), *config_files], str(folder))
     files = [str(folder / manifest.EXPERIMENT_FILE), *config_files]
     return Selection(own, files, model_dir, folder)
 
@@ -62,8 +60,6 @@ def select(
 def bind_gin(files: Sequence[str] | None, bindings: Sequence[str] | None) -> None:
     """Applies `--gin_file` and `--gin_params`."""
     import gin
-
-    from official_revnet.training import runs  # noqa: F401 (Gin binds to it.)
 
     try:
         with gin.unlock_config():
@@ -83,7 +79,7 @@ def load(
 ) -> "loading.Loaded":
     """Loads TensorFlow and the plugin, and returns the checked config."""
     from official_revnet import registry_imports  # noqa: F401
-    from official_revnet.garden.config import loading
+    from official_revnet.config import loading
 
     # An empty name means the TPU of this machine.
     from_flags: dict[str, Any] = {} if tpu is None else {"runtime": {"tpu": tpu}}

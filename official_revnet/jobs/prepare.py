@@ -4,11 +4,12 @@ import dataclasses
 import os
 from pathlib import Path
 
-from official_revnet.data import examples, preparation, sources, summary
-from official_revnet.data.recipes.wishes import Origin
+from official_revnet.data import preparation, sources, summary
+from official_revnet.data.recipes.recipe_options import Origin
 from official_revnet.errors import UsageError
 from official_revnet.jobs import arguments, consoles, process_state
 from official_revnet.jobs.arguments import PathLike
+from official_revnet.labels import label_kinds
 
 _SMALLEST_IMAGE_SIZE = 8
 _FROM_SCRATCH = (
@@ -58,7 +59,7 @@ def prepare(
     Raises:
       InputError: If the data or an argument is wrong. The message names the cause and the fix.
     """
-    arguments.check_choice("task", task, examples.TASKS)
+    arguments.check_choice("task", task, label_kinds.BY_TASK)
     arguments.check_choice("format", format, sources.FORMATS)
     arguments.check_whole_number("seed", seed, -(2**63))
     arguments.check_whole_number("image_size", image_size, _SMALLEST_IMAGE_SIZE)
@@ -83,7 +84,7 @@ def prepare(
         report = preparation.prepare(path, out, request, console.out)
     else:
         with process_state.isolated():
-            from official_revnet.garden.storage import adopting
+            from official_revnet.training import adopting
 
             if init is not None:
                 settings = adopting.read_network_settings(arguments.to_path(init), console.warn)

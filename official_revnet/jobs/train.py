@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from official_revnet import dotted
 from official_revnet.jobs import arguments, consoles, experiments, memory_limit, process_state
 from official_revnet.jobs.arguments import PathLike
 
@@ -68,9 +69,10 @@ def train(
     console = consoles.current()
 
     with process_state.isolated(), _hiding_prints(not (verbose or console.is_a_command)):
-        from official_revnet.garden import devices
-        from official_revnet.garden.config import plain_flags
-        from official_revnet.training import progress, reruns, runs
+        from official_revnet.config import plain_flags
+        from official_revnet.hardware import devices
+        from official_revnet.runs import reruns
+        from official_revnet.training import progress, running
 
         experiments.bind_gin(_as_list(gin_file), _as_list(gin_params))
         continued = reruns.find_continuation(
@@ -95,7 +97,7 @@ def train(
             if "://" not in folder:
                 console.keep_log(Path(folder, f"{mode}.log"))
 
-        request = runs.Request(
+        request = running.Request(
             selection.experiment,
             loaded.config,
             mode,
@@ -109,7 +111,7 @@ def train(
         )
         for line in loaded.notes:
             console.say(line)
-        return runs.run(request, progress.Progress(console.out), keep_log)
+        return running.run(request, progress.Progress(console.out), keep_log)
 
 
 def _parse_budget(memory: str | None) -> Any:
@@ -128,18 +130,8 @@ def _as_list(values: PathLike | Sequence[PathLike]) -> list[str]:
 
 def _as_override(changes: PathLike | Mapping[str, Any] | None) -> str | None:
     if isinstance(changes, Mapping):
-        return json.dumps(_nested(changes), default=_plain_value, ensure_ascii=False)
+        return json.dumps(dotted.nest(changes), default=_plain_value, ensure_ascii=False)
     return None if changes is None else os.fspath(changes)
-
-
-def _nested(changes: Mapping[str, Any], tree: dict[str, Any] | None = None) -> dict[str, Any]:
-    """Turns dotted keys into blocks, and merges those that share a block."""
-    tree = {} if tree is None else tree
-    for key, value in changes.items():
-        name, _, rest = key.partition(".")
-        inner = {rest: value} if rest else value
-        tree[name] = _nested(inner, tree.get(name)) if isinstance(inner, Mapping) else inner
-    return tree
 
 
 def _plain_value(value: Any) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import inner_blocks, options
+from official_revnet.modeling import inner_blocks, layouts, options
 from official_revnet.modeling.data_format import channel_axis
 from official_revnet.modeling.factories import Activation, LayerFactory
-from official_revnet.modeling.families.description import Blueprint, StageSpec
+from official_revnet.modeling.families import Blueprint, StageSpec
 from official_revnet.modeling.revnet import family as revnets
 from official_revnet.modeling.stages import Stage
 from official_revnet.modeling.stem import Stem
@@ -54,10 +54,10 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
     ) -> None:
         given = {name: kwargs.pop(name) for name in options.FIELDS if name in kwargs}
         chosen = options.Options(model_id, **given)
-        options.settle(chosen, {*given, "model_id"})
-        options.stages(chosen)  # Bad options are refused before a download.
+        layouts.fill_in_family_defaults(chosen, {*given, "model_id"})
+        layouts.stages(chosen)  # Bad options are refused before a download.
         inner_blocks.check_drop_rate(chosen.stochastic_depth_drop_rate)
-        family, publisher = options.family_of(chosen), options.pretrained_family_of(chosen)
+        family, publisher = layouts.family_of(chosen), layouts.pretrained_family_of(chosen)
         if publisher:
             weights, shape = publisher.read_weights(chosen)
             chosen = dataclasses.replace(chosen, **shape)
@@ -65,7 +65,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         factory = LayerFactory(kernel_initializer, kernel_regularizer, activation, *norm)
         blueprint = Blueprint(
             chosen,
-            options.stages(chosen),
+            layouts.stages(chosen),
             family.fit_factory(factory),
             as_policy(dtype),
             data_format or tf_keras.backend.image_data_format(),
@@ -88,7 +88,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
     @tf_keras.Model.trainable.setter
     def trainable(self, value: bool) -> None:
         chosen = self._blueprint.options
-        publisher = None if value else options.pretrained_family_of(chosen)
+        publisher = None if value else layouts.pretrained_family_of(chosen)
         if publisher and (problem := publisher.explain_freezing(chosen)):
             warnings.warn(f"{self.name}: {problem}", stacklevel=2)
         tf_keras.Model.trainable.fset(self, value)
@@ -105,7 +105,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
     def set_backprop(self, backprop: str | Sequence[str]) -> None:
         """Changes the argument of that name. A step that has been traced must be traced again."""
         chosen = dataclasses.replace(self._blueprint.options, backprop=backprop)  # type: ignore[arg-type]
-        specs, (stem, stages) = options.stages(chosen), self.stem_and_stages()
+        specs, (stem, stages) = layouts.stages(chosen), self.stem_and_stages()
         self._blueprint = dataclasses.replace(self._blueprint, options=chosen, stages=specs)
         stem.recomputed = specs[0].backprop != "store"
         for stage, spec in zip(stages, specs, strict=True):
@@ -119,7 +119,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
     def set_tile_size(self, tile_size: int | None) -> None:
         """Changes the argument of that name. A step that has been traced must be traced again."""
         chosen = dataclasses.replace(self._blueprint.options, tile_size=tile_size)
-        options.stages(chosen)
+        layouts.stages(chosen)
         if tile_size:
             self.tiling().margins().check_tile(tile_size)
         self._blueprint = dataclasses.replace(self._blueprint, options=chosen)

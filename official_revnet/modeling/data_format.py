@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling.families import checks
+from official_revnet.modeling import option_checks
 from official_revnet.reversible.compat import keras_versions
 
 
@@ -26,7 +26,7 @@ class ImageLayer(keras_versions.Guarded, tf_keras.layers.Layer):
 
 
 def channel_axis(data_format: str) -> int:
-    checks.check_choice("data_format", data_format, ("channels_last", "channels_first"))
+    option_checks.check_choice("data_format", data_format, ("channels_last", "channels_first"))
     return -1 if data_format == "channels_last" else 1
 
 

@@ -8,7 +8,7 @@ import tf_keras
 
 from official_revnet.modeling import data_format, factories
 from official_revnet.modeling.factories import LayerFactory
-from official_revnet.modeling.tiles.reach import Reach
+from official_revnet.modeling.reach import Reach
 from official_revnet.reversible import recompute
 from official_revnet.reversible.compat import tf_internals
 from official_revnet.reversible.couplings import Function

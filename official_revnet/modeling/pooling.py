@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from official_revnet.modeling.tiles.reach import Reach
+from official_revnet.modeling.reach import Reach
 from official_revnet.reversible.compat import tf_internals
 from official_revnet.reversible.replay import passes
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, factories, inner_blocks, shortcuts, stages
-from official_revnet.modeling.tiles.reach import Reach
-from official_revnet.reversible import errors, fences, halves
+from official_revnet.modeling.reach import Reach
+from official_revnet.reversible import fences, halves
 from official_revnet.reversible.compat import callables, keras_versions, tf_internals
 from official_revnet.reversible.couplings import Coupling
 
@@ -99,7 +99,7 @@ class ReversibleLayer(data_format.ImageLayer):
 
     def couplings(self, training: Any, stage: str) -> list[Coupling]:
         def coupling(function: Any, target: int) -> Coupling:
-            name = f"{'FG'[target]} ({errors.describe(function)}) of {stage}"
+            name = f"{'FG'[target]} ({callables.describe(function)}) of {stage}"
             parts = None if self.has_user_code else function.parts(training)
             return Coupling(callables.bind(function, training), target, name, parts)
 

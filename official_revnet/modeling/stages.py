@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import factories
-from official_revnet.modeling.tiles.reach import Reach
+from official_revnet.modeling.reach import Reach
 from official_revnet.reversible import couplings
 from official_revnet.reversible.compat import callables, keras_internals, tf_internals
 from official_revnet.reversible.couplings import Coupling

@@ -7,8 +7,8 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, factories, pooling
-from official_revnet.modeling.families.checks import check_choice
-from official_revnet.modeling.tiles.reach import Reach
+from official_revnet.modeling.option_checks import check_choice
+from official_revnet.modeling.reach import Reach
 from official_revnet.reversible import recompute, remaking
 from official_revnet.reversible.compat import keras_internals, tf_internals
 from official_revnet.reversible.replay import passes

@@ -9,9 +9,10 @@ from official.core.config_definitions import ExperimentConfig
 
 from official_revnet import batches
 from official_revnet.errors import InputError
-from official_revnet.garden import backbones, devices
-from official_revnet.garden.config import trainer_fields
+from official_revnet.garden import backbones
+from official_revnet.garden.fields import trainer_fields
 from official_revnet.garden.tasks import kinds
+from official_revnet.hardware import devices
 from official_revnet.planning import mixes, plans, profiles, steps
 
 # Two mixes that peak in the same stage still differ by a few weight gradients.
@@ -150,9 +151,7 @@ def _scores_uncompiled(config: ExperimentConfig) -> bool:
 
     Those are the losses over all anchors or pixels. Only a TPU compiles them in an evaluation.
     """
-    kind, runtime = kinds.find(config.task), config.runtime
-    classifies = kind and kind.output == kinds.CLASSIFIER
-    return runtime.enable_xla and runtime.distribution_strategy != "tpu" and not classifies
+    return devices.compiles(config.runtime) and not kinds.classifies(config.task)
 
 
 def warn_of_small_slices(config: ExperimentConfig, choice: Choice, replicas: int) -> str | None:

@@ -16,8 +16,9 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from official_revnet.errors import InputError
-from official_revnet.files import image_files, record_labels
 from official_revnet.garden.tasks import counting, inputs, kinds, small_images
+from official_revnet.images import image_files
+from official_revnet.labels import record_values
 
 _RECORDS_SAMPLED = 16
 # The shares of the budget for shuffling, and for parsing more than one image at a time.
@@ -44,11 +45,10 @@ class InputMemory:
 
 def fit(task: Any, memory: float, evaluates: bool) -> InputMemory:
     """Returns the limits that suit `memory` bytes, from a sample of the `task:` block's records."""
-    kind = kinds.find(task)
-    if not kind or isinstance(task, small_images.TaskConfig):
+    if not kinds.find(task) or isinstance(task, small_images.TaskConfig):
         return InputMemory()
     keys = ["train_data", "validation_data"] if evaluates else ["train_data"]
-    samples = {key: [*_measure_sample(task, kind, key)] for key in keys}
+    samples = {key: [*_measure_sample(task, key)] for key in keys}
     if not samples["train_data"]:
         return InputMemory()
     record = sum(size for size, _ in samples["train_data"]) / len(samples["train_data"])
@@ -58,18 +58,18 @@ def fit(task: Any, memory: float, evaluates: bool) -> InputMemory:
     return InputMemory(int(shuffled * record + threads * parsing), threads, shuffled)
 
 
-def _measure_sample(task: Any, kind: kinds.Kind, key: str) -> Iterator[tuple[int, int]]:
+def _measure_sample(task: Any, key: str) -> Iterator[tuple[int, int]]:
     """Yields the bytes of the first records, and those that parsing each takes."""
     data = task.get(key)
     is_in_tiles = key == "validation_data" and task.get("tile_size")
     try:
         records = counting.read_records(data, inputs.matching_files(data, key))
         for record in itertools.islice(records, _RECORDS_SAMPLED):
-            values = record_labels.parse(record)
+            values = record_values.parse(record)
             encoded = values[data.get("image_field_key") or "image/encoded"][0]
             pixels = math.prod(image_files.open_header(io.BytesIO(encoded)).size)
             needed = 2 * len(record) + pixels * _DECODED_BYTES
-            if kind.output != kinds.CLASSIFIER and not is_in_tiles:
+            if not kinds.classifies(task) and not is_in_tiles:
                 masks = len(values.get("image/object/mask", ())) * task.model.get("include_mask", 0)
                 needed += pixels * (_FLOAT_BYTES + masks * _MASK_BYTES)
                 needed += _count_anchors(task.model) * _MATCHING_BYTES_OF_AN_ANCHOR

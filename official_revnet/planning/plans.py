@@ -6,8 +6,8 @@ from official.core import config_definitions
 
 from official_revnet import batches
 from official_revnet.errors import InputError
-from official_revnet.garden import devices
-from official_revnet.garden.config import trainer_fields
+from official_revnet.garden.fields import trainer_fields
+from official_revnet.hardware import devices
 from official_revnet.planning import mixes, steps
 
 # For the driver and the kernels' scratch space.

@@ -9,10 +9,11 @@ import tensorflow as tf
 from official.core import config_definitions
 
 from official_revnet.errors import InputError
-from official_revnet.garden import backbones, devices, gpus, optimizers, precision
+from official_revnet.garden import backbones, optimizers
 from official_revnet.garden.backbones.interface import Policies
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import small_images
+from official_revnet.hardware import devices, gpus, precision
 from official_revnet.planning import liveness, op_kinds, profiles
 from official_revnet.reversible.replay import passes
 

@@ -21,9 +21,3 @@ def require(holds: tf.Tensor, message: str, tensors: Sequence[tf.Tensor]) -> lis
         return list(tensors)
     with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=[message])]):
         return [tf.identity(tensor) for tensor in tensors]
-
-
-def describe(function: object) -> str:
-    """Returns a callable's name, for messages."""
-    name = getattr(function, "name", None) or getattr(function, "__name__", None)
-    return name if isinstance(name, str) else type(function).__name__

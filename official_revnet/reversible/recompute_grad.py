@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.reversible import errors, recompute
+from official_revnet.reversible import recompute
 from official_revnet.reversible.compat import (
     callables,
     keras_internals,
@@ -66,7 +66,7 @@ def recompute_grad(
 
 @tf_internals.unconverted
 def _call(fn: Callable[..., Any], ordering: _Ordering, args: Any, kwargs: dict[str, Any]) -> Any:
-    name = errors.describe(fn)
+    name = callables.describe(fn)
     if keras_versions.is_symbolic((args, kwargs)):
         raise TypeError(
             f"{name} is not a layer, so in a Keras functional model recompute_grad would do "

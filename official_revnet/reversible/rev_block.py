@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from official_revnet.reversible import couplings, errors
+from official_revnet.reversible import couplings
 from official_revnet.reversible.compat import callables, keras_versions, tf_internals, v1_variables
 from official_revnet.reversible.replay import mutations
 
@@ -95,7 +95,7 @@ def run(
     steps = []
     for index, function in enumerate(functions):
         layer, target = divmod(index, 2)
-        name = f"{'FG'[target]} ({errors.describe(function)}) in layer {layer} of {options.name}"
+        name = f"{'FG'[target]} ({callables.describe(function)}) in layer {layer} of {options.name}"
         bound = _with_side_input(function, training, side_inputs[target], name)
         if not callables.is_stateful(function):
             bound = variables.scoped(bound, f"revlayer_{layer}/{'fg'[target]}")

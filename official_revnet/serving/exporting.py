@@ -6,19 +6,14 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from official_revnet import errors
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.files import image_files, staging
-from official_revnet.garden import gpus
-from official_revnet.garden.storage import model_dirs
-from official_revnet.serving import (
-    given_images,
-    onnx_files,
-    predictors,
-    saved_models,
-    tflite_files,
-    tiled,
-    trained,
-)
+from official_revnet.files import staging
+from official_revnet.hardware import gpus
+from official_revnet.images import image_sources, listing, network_inputs
+from official_revnet.serving import onnx_files, predictors, saved_models, tflite_files, trained
+from official_revnet.tiling import grid
 
 
 def export(
@@ -34,7 +29,7 @@ def export(
     target = {".tflite": trained.TFLITE, ".onnx": trained.ONNX}.get(out.suffix.lower())
     if target:
         writer = tflite_files if target == trained.TFLITE else onnx_files
-        writer.check_task(model_dirs.read(model_dir).config.task)
+        writer.check_task(loading.load_run(model_dir).task)
     with staging.staged(out) as path:
         model = trained.load(model_dir, warn, checkpoint, target, int8)
         if target is None:
@@ -42,14 +37,14 @@ def export(
         elif target == trained.ONNX:
             onnx_files.write(model, path)
         elif calibration:
-            samples = _read_samples(model, image_files.expand([calibration]), warn)
+            samples = _read_samples(model, listing.expand([calibration]), warn)
             tflite_files.write(model, path, samples)
         else:
             tflite_files.write(model, path, tflite_files.validation_images(model) if int8 else None)
     if model.interface.cuts_tiles:
         warn(
             f"note: the export itself takes one tile of {model.interface.tile_size} pixels. "
-            "`official_revnet.load` and `revnet predict` cut whole images into tiles."
+            "`official_revnet.load`, `revnet predict` and tasks/run_onnx.py cut images into tiles."
         )
     return model.checkpoint
 
@@ -58,15 +53,16 @@ def _read_samples(
     model: trained.Trained, paths: list[Path], warn: Callable[[str], None]
 ) -> Iterator[tf.Tensor]:
     """Yields the images as the network will get them, for calibration."""
-    facts = model.interface
+    interface = model.interface
     random.Random(0).shuffle(paths)  # Only the first are used, and folders sort by class.
     for path in paths:
         try:
-            image = image_files.read(path, facts.pixel_rule, given_images.naming(path, warn))
-        except image_files.UnreadableImageError as error:
+            image = image_sources.open_source(path, interface.pixels, predictors.naming(path, warn))
+        except errors.UnreadableImageError as error:
             raise InputError(f"{path}: {error}. Remove it from --calibration.") from error
-        if facts.cuts_tiles:
-            image = random.Random(path.name).choice(
-                [*tiled.cut(image, tiled.lay_out(image, facts), facts)]
+        if interface.cuts_tiles:
+            image = image_sources.Decoded(
+                random.Random(path.name).choice([*grid.cut(image, interface)])
             )
-        yield facts.prepare(predictors.to_tensor(image, facts))[0]
+        pixels = predictors.to_tensor(image.read_within(interface.size_limit), interface)
+        yield network_inputs.prepare(pixels, interface)[0]

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from official_revnet.data import drawing
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
+from official_revnet.images import drawing, image_files
 
 
 class PictureFolder:

@@ -6,22 +6,25 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet import errors
-from official_revnet.serving import interface, trained
+from official_revnet.labels.interface import FILE_NAME
+from official_revnet.serving import signatures, trained
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
-INTERFACE_FILE = Path("assets.extra", interface.FILE_NAME)
-_INPUT_TYPES = ("image_tensor", "image_bytes", "tf_example")
+INTERFACE_FILE = Path("assets.extra", FILE_NAME)
 
 
 def write(model: trained.Trained, path: Path) -> None:
-    signatures = model.module.get_inference_signatures({name: name for name in _INPUT_TYPES})
-    signatures[DEFAULT_SIGNATURE] = signatures["image_tensor"]
+    tracer = signatures.Signatures(model, for_users=True)
+    by_name = {name: tracer.trace(name) for name in signatures.NAMES}
+    by_name[DEFAULT_SIGNATURE] = by_name[signatures.TENSORS]
     root = weights_only(model.module.model)
     root.backbone = _reusable(model.module.model.backbone)
     if model.interface.takes_pixels:
         root.embed, root.find_evidence = trained.trace_pixel_functions(model)
+    if model.interface.cuts_tiles:
+        root.in_any_tile = tracer.network
     try:
-        tf.saved_model.save(root, str(path), signatures)
+        tf.saved_model.save(root, str(path), by_name)
     except tf.errors.OpError as error:
         if full := errors.DISK_FULL.search(error.message):
             raise OSError(full[0]) from error

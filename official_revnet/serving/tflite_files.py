@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from official_revnet.errors import InputError
 from official_revnet.garden.tasks import inputs, kinds
-from official_revnet.serving import interface, saved_models, trained
+from official_revnet.labels.interface import DETECTOR, FILE_NAME, Interface
+from official_revnet.serving import saved_models, trained
 
 _CALIBRATION_IMAGES = 200
 
@@ -31,14 +32,14 @@ def write(model: trained.Trained, path: Path, calibration: Iterable[tf.Tensor] |
     with tempfile.TemporaryDirectory() as folder:
         tf.saved_model.save(saved_models.weights_only(model.module.model), folder, signatures)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
-        converter.allow_custom_ops = model.interface.kind == kinds.DETECTOR
+        converter.allow_custom_ops = model.interface.kind == DETECTOR
         if calibration is not None:
             images = list(itertools.islice(calibration, _CALIBRATION_IMAGES))
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
             converter.representative_dataset = lambda: ([image[None]] for image in images)
         path.write_bytes(converter.convert())
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr(interface.FILE_NAME, model.interface.to_json())
+        archive.writestr(FILE_NAME, model.interface.to_json())
 
 
 def validation_images(model: trained.Trained) -> Iterator[tf.Tensor]:
@@ -54,10 +55,10 @@ def validation_images(model: trained.Trained) -> Iterator[tf.Tensor]:
     return iter(dataset.map(lambda images, _: images).unbatch())
 
 
-def load(path: Path) -> tuple[interface.Interface, Callable[[np.ndarray], dict[str, np.ndarray]]]:
+def load(path: Path) -> tuple[Interface, Callable[[np.ndarray], dict[str, np.ndarray]]]:
     try:
         with zipfile.ZipFile(path) as archive:
-            facts = interface.from_json(archive.read(interface.FILE_NAME), path)
+            interface = Interface.from_json(archive.read(FILE_NAME), path)
     except (zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"{path} is not a whole TFLite file of `revnet export`.") from error
     runner = tf.lite.Interpreter(str(path)).get_signature_runner()
@@ -67,4 +68,4 @@ def load(path: Path) -> tuple[interface.Interface, Callable[[np.ndarray], dict[s
         with running:  # An interpreter has one set of buffers.
             return runner(inputs=inputs)
 
-    return facts, network
+    return interface, network

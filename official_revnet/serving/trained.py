@@ -1,9 +1,7 @@
 """Loads a model directory into one of Model Garden's export modules."""
 
 import dataclasses
-import json
 import math
-import posixpath
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +9,16 @@ import tensorflow as tf
 from official.core import task_factory
 from official.vision.serving import export_base, semantic_segmentation
 
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.files import manifest
-from official_revnet.garden import backbones, devices, optimizers, same_draws
-from official_revnet.garden.config import rules
-from official_revnet.garden.storage import checkpoints, choosing, model_dirs, pretrained
+from official_revnet.garden import backbones, optimizers, pretrained, same_draws
+from official_revnet.garden.fields import backbone_fields
 from official_revnet.garden.tasks import kinds
-from official_revnet.serving import export_modules, interface
+from official_revnet.hardware import devices
+from official_revnet.labels.interface import CLASSIFIER, DETECTOR, Interface
+from official_revnet.runs import checkpoints, choosing, descriptions, model_dirs
+from official_revnet.serving import export_modules
+from official_revnet.tiling import grid
 
 TFLITE, ONNX = "tflite", "onnx"
 _FLOAT32 = {"mixed_precision_dtype": None}
@@ -25,7 +26,9 @@ _FLOAT32 = {"mixed_precision_dtype": None}
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """A loaded run. `module.serve` takes 8-bit images, or for TFLite and ONNX its input.
+    """A loaded run. `module.serve` takes the network's input.
+
+    Unless it is for TFLite or ONNX, a detector's or a segmenter's takes 8-bit images instead.
 
     Attributes:
       one_image: Whether the module takes only batches of one.
@@ -33,7 +36,7 @@ class Trained:
     """
 
     module: export_base.ExportModule
-    interface: interface.Interface
+    interface: Interface
     task: Any
     checkpoint: str
     one_image: bool
@@ -53,38 +56,42 @@ def load(
     `which` names the checkpoint. `target` is `TFLITE` or `ONNX`, if the model is for one of those.
     `tile_size` replaces the run's own, and 0 turns tiles off.
     """
-    description = model_dirs.read(model_dir)
-    kind = kinds.find(description.config.task)
-    cuts_tiles = tile_size is not None and kind and kind.output != kinds.CLASSIFIER
-    tiled = _with_tiles(description.config, None if cuts_tiles else tile_size, target, warn)
-    if cuts_tiles and tile_size:
-        tiled, tile_size = _at_the_same_scale(tiled, tile_size)
-    description = dataclasses.replace(description, config=tiled)
-    checkpoint, step, is_best = choosing.choose(model_dir, description, which, warn)
-    facts = interface.describe_run(description, step)
-    if cuts_tiles:
-        facts = dataclasses.replace(facts, tile_size=tile_size or None)
-    if is_best:
-        facts = dataclasses.replace(
-            facts, chosen_on_test=_count_test_images(model_dir, description)
+    description, config = model_dirs.read(model_dir), loading.load_run(model_dir)
+    if not kinds.find(config.task):
+        raise InputError(
+            f"{description.experiment} is not image classification, detection or segmentation. "
+            "Export it with Model Garden's own tools."
         )
-    config = backbones.with_plain_backprop(pretrained.without_weights(description.config))
+    cuts_tiles = tile_size is not None and not kinds.classifies(config.task)
+    config = _with_tiles(config, None if cuts_tiles else tile_size, target, warn)
+    if cuts_tiles and tile_size:
+        config, tile_size = _at_the_same_scale(config, tile_size)
+    checkpoint, step, is_best = choosing.choose(model_dir, config.trainer, which, warn)
+    interface = _describe(description, config, step)
+    if cuts_tiles:
+        interface = dataclasses.replace(interface, tile_size=tile_size or None)
+    if is_best:
+        count = choosing.count_test_images(model_dir, config.task.validation_data.input_path)
+        interface = dataclasses.replace(interface, chosen_on_test=count)
+    config = backbones.with_plain_backprop(pretrained.without_weights(config))
     config = config.replace(task=_serving_changes(config, target))
-    if facts.pads:  # An image may be larger than any in training.
-        config = config.replace(task={"model": {"input_size": [None, None, facts.input_size[-1]]}})
+    if interface.pads:  # An image may be larger than any in training.
+        config = config.replace(
+            task={"model": {"input_size": [None, None, interface.input_size[-1]]}}
+        )
     task = task_factory.get_task(config.task)
     model = task.build_model()
     if config.trainer.optimizer_config.ema and not is_best:  # Evaluation uses the averaged weights.
         optimizer = optimizers.create(task, config.replace(runtime=_FLOAT32), model)
-        optimizers.restore(optimizer, model, checkpoint)
+        checkpoints.restore_run(optimizer, model, checkpoint)
         with tf.distribute.OneDeviceStrategy("CPU:0").scope():
             optimizer.swap_weights()
     else:
         checkpoints.load_model(model, checkpoint)
 
-    *size, channels = facts.input_size
+    *size, channels = interface.input_size
     nms_version = (config.task.model.get("detection_generator") or {}).get("nms_version")
-    one_image = target == TFLITE or facts.rescaled_logits or nms_version == "v1"
+    one_image = target == TFLITE or interface.rescaled_logits or nms_version == "v1"
     arguments = {
         "params": config,
         "model": model,
@@ -93,19 +100,17 @@ def load(
         "num_channels": channels,
         "input_type": "tflite" if target else "image_tensor",
     }
-    if facts.takes_pixels:
-        module = export_modules.LargeImageModule(facts, **arguments)
-    elif facts.kind == kinds.CLASSIFIER:
-        module = export_modules.ClassifierModule(None if target else facts.prepare, **arguments)
-    elif facts.kind == kinds.DETECTOR:
-        normalized = facts.normalized_boxes and not target
+    if interface.kind == CLASSIFIER:
+        module = export_modules.ClassifierModule(interface.pads, **arguments)
+    elif interface.kind == DETECTOR:
+        normalized = interface.normalized_boxes and not target
         module = export_modules.DetectorModule(normalized, for_int8, **arguments)
     else:
         module = semantic_segmentation.SegmentationModule(**arguments)
     # Model Garden's default leaves `training` to whatever surrounds the call.
     module.inference_step = lambda images: model(images, training=False)
     stored = (model_dirs.stored_params(model_dir) or {}).get("runtime") or {}
-    return Trained(module, facts, task, checkpoint, one_image, devices.would_use_xla(stored))
+    return Trained(module, interface, task, checkpoint, one_image, devices.would_use_xla(stored))
 
 
 def trace_pixel_functions(loaded: Trained) -> tuple[Any, Any]:
@@ -119,10 +124,27 @@ def trace_pixel_functions(loaded: Trained) -> tuple[Any, Any]:
 
 def check_tile_size(tile_size: int) -> None:
     """Refuses a detector's or a segmenter's tile that could show nothing. 0 is no tiles."""
-    if tile_size and tile_size < rules.SMALLEST_TILE:
+    if tile_size and tile_size < grid.SMALLEST_TILE:
         raise InputError(
-            f"--tile_size is {tile_size}. Give at least {rules.SMALLEST_TILE}, or 0 for no tiles."
+            f"--tile_size is {tile_size}. Give at least {grid.SMALLEST_TILE}, or 0 for no tiles."
         )
+
+
+def _describe(description: descriptions.Description, config: Any, step: int) -> Interface:
+    if config.task.get("subtract_mean_image") and description.mean_image is None:
+        raise InputError("This run's revnet.json has lost its mean_image. Resume the run.")
+    own, names = kinds.interface_of(config.task), description.class_names or []
+    precision = config.runtime.mixed_precision_dtype
+    return dataclasses.replace(
+        own,
+        class_names=names if len(names) == len(own.class_names) else own.class_names,
+        mean_image=description.mean_image,
+        size_limit=description.size_limit,
+        pixels=description.pixels,
+        held_out=description.held_out,
+        step=step,
+        training_precision=precision if precision in ("float16", "bfloat16") else None,
+    )
 
 
 def _at_the_same_scale(config: Any, tile_size: int) -> tuple[Any, int]:
@@ -152,35 +174,21 @@ def _with_tiles(
 ) -> Any:
     """Returns the run's config with the backbone's exact tiles that it is to be served in."""
     backbone = backbones.find(config)
-    if target and config.task.model.get("pad_to_input_size"):
+    if target == TFLITE and config.task.model.get("pad_to_input_size"):
         raise InputError(
-            "This classifier takes images whole, at any size, which ONNX and TFLite files cannot "
-            "do in bounded memory. Export a SavedModel: give a path with no suffix."
+            "This classifier takes images whole, at any size, which a TFLite file cannot. Export "
+            "NAME.onnx, or a SavedModel: give a path with no suffix."
         )
     if target and backbone.tile_size:
         warn("warning: this format has no tiles, so the file needs the memory of a whole image.")
         tile_size = 0
-    if tile_size and not rules.revnet_of(config):
+    if tile_size and not backbone_fields.revnet_of(config):
         raise InputError("A classifier needs `backbone: revnet` for --tile_size. Remove it.")
     if tile_size is None:
         return config
     config = config.replace(**backbone.changes_for_tiles(tile_size or None))
     # Tiles refuse stochastic depth, which is for training only.
     return config.replace(task={"model": same_draws.zero_drop_rates(config.task.model.as_dict())})
-
-
-def _count_test_images(model_dir: str, description: model_dirs.Description) -> int | None:
-    """Returns how many images the run validated on, if those were a prepared test split."""
-    records = description.config.task.validation_data.input_path
-    if posixpath.basename(str(records)) != manifest.records_pattern("test"):
-        return None
-    if (prepared := manifest.beside(records)) and prepared.checksum == description.data_checksum:
-        return prepared.images.get("test")
-    try:  # The data has gone, or changed.
-        with tf.io.gfile.GFile(posixpath.join(model_dir, "metrics.json"), "rb") as file:
-            return json.loads(file.read()).get("examples")
-    except (tf.errors.NotFoundError, ValueError):
-        return None
 
 
 def _serving_changes(config: Any, target: str | None) -> dict[str, Any]:

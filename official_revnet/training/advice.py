@@ -9,9 +9,10 @@ from official.vision.ops import anchor
 from pycocotools import mask as coco_masks
 
 from official_revnet import batches
+from official_revnet.config import plain_flags
 from official_revnet.files import manifest
 from official_revnet.garden import backbones, step
-from official_revnet.garden.config import plain_flags, trainer_fields
+from official_revnet.garden.fields import trainer_fields
 from official_revnet.garden.tasks import inputs, kinds
 
 _IMAGES_SAMPLED = 32
@@ -48,14 +49,14 @@ def _check_schedule(trainer: Any) -> str | None:
 
 def _check_images_for_norms(config: Any) -> str | None:
     slices, batch = trainer_fields.slices_of(config), config.task.train_data.global_batch_size
-    replicas = 1 if step.syncs_norms(config) else tf.distribute.get_strategy().num_replicas_in_sync
-    seen, backbone = batch // (slices * replicas), backbones.find(config)
+    replicas = tf.distribute.get_strategy().num_replicas_in_sync
+    seen, backbone = step.images_per_norm(config, replicas), backbones.find(config)
     if seen >= batches.SMALLEST_FOR_NORMS or not backbone.has_live_norms:
         return None
     cause, fix = f"a batch of {batch}", "a larger batch"
     if slices > 1:
         cause, fix = f"accumulation_steps {slices}", "fewer slices"
-    elif replicas > 1:
+    elif seen < batch:
         cause, fix = f"{cause} on {replicas} devices", f"{fix} or norm_activation.use_sync_bn"
     if backbone.can_freeze_norms:
         fix += ", or with trained weights, `bn_trainable: false`"
@@ -74,7 +75,7 @@ def _check_image_size(task: Any) -> str | None:
             "task.tile_size counts the pixels of the stored images, which were scaled down, so "
             "`predict` will see larger objects than training. Prepare again with --tile_size."
         )
-    height, width = kind.serving(task).get("input_size", task.model.input_size)[:2]
+    height, width = kinds.interface_of(task).input_size[:2]
     if height <= limit.height and width <= limit.width:
         return None
     return (
@@ -85,7 +86,7 @@ def _check_image_size(task: Any) -> str | None:
 
 
 def _check_anchors(task: Any, pipeline: inputs.Pipeline) -> str | None:
-    if not ((kind := kinds.find(task)) and kind.output == kinds.DETECTOR):
+    if not kinds.detects(task):
         return None
     model, size = task.model, task.model.input_size[:2]
     shapes = (model.anchor.num_scales, model.anchor.aspect_ratios, model.anchor.anchor_size)
@@ -94,7 +95,7 @@ def _check_anchors(task: Any, pipeline: inputs.Pipeline) -> str | None:
     matched = total = 0
     for example in pipeline.decoded(_IMAGES_SAMPLED):
         own = np.array(example["image"].shape[:2])
-        scaled = own * min(size / own) if kind.serving(task)["keeps_aspect"] else size
+        scaled = own * min(size / own) if kinds.interface_of(task).keeps_aspect else size
         if tile_size := task.get("tile_size"):  # Its objects are learnt at the scale of a tile.
             scaled = own * max(size) / tile_size
         for box in _as_coco(example["groundtruth_boxes"] * np.tile(scaled, 2))[:100]:

@@ -1,13 +1,16 @@
 """Holds a run to `--memory`: chooses its settings, and leaner ones if the first step is too big."""
 
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Container, Mapping
+from typing import Any, Literal
 
 import tensorflow as tf
 from official.core.config_definitions import ExperimentConfig, RuntimeConfig
 
+from official_revnet import dotted
 from official_revnet.errors import InputError
-from official_revnet.garden import backbones, devices
+from official_revnet.garden import backbones
+from official_revnet.garden.fields import backbone_fields
+from official_revnet.hardware import devices
 from official_revnet.planning import budgets, input_memory
 
 Memory = int | Literal["auto", "least"]
@@ -15,6 +18,13 @@ Memory = int | Literal["auto", "least"]
 _STEP_DOWN = 0.9
 # What still does not fit after that is not in the step's tensors.
 _MOST_STEPS_DOWN = 4
+# A budget only ever lowers these, so a later one must start from the run's own values.
+_LOWERED = (
+    f"{backbone_fields.REVNET}.tile_size",
+    "task.train_data.shuffle_buffer_size",
+    "task.validation_data.global_batch_size",
+    "trainer.validation_steps",
+)
 _NOTHING_LEANER = (
     "Out of memory, and leaner settings do not help. The last checkpoint is intact. Raise "
     "--memory, or lower the batch or the image size."
@@ -30,6 +40,7 @@ class Budget:
 
     Attributes:
       inputs: The input pipeline's limits, once `fit` has chosen them. Only a CPU has any.
+      forced: By dotted key, the run's own value and the one that `fit` has put for it.
     """
 
     def __init__(
@@ -45,13 +56,29 @@ class Budget:
             self._limit = devices.from_all_workers(strategy, [memory]).min()
         self._target, self._estimate, self._steps_down = self._limit, 0, 0
         self.inputs = input_memory.InputMemory()
+        self.forced: dict[str, list[Any]] = {}
         # One worker cannot start again without the others.
         self._may_step_down = self._limit is not None and devices.workers(strategy) == 1
+
+    def release(
+        self, config: ExperimentConfig, forced: Mapping[str, list[Any]], given: Container[str]
+    ) -> ExperimentConfig:
+        """Takes back what an earlier budget `forced`, but for the keys `given` anew."""
+        kept = {
+            key: [own, value]
+            for key, (own, value) in forced.items()
+            if dotted.read(config, key) == value and key not in given
+        }
+        if self._limit is None:  # The least memory is to be no more than before.
+            self.forced = kept
+            return config
+        return config.replace(**dotted.nest({key: own for key, (own, _) in kept.items()}))
 
     def fit(
         self, config: ExperimentConfig, evaluates: bool, say: Callable[[str], None]
     ) -> ExperimentConfig:
         """Returns the config with the chosen settings. Call it outside the strategy's scope."""
+        own = {key: dotted.read(config, key) for key in _LOWERED}
         if self._limit and devices.is_cpu(self._runtime):
             self.inputs = input_memory.fit(config.task, self._limit, evaluates)
         try:
@@ -75,7 +102,11 @@ class Budget:
         ) and shuffled < config.task.train_data.shuffle_buffer_size:
             say(f"The budget has room to shuffle {shuffled:,} records at a time.")
             config = config.replace(task={"train_data": {"shuffle_buffer_size": shuffled}})
-        return choice.applied_to(config)
+        config = choice.applied_to(config)
+        pairs = {key: [value, dotted.read(config, key)] for key, value in own.items()}
+        earlier = self.forced if self._limit is None else {}
+        self.forced = earlier | {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+        return config
 
     def check_first_step(self, error: Exception | None) -> None:
         """Lowers the target and raises `Exceeded`, if the step ran out of memory or took too much.

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 from official.core import config_definitions
 
-from official_revnet.garden import precision
+from official_revnet.hardware import precision
 from official_revnet.modeling.stages import Stage
 
 _PREFIX = "reconstruction_error/"

@@ -10,8 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from official_revnet.errors import DISK_FULL, InputError
-from official_revnet.garden import devices
 from official_revnet.garden.tasks import inputs
+from official_revnet.hardware import devices
 
 _LOST_WORKER = (
     tf.errors.UnavailableError,
@@ -53,14 +53,6 @@ class StopRequest:
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
-
-
-def diverged(what: str, step: int) -> InputError:
-    return InputError(
-        f"Training diverged: {what} at step {step}. That state was not saved. Lower the learning "
-        "rate, lengthen the warm-up or set the optimizer's global_clipnorm, then run again. In "
-        "float16, try bfloat16; with `exact` under XLA, a stream may have left its range."
-    )
 
 
 @contextlib.contextmanager

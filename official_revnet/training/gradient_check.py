@@ -9,10 +9,12 @@ import tensorflow as tf
 from official.core import config_definitions
 
 from official_revnet.errors import InputError
-from official_revnet.garden import backbones, devices, precision, same_draws
+from official_revnet.garden import backbones, pretrained, same_draws
 from official_revnet.garden.step import TrainStep
-from official_revnet.garden.storage import checkpoints, model_dirs, pretrained
-from official_revnet.garden.tasks import inputs, kinds, large_images
+from official_revnet.garden.tasks import inputs, kinds
+from official_revnet.hardware import devices, precision
+from official_revnet.images import network_inputs
+from official_revnet.runs import checkpoints, model_dirs
 from official_revnet.training import seeding
 
 # Dynamic loss scaling starts so high that the first steps overflow.
@@ -108,7 +110,7 @@ def compare(
     grads, peak = step(config, "the configured step")
     if backbone.tile_size:
         if batch[0].dtype == tf.uint8:
-            batch = large_images.normalized(batch[0]), batch[1]
+            batch = network_inputs.normalized(batch[0]), batch[1]
         config = config.replace(**backbone.changes_for_tiles(None))
     plain = backbones.with_plain_backprop(config)
     store_grads, store_peak = step(plain, "plain backpropagation, the reference,")
@@ -133,8 +135,8 @@ def _choose_part(
     config: config_definitions.ExperimentConfig, model: Any
 ) -> tuple[int, int, int] | None:
     """Returns `Comparison.part`: small enough to be stored, and still cut into several tiles."""
-    backbone, kind = backbones.find(config), kinds.find(config.task)
-    if not (backbone.tile_size and kind and kind.output == kinds.CLASSIFIER):
+    backbone = backbones.find(config)
+    if not (backbone.tile_size and kinds.classifies(config.task)):
         return None
     tile = min(backbone.tile_size, int(_TILE_IN_SMALLEST_TILES * backbone.smallest_tile(model)))
     whole = list(config.task.model.input_size[:2])

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 from official.core import config_definitions
 
-from official_revnet.garden import devices
+from official_revnet.hardware import devices
 from official_revnet.reversible.compat import tf_internals
 
 

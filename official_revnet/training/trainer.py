@@ -14,10 +14,10 @@ from official.modeling import optimization
 
 from official_revnet import batches
 from official_revnet.errors import InputError, Stopped
-from official_revnet.garden import devices, inference, optimizers, quick_tracing
-from official_revnet.garden.scoring import validation
+from official_revnet.garden import inference, optimizers, quick_tracing
 from official_revnet.garden.step import TrainStep
-from official_revnet.garden.tasks import inputs, kinds
+from official_revnet.garden.tasks import inputs, kinds, validation
+from official_revnet.hardware import devices
 from official_revnet.training import drift, empty_batches, faults, seeding
 
 _SLICE_SECONDS = 1.0
@@ -54,8 +54,7 @@ class Trainer(base_trainer.Trainer):
         self._drift = drift.Monitor(self.model)
         if kwargs.get("train"):
             optimizers.create_state(self.optimizer, self.model)
-        # A TPU compiles whole steps by itself.
-        self._compiles = config.runtime.enable_xla and config.runtime.distribution_strategy != "tpu"
+        self._compiles = devices.compiles(config.runtime)
         self._network = inference.CompiledNetwork(config.task, self.model)
         self.stop_request = faults.StopRequest()
         self.stopping = 0

@@ -12,10 +12,10 @@ from support import datasets
 from support.datasets import put, scene
 from support.prepared import counts, described, fates, names, written
 
+from official_revnet.config import loading
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
-from official_revnet.files.pixel_scale import Pixels
-from official_revnet.garden.config import loading
+from official_revnet.images.pixel_scale import Pixels
 
 KINDS = ["blue", "red"]
 
@@ -138,7 +138,7 @@ def test_an_identical_file_in_a_given_split_is_not_trained_on(source):
     photos(photos(source, 8, "train/{kind}/p{index}.jpg"), 4, "test/{kind}/p{index}.jpg", 8)
     shutil.copy(source / "test/red/p9.jpg", source / "train/red/other.jpg")
     out, text = described(source)
-    assert counts(out) == {"train": 8, "test": 4}
+    assert counts(out) == {"train": 6, "val": 2, "test": 4}
     assert warnings(text) == [
         "Training images that are identical to held-out ones are left out: 1."
     ]
@@ -146,7 +146,11 @@ def test_an_identical_file_in_a_given_split_is_not_trained_on(source):
         "left out",
         f"is identical to {source}/test/red/p9.jpg",
     )
-    assert "test will both choose the best checkpoint and score it" in text
+
+
+def test_with_too_few_images_to_hold_out_the_summary_says_that_test_does_both(source):
+    photos(photos(source, 2, "train/{kind}/p{index}.jpg"), 4, "test/{kind}/p{index}.jpg", 8)
+    assert "test will both choose the best checkpoint and score it" in described(source)[1]
 
 
 def test_files_that_differ_in_one_byte_are_no_copies(source):

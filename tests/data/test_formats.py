@@ -64,7 +64,8 @@ def test_split_folders_are_no_classes(train, other, split, source):
     for index in range(6):
         folder = (train if index < 4 else other).format(KINDS[index % 2])
         put(source / folder / f"{index}.jpg", photo(index))
-    assert_classes_are_right(prepare(source), {"train": 4, split: 2})
+    held_out = {"train": 2, "val": 2} if split == "test" else {"train": 4}
+    assert_classes_are_right(prepare(source), {**held_out, split: 2})
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from official.core import task_factory
 from PIL import Image
 from support import datasets, prepared
 
+from official_revnet.config import loading
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
-from official_revnet.garden.config import loading
 from official_revnet.garden.tasks import counting
 
 SIZE, TILE = (250, 150), 64

@@ -69,7 +69,7 @@ def test_imagenet_with_an_unsorted_val_folder(tmp_path):
 
 
 def test_idx_files(tmp_path):
-    out = prepare(datasets.idx(tmp_path / "source", counts=(1100, 13)))
+    out = prepare(datasets.idx(tmp_path / "source", counts=(1200, 13)))
     assert len(list(out.glob("train-*"))) == 2
     assert len(classified(out, "test")) == 13
     for image, name in classified(out, "test"):
@@ -244,7 +244,7 @@ def test_memory_does_not_grow_with_the_data(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_nothing_that_looks_finished(number, tmp_path):
-    source = datasets.idx(tmp_path / "source", counts=(60_000, 1))
+    source = datasets.idx(tmp_path / "source", counts=(15_000, 1))
     command = commands.Command("prepare", source, tmp_path / "out")
     while command.process.is_alive() and not list(tmp_path.rglob("*.tfrecord")):
         time.sleep(0.02)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
-from support import datasets
+from support import datasets, prepared
 from support.datasets import put, scene
 
 from official_revnet.data import sources
@@ -325,6 +325,7 @@ def test_small_polygons_are_not_taken_for_keypoints(tmp_path):
         ("classes.txt", "ground\n#1\nred\n"),
         ("masks/labels.txt", "ground\n#1\nred\n"),
         ("masks/_classes.csv", "Pixel Value, Class\n0, ground\n1, #1\n2, red\n"),
+        ("class_dict.csv", 'name;colour\nground;"0,255,7"\n#1;1, 254, 7\n"red";2,253,7\n'),
         ("class_dict.csv", "name,r,g,b\nground,0,255,7\n#1,1,254,7\nred,2,253,7\n"),
     ],
 )
@@ -335,3 +336,8 @@ def test_names_in_a_file_beside_the_masks(name, text, tmp_path):
     source = sources.read(tmp_path, sources.Choices(), print)
     assert source.class_names == ["ground", "#1", "red"]
     np.testing.assert_array_equal(source.read_mask(tmp_path / "masks/p0.png"), scene(0)[1])
+
+
+def test_two_classes_of_12_bit_photos_are_not_taken_for_images_and_masks(tmp_path):
+    datasets.marks(tmp_path / "source")
+    assert prepared.names(prepared.prepare(tmp_path / "source")) == ["clean", "marked"]

@@ -9,6 +9,8 @@ from support import commands, datasets, tiny
 from support.prepared import classified, detected, masked, objects_in, prepare, scene_objects
 
 from official_revnet.data.recipes import recipe
+from official_revnet.files import manifest
+from official_revnet.images.size_limit import SizeLimit
 
 ZOOM = 12
 
@@ -35,12 +37,15 @@ def test_large_photos_are_scaled_down_unless_kept(tmp_path, monkeypatch):
     source = datasets.class_folders(tmp_path / "source", per_class=3, size=(600, 400))
     monkeypatch.setattr(recipe, "_MOST_SHUFFLED_BYTES", 100_000)
     small, whole = (prepare(source, str(x), image_size=64, keep_size=x) for x in (False, True))
-    # The smallest crop, a quarter of the area, still has the network's 64 pixels.
-    assert {image.shape for image, _ in classified(small, "train")} == {(111, 167, 3)}
+    assert {image.shape for image, _ in classified(small, "train")} == {(43, 64, 3)}
     assert {image.shape for image, _ in classified(whole, "train")} == {(400, 600, 3)}
-    assert task_of(small)["model"]["input_size"] == [64, 64, 3]
+    assert task_of(small)["model"]["input_size"] == [43, 64, 3]
     buffers = [task_of(out)["train_data"]["shuffle_buffer_size"] for out in (small, whole)]
     assert buffers[0] == 6 > buffers[1]
+    limits = [
+        manifest.read(out).limit or manifest.read(out).serving_limit for out in (small, whole)
+    ]
+    assert limits == [SizeLimit(43, 64, covers=True), SizeLimit(400, 600)]
 
 
 def test_boxes_and_outlines_shrink_with_their_image_but_areas_stay(tmp_path):

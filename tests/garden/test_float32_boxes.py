@@ -6,7 +6,7 @@ import tensorflow as tf
 from support import commands, tiny
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
 from official_revnet.garden.step import TrainStep
 
 # Neither half type holds these corners, and float16 does not hold the area.

@@ -5,9 +5,9 @@ import tensorflow as tf
 from support import cards, commands, jobs, kernels, runs, tiled, tiny
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
 from official_revnet.garden.step import TrainStep
-from official_revnet.serving import predictors
+from official_revnet.serving import opening
 from official_revnet.training import trainer
 
 # A map of 8 by 8 places and four channels.
@@ -25,7 +25,7 @@ ON_ARRIVAL = {
 }
 TASKS = {
     "classifier": ("revnet_imagenet", "photo_data", tiny.four_stages()),
-    "tiles": ("revnet_imagenet", "photo_data", IN_TILES),
+    "tiles": ("revnet_imagenet", "photo_data", IN_TILES | {"task.model.pad_to_input_size": True}),
     "retinanet": ("retinanet_revnetfpn_coco", "box_data", runs.SMALL_RETINANET),
     "maskrcnn": ("maskrcnn_revnetfpn_coco", "object_data", runs.SMALL_MASK_RCNN),
     "deeplab": ("seg_revnet_pascal", "mask_data", tiny.four_stages()),
@@ -90,7 +90,7 @@ def test_prediction_stays_on_the_gpu(run, xla, request, monkeypatch):
     folder, graphs = str(request.getfixturevalue(run)), []
     if xla:
         cards.pretend(monkeypatch, cards.AMPERE)
-    from_signatures = predictors._from_signatures
+    from_signatures = opening._from_signatures
 
     def noting_the_graph(facts, signature_named, backbone):
         def noted(name):
@@ -99,8 +99,8 @@ def test_prediction_stays_on_the_gpu(run, xla, request, monkeypatch):
 
         return from_signatures(facts, noted, backbone)
 
-    monkeypatch.setattr(predictors, "_from_signatures", noting_the_graph)
-    predictors.load(folder, print)
+    monkeypatch.setattr(opening, "_from_signatures", noting_the_graph)
+    opening.open_model(folder, print)
 
     assert kernels.missing(graphs[0], LARGE) <= ON_ARRIVAL
     assert compiled_convolutions(graphs[0]) == {xla}

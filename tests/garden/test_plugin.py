@@ -11,8 +11,8 @@ from official.vision.modeling.backbones import revnet as stock_revnet
 from support import commands, tiny
 
 from official_revnet import RevNet, registry_imports  # noqa: F401
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
 from official_revnet.garden.tasks import inputs
 from official_revnet.training import progress
 

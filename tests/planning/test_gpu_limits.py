@@ -5,8 +5,8 @@ from support import commands, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.cli import plan as plan_command
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
 from official_revnet.planning import budgets, plans
 
 HUGE = 2**42

@@ -9,8 +9,8 @@ from support import commands, memory, stock, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.cli import plan as plan_command
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
 from official_revnet.garden.tasks import inputs
 from official_revnet.jobs import memory_limit
 from official_revnet.planning import liveness, mixes, op_kinds, plans, profiles, steps

@@ -12,9 +12,9 @@ import official_revnet
 from official_revnet.cli import terminal
 from official_revnet.errors import InputError
 from official_revnet.jobs import consoles
-from official_revnet.serving import predictors
+from official_revnet.serving import opening
 
-_load = predictors.load
+_load = opening.open_model
 _load_once = functools.cache(lambda model: _load(model, print))
 
 
@@ -28,7 +28,7 @@ def shared_models_load_once(monkeypatch):
             return _load_once(model)
         return _load(model, warn, checkpoint, tile_size)
 
-    monkeypatch.setattr(predictors, "load", load)
+    monkeypatch.setattr(opening, "open_model", load)
 
 
 @pytest.fixture(scope="session")

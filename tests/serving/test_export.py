@@ -7,18 +7,19 @@ import pytest
 import tensorflow as tf
 from official.core import task_factory
 from PIL import Image
-from support import commands, datasets, jobs, tiny
+from support import commands, datasets, jobs, serving, tiny
 
 import official_revnet
 from official_revnet import export, registry_imports  # noqa: F401
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden.storage import checkpoints, model_dirs
-from official_revnet.serving import predictors
+from official_revnet.runs import checkpoints
+from official_revnet.serving import opening
 
 
 def as_trained(run):
     """The task and its model, built as for training."""
-    task = task_factory.get_task(model_dirs.read(str(run)).config.task)
+    task = task_factory.get_task(loading.load_run(str(run)).task)
     model = task.build_model()
     checkpoints.load_model(model, checkpoints.newest(str(run), print))
     return task, model
@@ -47,7 +48,9 @@ def test_every_signature_matches_evaluation(photo_run, photo_data, photo_export)
     records = next(iter(datasets.raw_records(photo_data, "val").batch(6)))
     jpegs = tf.io.parse_example(records, {"image/encoded": tf.io.FixedLenFeature((), tf.string)})
     images = tf.stack([tf.io.decode_jpeg(each) for each in jpegs["image/encoded"]])
-
+    # Training decodes a JPEG in a quicker way than `predict` and the export do.
+    jpegs["image/encoded"] = tf.stack([tf.io.encode_png(each) for each in images])
+    records = tf.constant([serving.record_of(each) for each in jpegs["image/encoded"].numpy()])
     loaded = tf.saved_model.load(str(photo_export))
 
     batches = {
@@ -84,10 +87,16 @@ def test_the_backbone_can_be_fine_tuned_without_this_package(photo_export):
 def test_a_classifier_in_tflite(photo_run, exported, tmp_path):
     images = [datasets.noisy(colour, (70, 90), 99) for colour in datasets.COLOURS.values()]
     files = exported(photo_run, "a.tflite"), export(photo_run, tmp_path / "b.tflite", int8=True)
-    trained, floats, integers = (predictors.load(str(each), print) for each in (photo_run, *files))
+    trained, floats, integers = (
+        opening.open_model(str(each), print) for each in (photo_run, *files)
+    )
     for label, image in enumerate(images):
-        np.testing.assert_allclose(floats(image)["logits"], trained(image)["logits"], atol=1e-4)
-        assert integers(image)["probs"].argmax() == label
+        np.testing.assert_allclose(
+            serving.outputs(floats, image)["logits"],
+            serving.outputs(trained, image)["logits"],
+            atol=1e-4,
+        )
+        assert serving.outputs(integers, image)["probs"].argmax() == label
     interpreter = tf.lite.Interpreter(str(files[1]))
     assert sum(each["dtype"] == np.int8 for each in interpreter.get_tensor_details()) > 30
 
@@ -105,7 +114,7 @@ def test_a_grey_classifier_with_averaged_weights(tmp_path):
     images = tf.cast(images, tf.uint8)
 
     loaded = tf.saved_model.load(str(export(run, tmp_path / "saved")))
-    lite = predictors.load(str(export(run, tmp_path / "grey.tflite")), print)
+    lite = opening.open_model(str(export(run, tmp_path / "grey.tflite")), print)
 
     logits = loaded.signatures["serving_default"](images)["logits"]
     assert np.mean(np.argmax(logits, -1) == labels) == pytest.approx(
@@ -113,7 +122,7 @@ def test_a_grey_classifier_with_averaged_weights(tmp_path):
     )
     first = Image.fromarray(images[0, ..., 0].numpy()).convert("RGB")
     # `exact` rounds to steps of 2^-12, and a sum in another order may land on the next one.
-    np.testing.assert_allclose(lite(first)["logits"], logits[0], atol=1e-3)
+    np.testing.assert_allclose(serving.outputs(lite, first)["logits"], logits[0], atol=1e-3)
 
 
 def test_retinanet_exports_agree(retinanet_run, exported, tmp_path):
@@ -143,11 +152,11 @@ def test_retinanet_exports_agree(retinanet_run, exported, tmp_path):
 
 def assert_boxes_end_at_the_images_edge(model):
     """The image is cut through an object, and fills only a part of the network's input."""
-    predictor, gaps = predictors.load(str(model), print), []
+    predictor, gaps = opening.open_model(str(model), print), []
     for image, _, objects in map(datasets.scene, range(4)):
         for _, (left, _, right, _) in objects:
             for width in range(left + 4, right, 2):
-                boxes = predictor(image.crop((0, 0, width, 64)))["detection_boxes"]
+                boxes = serving.outputs(predictor, image.crop((0, 0, width, 64)))["detection_boxes"]
                 assert boxes.min() >= 0 and boxes[:, 2].max() <= 64
                 gaps.append(width - boxes[:, 3].max())
         if min(gaps) < 1e-3:  # Training is not seeded, so it may take several to find a long box.

@@ -10,7 +10,8 @@ from support import datasets
 
 import official_revnet
 from official_revnet.errors import InputError
-from official_revnet.serving import model, predictors
+from official_revnet.images.size_limit import SizeLimit
+from official_revnet.serving import model, opening
 
 
 def test_every_form_of_an_image_gives_the_same_in_a_batch_as_alone(photo_export, tmp_path):
@@ -45,9 +46,9 @@ def test_embeddings_of_a_run_and_its_export_agree_and_tell_classes_apart(photo_r
 
 
 def test_boxes_are_in_the_pixels_of_an_image_that_was_scaled_down(retinanet_run):
-    predictor = predictors.load(str(retinanet_run), print)
-    facts = dataclasses.replace(predictor.interface, size_limit={"height": 64, "width": 96})
-    loaded = model.Model(dataclasses.replace(predictor, interface=facts))
+    predictor = opening.open_model(str(retinanet_run), print)
+    interface = dataclasses.replace(predictor.interface, size_limit=SizeLimit(64, 96))
+    loaded = model.Model(dataclasses.replace(predictor, interface=interface))
     image = datasets.scene(1)[0]
     small, large, again = loaded.predict([image, image.resize((960, 640)), image], threshold=0.3)
     assert len(small) == len(again) >= 2
@@ -83,3 +84,16 @@ def test_channels_first_are_refused(shape, in_a_list, photo_export):
 def test_a_stack_of_grey_images_is_several(photo_export):
     loaded, stack = official_revnet.load(photo_export), np.zeros((5, 64, 96), np.uint8)
     assert [len(loaded.predict(each)) for each in (stack, stack[:1], list(stack[:3]))] == [5, 1, 3]
+
+
+@pytest.mark.parametrize("run", ["photo_run", "digits_run"])
+def test_a_large_photo_does_not_alias_though_the_training_images_were_small(run, request):
+    """Resizing without smoothing would pick the same colour of every tenth pair of columns."""
+    loaded = official_revnet.load(request.getfixturevalue(run))
+    stripes = np.zeros([640, 640, 3], np.uint8)
+    stripes[:, np.isin(np.arange(640) % 10, (9, 0, 4, 5))] = 250
+    smooth, aliased = (np.full_like(stripes, grey) for grey in (100, 250))
+
+    features, expected, wrong = loaded.embed([stripes, smooth, aliased])
+
+    assert np.linalg.norm(features - expected) < 0.05 * np.linalg.norm(wrong - expected)

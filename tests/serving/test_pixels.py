@@ -8,14 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import datasets, jobs
+from support.datasets import in_12_bits
 
 import official_revnet
 
 RED = np.asarray(datasets.noisy(datasets.COLOURS["red"], (80, 76), 0))
-
-
-def in_12_bits(values):
-    return np.round(np.asarray(values) * (4095 / 255)).astype(np.uint16)
 
 
 def scores(model, image):
@@ -84,5 +81,3 @@ def test_a_model_without_a_rule_keeps_all_16_bits_and_warns_of_fewer(photo_expor
     for image in (Image.fromarray(in_12_bits(grey)), Image.fromarray(grey).convert("I")):
         with pytest.warns(UserWarning, match="image 0 has values only up to .* 65,535 is white"):
             model.predict(image)
-    # Earlier releases refuse a field that they do not know.
-    assert "pixels" not in json.loads((photo_export / "assets.extra/revnet.json").read_text())

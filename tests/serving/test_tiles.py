@@ -1,48 +1,17 @@
 """Detectors and segmenters train on crops, and are scored and used in tiles."""
 
-import dataclasses
 import json
 
 import numpy as np
 import pytest
 from pycocotools import mask as coco_masks
-from support import commands, datasets, jobs, runs, tiny
+from support import commands, datasets, jobs, tiny
+from support.tiled_runs import STORE
 
 import official_revnet
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
-from official_revnet.garden.scoring.coco_scores import corner_and_size
-
-TILE = 64
-STORE = {f"{tiny.REVNET}.backprop": "store", "task.recompute_heads": False}
-
-
-def trained(once, name, source, changes, **flags):
-    """Returns the data and the run. Its batches of tiles span the validation images."""
-
-    def make(folder):
-        official_revnet.prepare(source, folder / "data", tile_size=TILE, **flags)
-        batches = {"task.validation_data.global_batch_size": 10}
-        jobs.train(folder / "data", changes | batches, model_dir=folder / "run", seed=0)
-
-    folder = once(name, make)
-    return folder / "data", folder / "run"
-
-
-@pytest.fixture(scope="module")
-def crowds(once):
-    return once("crowds", datasets.crowds)
-
-
-@pytest.fixture(scope="module")
-def detector(once, crowds):
-    changes = runs.SMALL_RETINANET | tiny.steps(260, rate=0.003)
-    return trained(once, "tiled_retinanet", crowds, changes | STORE, task="detection")
-
-
-def assert_evaluate_agrees(run, source, score, out):
-    scores = official_revnet.evaluate(run, source, output_dir=out)
-    assert scores[score] == pytest.approx(commands.metrics(run)[score], abs=1e-3)
+from official_revnet.scoring.coco_scores import corner_and_size
 
 
 def best_overlaps(found, objects):
@@ -57,23 +26,21 @@ def best_overlaps(found, objects):
     ]
 
 
-def test_training_and_evaluate_give_the_same_ap_in_tiles(detector, crowds, tmp_path):
-    data, run = detector
+def test_a_detector_learns_from_pieces_which_cannot_be_scored(tiled_retinanet, tmp_path):
+    _, data, run = tiled_retinanet
     reported = commands.metrics(run)
     assert reported["examples"] == 2
     assert reported["AP50"] > 0.9
-    for source in (data, crowds):
-        assert_evaluate_agrees(run, source, "AP", tmp_path)
     with pytest.raises(InputError, match="only as overlapping pieces"):
         official_revnet.evaluate(run, data, split="train", output_dir=tmp_path)
 
 
-def test_a_run_and_its_export_find_each_object_once_in_any_image(detector, tmp_path):
-    run, (image, _, objects) = detector[1], datasets.crowd(50)
-    export = official_revnet.export(run, tmp_path / "model.onnx")
-    exported = official_revnet.load(export)
-    assert len(exported.predict(image, threshold=0.4)[0]) == len(objects)
-    for model in (exported, official_revnet.load(run, tile_size=128)):
+def test_a_run_and_its_export_find_each_object_once_in_any_image(tiled_retinanet, exported):
+    run, (image, _, objects) = tiled_retinanet.run, datasets.crowd(50)
+    export = exported(run, "a.onnx")
+    in_onnx = official_revnet.load(export)
+    assert len(in_onnx.predict(image, threshold=0.4)[0]) == len(objects)
+    for model in (in_onnx, official_revnet.load(run, tile_size=128)):
         (found,) = model.predict(image, threshold=0.4)
         assert min(best_overlaps(found, objects)) > 0.6
         # An image that is smaller than a tile is padded, not enlarged.
@@ -97,28 +64,21 @@ def test_an_ordinary_detector_takes_tiles_too(retinanet_run, revnet, tmp_path):
     assert len(outputs[0][0]["predictions"]) == len(objects)
 
 
-def test_instance_masks_are_scored_in_tiles_and_held_as_patches(once, crowds, tmp_path):
-    changes = runs.SMALL_MASK_RCNN | tiny.ONE_OP_NMS | tiny.steps(160, rate=0.005) | STORE
-    run = trained(once, "tiled_maskrcnn", crowds, changes)[1]
-    reported = commands.metrics(run)
-    assert reported["mask_AP50"] > 0.5
-    assert_evaluate_agrees(run, crowds, "mask_AP", tmp_path)
+def test_instance_masks_are_scored_in_tiles_and_held_as_patches(tiled_maskrcnn):
+    run = tiled_maskrcnn.run
+    assert commands.metrics(run)["mask_AP50"] > 0.5
+
     image, labels, _ = datasets.crowd(50)
     best = official_revnet.load(run).predict(image, threshold=0.1)[0][0]
     assert best.mask.shape == (192, 288)
     assert np.mean(np.asarray(labels)[best.mask] == best.label) > 0.7
-    assert vars(best)["mask"].pixels.size < 64 * 64
-    assert np.array_equal(dataclasses.asdict(best)["mask"], best.mask)
+    assert best.patch.pixels.size < 64 * 64
 
 
-def test_a_segmenter_labels_every_pixel_of_the_image(once, tmp_path):
-    source = once("crowd_masks", lambda folder: datasets.crowds(folder, as_masks=True))
-    changes = {**tiny.four_stages(16), "task.model.decoder.aspp.num_filters": 16, **STORE}
-    changes["runtime.distribution_strategy"] = "mirrored"  # Two replicas share the tiles.
-    run = trained(once, "tiled_deeplab", source, changes | tiny.steps(100, rate=0.01))[1]
-    reported = commands.metrics(run)
-    assert reported["mean_iou"] > 0.7
-    assert_evaluate_agrees(run, source, "mean_iou", tmp_path)
+def test_a_segmenter_labels_every_pixel_of_the_image(tiled_deeplab):
+    run = tiled_deeplab.run
+    assert commands.metrics(run)["mean_iou"] > 0.7
+
     image, labels, _ = datasets.crowd(50)
     (found,) = official_revnet.load(run, tile_size=96).predict(image)
     assert np.mean(sum(each.label * each.mask for each in found) == labels) > 0.85

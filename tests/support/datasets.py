@@ -4,6 +4,7 @@ import gzip
 import json
 import struct
 
+import cv2
 import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageDraw
@@ -19,6 +20,14 @@ def put(path, content):
     else:
         content.save(path)
     return path
+
+
+def in_12_bits(values):
+    return np.round(np.asarray(values) * (4095 / 255)).astype(np.uint16)
+
+
+def put_in_12_bits(path, image):
+    return put(path, cv2.imencode(".png", in_12_bits(image)[..., ::-1])[1].tobytes())
 
 
 def noisy(colour, size, seed):
@@ -133,18 +142,37 @@ def crowd(first, rows=3):
     return image, mask, objects
 
 
-def crowds(root, as_masks=False, rows=3):
+def crowds(root, as_masks=False, rows=3, put_image=put):
     """Two crowded images for training and two for validation, with COCO's labels or with masks."""
     for first, split in ((0, "train"), (20, "val")):
         drawn = [crowd(first + 9 * index, rows) for index in range(2)]
         for index, (image, mask, _) in enumerate(drawn):
-            put(root / split / f"{'images/' * as_masks}{index}.png", image)
+            put_image(root / split / f"{'images/' * as_masks}{index}.png", image)
             if as_masks:
                 put(root / split / f"masks/{index}.png", mask)
         if not as_masks:
             labels = coco_labels([objects for *_, objects in drawn], (288, 192), "png")
             put(root / f"annotations/instances_{split}.json", json.dumps(labels))
     return root
+
+
+MARKED_SIZE, MARK = (520, 90), 24
+
+
+def marked(seed, mark_at=None, size=MARKED_SIZE):
+    """A grey strip, with a red square if that has a place."""
+    image = noisy((110, 110, 110), size, seed)
+    if mark_at:
+        image.paste((255, 0, 0), (*mark_at, mark_at[0] + MARK, mark_at[1] + MARK))
+    return image
+
+
+def marks(root):
+    """Ten clean strips and ten marked ones, each of another width, in 12 bits."""
+    for index in range(10):
+        size, place = (MARKED_SIZE[0] - index, MARKED_SIZE[1]), (20 + 50 * index, 30)
+        put_in_12_bits(root / f"clean/{index}.png", marked(index, size=size))
+        put_in_12_bits(root / f"marked/{index}.png", marked(10 + index, place, size))
 
 
 def idx(root, counts=(40, 13), side=28):

@@ -1,21 +1,23 @@
 """Prepares data, and reads it back with Model Garden's own decoders."""
 
 import csv
+import types
 
 import numpy as np
 import tensorflow as tf
 from official.vision.dataloaders import classification_input, segmentation_input, tf_example_decoder
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.data import annotated, preparation, records, summary
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
+from official_revnet.data import preparation, records, summary
+from official_revnet.labels import label_kinds
 from support import datasets
 
 
 def prepare(source, name="out", **request):
     out = source.parent / name
     report = preparation.prepare(source, out, preparation.Request(**request))
-    loading.load(report.experiment, [str(out / "experiment.yaml")])
+    loading.load(report.recipe.experiment, [str(out / "experiment.yaml")])
     return out
 
 
@@ -29,7 +31,15 @@ def described(source, name="out", **request):
 def written(out, *splits):
     """The records of these splits, or of all, each as an image with its labels."""
     stream = (records.read(out, split) for split in splits or ("train", "val", "test"))
-    return [annotated.decode_record(values) for each in stream for values in each]
+    return [as_fields(label_kinds.decode_record(values)) for each in stream for values in each]
+
+
+def as_fields(one):
+    """Names the truth for its kind: `label`, `objects` or `regions`."""
+    field = {label_kinds.CLASSES: "label", label_kinds.CLASS_MAPS: "regions"}.get(one.kind)
+    truth = {field: one.truth} if field else vars(one.truth)
+    fields = {"label": None, "objects": [], "regions": None, **truth}
+    return types.SimpleNamespace(name=one.name, image=one.image.read(), **fields)
 
 
 def fates(out):

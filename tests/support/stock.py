@@ -12,7 +12,7 @@ from official.vision.modeling.backbones import (
 )
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
 from support import commands
 
 _DROPS = {"stochastic_depth_drop_rate": 0.5}

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from official_revnet import RevNet, registry_imports  # noqa: F401
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
 from support import commands, compare, reference_resnet, reference_revnet, tiny
 
 LAYOUTS = ("garden", "paper", "resnet", "rewired")

@@ -17,7 +17,7 @@ import tensorflow as tf
 from tensorflow.python.distribute import distribute_lib, distribute_utils, tpu_strategy
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
 from official_revnet.garden.step import TrainStep
 from official_revnet.training import trainer
 

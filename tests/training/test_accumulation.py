@@ -9,8 +9,8 @@ import tensorflow as tf
 from support import commands, compare, memory, tiny
 
 from official_revnet import registry_imports  # noqa: F401
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs
 from official_revnet.planning import plans

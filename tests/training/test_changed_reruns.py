@@ -9,7 +9,7 @@ import yaml
 from support import commands, datasets, jobs, tiny
 
 import official_revnet
-from official_revnet.garden.storage import checkpoints
+from official_revnet.runs import checkpoints
 
 IMAGES = 24  # In the training split of `photo_data`.
 # With a rate near zero too, nothing is learned, and no later score improves on the first.

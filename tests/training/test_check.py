@@ -13,9 +13,9 @@ from tensorflow.python.ops import gen_nn_ops
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.cli import check
+from official_revnet.config import loading
 from official_revnet.errors import InputError
 from official_revnet.garden import backbones, same_draws
-from official_revnet.garden.config import loading
 from official_revnet.jobs import process_state
 from official_revnet.training import drift, gradient_check
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from support import commands, compare, tiny
 
-from official_revnet.garden.storage import checkpoints
+from official_revnet.runs import checkpoints
 
 TWO_CPUS = """
 import tensorflow as tf

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from support import commands, datasets, tiny
 
-from official_revnet.garden.storage import checkpoints
+from official_revnet.runs import checkpoints
 
 pytestmark = pytest.mark.usefixtures("with_op_stacks")
 

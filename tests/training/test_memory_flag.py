@@ -7,12 +7,15 @@ import pytest
 import tensorflow as tf
 import yaml
 from official.core import task_factory
-from support import commands, datasets, jobs, memory, stock, tiny
+from support import commands, datasets, jobs, memory, stock, tiled, tiny
 
 import official_revnet
-from official_revnet import registry_imports  # noqa: F401
+from official_revnet import (
+    dotted,
+    registry_imports,  # noqa: F401
+)
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs
 from official_revnet.planning import budgets, input_memory
@@ -119,6 +122,7 @@ def test_a_run_fits_a_capped_allocator_and_resumes_under_another_budget(tmp_path
     first = commands.train("revnet_digits", tmp_path, WIDE_DIGITS, "--memory=auto", env=capped)
     assert re.search(r"For 24 MiB: backprop: .*accumulation_steps: \d", first.succeeded().out)
     assert commands.metrics(tmp_path)["examples"] == 360
+    assert "of the evaluation's batch" in first.out
 
     longer = "--params_override=trainer.train_steps=4"
     second = commands.revnet("train", tmp_path, longer, "--memory=1GiB").succeeded()
@@ -127,6 +131,7 @@ def test_a_run_fits_a_capped_allocator_and_resumes_under_another_budget(tmp_path
     params = yaml.safe_load((tmp_path / "params.yaml").read_text())
     assert params["task"]["model"]["backbone"]["revnet"]["backprop"] == ["store"]
     assert "accumulation_steps" not in params["trainer"]
+    assert params["task"]["validation_data"]["global_batch_size"] == 512
 
 
 @pytest.mark.parametrize("runs_out", [False, True])
@@ -258,3 +263,23 @@ def test_a_cpus_budget_counts_and_limits_the_input_pipeline(tmp_path):
     assert chosen.task.train_data.shuffle_buffer_size == limits.shuffled
     pipeline = inputs.Pipeline(task_factory.get_task(chosen.task), "train_data", limits.threads)
     assert 0 < memory.activation_peak(lambda: list(pipeline.build().take(3))[-1][1:]) < limits.bytes
+
+
+def test_a_larger_budget_takes_back_the_tile_and_the_shuffle_buffer_of_a_smaller(tmp_path):
+    source = datasets.class_folders(tmp_path / "source", per_class=2, size=(500, 500))
+    data = official_revnet.prepare(source, tmp_path / "data", keep_size=True)
+    tile, buffer = f"{tiny.REVNET}.tile_size", "task.train_data.shuffle_buffer_size"
+    own = {"task.model.input_size": [1024, 1024, 3], tile: 1024, buffer: 500}
+    config = tiled.config(tiny.records(data, batch=1) | own)
+    small, large = (
+        budget.Budget(size * MIB, config.runtime, tf.distribute.get_strategy())
+        for size in (32, 4096)
+    )
+
+    lowered = small.fit(config, True, print)
+    again = large.fit(large.release(lowered, small.forced, given=()), True, print)
+
+    assert dotted.read(lowered, tile) < 1024 and dotted.read(lowered, buffer) < 500
+    assert (dotted.read(again, tile), dotted.read(again, buffer), large.forced) == (1024, 500, {})
+    asked_for = large.release(lowered, small.forced, given={tile})
+    assert dotted.read(asked_for, tile) == dotted.read(lowered, tile)

@@ -11,7 +11,7 @@ from support import commands, datasets, tiny
 
 import official_revnet
 from official_revnet.errors import InputError
-from official_revnet.garden.storage import checkpoints
+from official_revnet.runs import checkpoints
 
 TINY = {
     f"{tiny.REVNET}.filters": [8],

@@ -1,20 +1,26 @@
-"""After any sequence of runs, signals and changed flags, the folder says what really ran."""
+"""After any sequence of runs, signals, changed flags and new data, the folder says what ran."""
 
+import collections
 import dataclasses
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
 from official.modeling import optimization
-from support import jobs
+from support import datasets, jobs
 
-from official_revnet.garden.storage import checkpoints
+import official_revnet
+from official_revnet.files import manifest
+from official_revnet.runs import checkpoints
 from official_revnet.training import trainer
 
-IMAGES = 24  # In the training split of `photo_data`.
+IMAGES = 24  # In the training split.
+SEED = 0
+EVENTS = ("Saved step", "Extending", "already finished", "refused", "is now in")
 BY_LOSS = {
     "trainer.best_checkpoint_eval_metric": "validation_loss",
     "trainer.best_checkpoint_metric_comp": "lower",
@@ -37,8 +43,9 @@ class Witness:
     rate: float = 0.0
     planned_steps: int = 0
     patience: int | None = None
-    losses: dict = dataclasses.field(default_factory=dict)
-    kernels: dict = dataclasses.field(default_factory=dict)
+    # By the data's checksum, and then by step: the loss and the kernels of each evaluation.
+    scored: dict = dataclasses.field(default_factory=lambda: collections.defaultdict(dict))
+    checksum: int | None = None
 
 
 def in_order(tensors):
@@ -53,6 +60,7 @@ def witness(monkeypatch):
     def watched_train(self, num_steps):
         assert self.step == seen.step, "Steps were lost or trained twice."
         logs = train(self, num_steps)
+        seen.checksum = manifest.beside(self.config.task.train_data.input_path).checksum
         seen.batch = self.config.task.train_data.global_batch_size
         seen.images += (self.step - seen.step) * seen.batch
         seen.step, seen.rate = self.step, float(logs["learning_rate"])
@@ -62,10 +70,10 @@ def witness(monkeypatch):
 
     def watched_evaluate(self, num_steps):
         logs = evaluate(self, num_steps)
-        if self.step not in seen.losses:
-            seen.losses[self.step] = float(logs["validation_loss"])
-            kernels = (each for each in self.model.weights if "kernel" in each.name)
-            seen.kernels[self.step] = in_order(kernels)
+        if manifest.beside(self.config.task.train_data.input_path).checksum == seen.checksum:
+            kernels = in_order(each for each in self.model.weights if "kernel" in each.name)
+            result = float(logs["validation_loss"]), kernels
+            seen.scored[seen.checksum].setdefault(self.step, result)
         return logs
 
     monkeypatch.setattr(trainer.Trainer, "train", watched_train)
@@ -85,47 +93,60 @@ def check_settings(run, seen):
 
 
 def check_best(run, seen):
-    if not seen.losses:
-        assert not (run / "best/info.json").exists()
-        return
-    info = json.loads((run / "best/info.json").read_text())
-    step = info["best_ckpt_global_step"]
-    lowest = pytest.approx(min(seen.losses.values()), rel=1e-5)
-    assert (info["validation_loss"], seen.losses[step]) == (lowest, lowest)
-    saved = tf.train.load_checkpoint(str(run / "best"))
-    keys = [key for key in saved.get_variable_to_shape_map() if "kernel/.ATTR" in key]
-    np.testing.assert_array_equal(in_order(map(saved.get_tensor, keys)), seen.kernels[step])
+    """The best checkpoint on each data set is still there, and no other is."""
+    infos = {path.parent: json.loads(path.read_text()) for path in run.glob("**/best/info.json")}
+    assert sorted(each["data_checksum"] for each in infos.values()) == sorted(seen.scored)
+    for folder, info in infos.items():
+        scored = seen.scored[info["data_checksum"]]
+        loss, kernels = scored[info["best_ckpt_global_step"]]
+        lowest = pytest.approx(min(each for each, _ in scored.values()), rel=1e-5)
+        assert (info["validation_loss"], loss) == (lowest, lowest)
+        assert (folder == run / "best") == (info["data_checksum"] == seen.checksum)
+        saved = tf.train.load_checkpoint(str(folder))
+        keys = [key for key in saved.get_variable_to_shape_map() if "kernel/.ATTR" in key]
+        np.testing.assert_array_equal(in_order(map(saved.get_tensor, keys)), kernels)
 
 
 def check_length(text, epochs, seen):
     """For a run that was not interrupted."""
     if "Stopping early" in text:
-        best = min(seen.losses, key=seen.losses.get)
-        assert sum(step > best for step in seen.losses) >= int(seen.patience or 1)
+        scored = seen.scored[seen.checksum]
+        best = min(scored, key=lambda step: scored[step][0])
+        assert sum(step > best for step in scored) >= int(seen.patience or 1)
     elif "already finished" not in text:
         assert 0 <= seen.images - epochs * IMAGES < 2 * max(CHOICES["batch_size"])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_folder_describes_what_ran(seed, witness, photo_data, tmp_path):
-    draw = random.Random(seed)
-    epochs = draw.choice(CHOICES["epochs"])
-    flags = {"epochs": epochs, "batch_size": draw.choice(CHOICES["batch_size"]), "seed": seed}
-    folder, changes = photo_data, {**jobs.SMALLEST, **BY_LOSS}
-    for _ in range(5):
+def test_the_folder_describes_what_ran(witness, tmp_path):
+    draw, run, data = random.Random(SEED), tmp_path / "run", tmp_path / "data"
+    official_revnet.prepare(source := datasets.class_folders(tmp_path / "photos"), data)
+    epochs, happened = min(CHOICES["epochs"]), set()
+    flags = {"epochs": epochs, "batch_size": draw.choice(CHOICES["batch_size"]), "seed": 0}
+    folder, changes = data, {**jobs.SMALLEST, **BY_LOSS}
+    for turn in range(12):
         before = witness.step
-        stop_at = before + draw.randint(1, 5) if draw.random() < 0.5 else None
+        stop_at = before + draw.randint(1, 5) if draw.random() < 0.4 else None
         print(f"{folder.name}: {flags}, stopping at {stop_at}")
+        if folder == run and manifest.read(data).checksum != witness.checksum:
+            with pytest.raises(official_revnet.InputError, match="prepared again"):
+                jobs.train(run, **flags)
+            text = "refused"
+        else:
+            print(text := jobs.train(folder, changes, model_dir=run, stop_at=stop_at, **flags))
 
-        text = jobs.train(folder, changes, model_dir=tmp_path, stop_at=stop_at, **flags)
-
-        print(text)
         if witness.step > before:
             epochs = flags.get("epochs", epochs)
-        check_settings(tmp_path, witness)
-        check_best(tmp_path, witness)
+        check_settings(run, witness)
+        check_best(run, witness)
         if "Finished at" in text:
             check_length(text, epochs, witness)
+        happened.update(each for each in EVENTS if each in text)
+
+        if draw.random() < 0.25:
+            shutil.rmtree(data)
+            official_revnet.prepare(source, data, seed=turn + 1)
         names = draw.sample(sorted(CHOICES), draw.randint(0, 2))
         flags = {name: draw.choice(CHOICES[name]) for name in names}
-        folder, changes = draw.choice([photo_data, tmp_path]), {}
+        flags |= {"epochs": epochs + flags["epochs"]} if "epochs" in flags else {}
+        folder, changes = draw.choice([data, run]), {}
+    assert happened == {*EVENTS}, "The seed no longer draws every kind of rerun."

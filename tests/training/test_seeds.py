@@ -6,8 +6,8 @@ import tensorflow as tf
 from official.core import task_factory
 from support import commands, jobs, tiny
 
+from official_revnet.config import loading
 from official_revnet.files import manifest
-from official_revnet.garden.config import loading
 from official_revnet.garden.tasks import inputs
 from official_revnet.jobs import process_state
 from official_revnet.training import seeding

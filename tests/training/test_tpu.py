@@ -8,9 +8,9 @@ from official.common import distribute_utils
 from support import commands, tiny
 
 from official_revnet import registry_imports  # noqa: F401
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden import devices
-from official_revnet.garden.config import loading
+from official_revnet.hardware import devices
 
 TPU_FILE = commands.ROOT / "configs/revnet_imagenet_tpu.yaml"
 TWO_UNITS = {f"{tiny.REVNET}.block_repeats": [2, 1, 1, 1]}

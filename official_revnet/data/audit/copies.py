@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from official_revnet.data import examples
+from official_revnet.data import readings
 
 _SAMPLE_BYTES = 1024
 # What Roboflow and Augmentor add to a name. It marks a copy for certain.
@@ -56,7 +56,7 @@ class Twins:
         )
         table.execute("CREATE INDEX by_content ON examples (content, split) WHERE content NOT NULL")
 
-    def remove_leaks(self, skip: examples.Skip) -> Iterator[str]:
+    def remove_leaks(self, skip: readings.Skip) -> Iterator[str]:
         """Takes out of training each file that is held out too, and yields warnings."""
         leaks = self._count_identical("train", "val", "test")
         if leaks and leaks == self._count("examples WHERE split = 'train'"):
@@ -124,7 +124,7 @@ class Twins:
         return self._count(f"({_identical((split,), others)})")
 
     def _remove(
-        self, splits: tuple[str, ...], others: tuple[str, ...], skip: examples.Skip
+        self, splits: tuple[str, ...], others: tuple[str, ...], skip: readings.Skip
     ) -> None:
         query = _identical(splits, others)
         for _, file, twin in self._table.execute(query):

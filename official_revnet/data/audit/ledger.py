@@ -12,10 +12,12 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from official_revnet.data import examples
+from official_revnet.data import readings
 from official_revnet.data.audit.stray_masks import StrayMasks
 from official_revnet.data.formats.tree import MASK_WORDS, Tree, images_in
-from official_revnet.files import image_files, text_files
+from official_revnet.files import text_files
+from official_revnet.images import image_files, listing
+from official_revnet.labels import examples
 
 WRITTEN, READ, LEFT_OUT, DOCUMENT, HIDDEN = "written", "read", "left out", "document", "hidden"
 # An example names the file, but that example has not been written yet.
@@ -42,7 +44,7 @@ class Ledger:
       orphans: How many label files, rows or entries match no image.
     """
 
-    def __init__(self, report: examples.Skip, most_reported: int | None = None) -> None:
+    def __init__(self, report: readings.Skip, most_reported: int | None = None) -> None:
         """Starts an empty ledger.
 
         `report` is told what is left out, but of unused files only the first `most_reported`.
@@ -62,7 +64,7 @@ class Ledger:
         if isinstance(what, Path):
             self._set(what, LEFT_OUT, why)
 
-    def follow(self, source: examples.Source, path: Path, tree: Tree) -> examples.Source:
+    def follow(self, source: readings.Source, path: Path, tree: Tree) -> readings.Source:
         """Returns `source` with examples that, once all are read, have settled the other files."""
         return dataclasses.replace(source, examples=self._followed(source, path, tree))
 
@@ -100,11 +102,11 @@ class Ledger:
                 yield pickle.load(self._pending)
 
     def _followed(
-        self, source: examples.Source, path: Path, tree: Tree
+        self, source: readings.Source, path: Path, tree: Tree
     ) -> Iterator[examples.Example]:
         """Yields the examples but for stray masks, and then settles the files that none named."""
         is_one_file, masks = path.is_file(), StrayMasks(tree)
-        folders, label_suffixes = set[Path](), set[str]()
+        parents, label_suffixes = set[Path](), set[str]()
         first_empty, empty, bare = "", 0, 0
         for example in source.examples:
             if why := masks.recognise(example):
@@ -112,7 +114,7 @@ class Ledger:
                 continue
             if isinstance(example.image, Path):
                 self._set(example.image, _CLAIMED)
-                folders.update([example.image.parent] if is_one_file else ())
+                parents.update([example.image.parent] if is_one_file else ())
             if example.origin:
                 self._set(example.origin, _CLAIMED)
                 label_suffixes.add(example.origin[example.origin.rfind(".") :].lower())
@@ -123,14 +125,14 @@ class Ledger:
         for file in source.files:
             self._set(file, READ)
         if is_one_file:  # The images beside its own are accounted for.
-            files = (image for folder in sorted(folders) for image in images_in(folder))
+            files = (image for folder in sorted(parents) for image in images_in(folder))
             self._settle(
                 ((file, False) for file in self._without_fate(files)), tree, label_suffixes
             )
         else:
-            found = self._without_fate(image_files.files_under(path, with_hidden=True))
+            found = self._without_fate(listing.files_under(path, with_hidden=True))
             depth = len(path.parts)
-            marked = ((x, any(map(image_files.is_hidden, x.parts[depth:]))) for x in found)
+            marked = ((x, any(map(listing.is_hidden, x.parts[depth:]))) for x in found)
             self._settle(marked, tree, label_suffixes)
         if bare:
             source.notes.append(f"Images that have no label file, so show no object: {bare:,}.")
@@ -164,7 +166,7 @@ class Ledger:
                 self._report(f"{rest:,} more files, each alike", why)
 
     def _count(self, what: object, why: str) -> None:
-        if why == examples.NO_IMAGE:
+        if why == readings.NO_IMAGE:
             self.orphans += 1
             self._first_orphan = self._first_orphan or str(what)
         elif why == _NO_LABEL:
@@ -192,19 +194,17 @@ def _as_text(cell: str, guard: str) -> str:
 
 
 def _is_document(file: Path) -> bool:
-    return bool(_DOCUMENTS.fullmatch(file.name)) and not image_files.has_image_suffix(file)
+    return bool(_DOCUMENTS.fullmatch(file.name)) and not listing.has_image_suffix(file)
 
 
 def _why_unused(file: Path, tree: Tree, label_suffixes: set[str]) -> str:
     """Returns why a file was not read. The labels that were read have `label_suffixes`."""
-    if image_files.has_image_suffix(file):
-        is_mask = tree.is_named_for(file.parent, MASK_WORDS) and not image_files.has_jpeg_suffix(
-            file
-        )
+    if listing.has_image_suffix(file):
+        is_mask = tree.is_named_for(file.parent, MASK_WORDS) and not listing.has_jpeg_suffix(file)
         return _NOT_READ if is_mask else _NO_LABEL
     # These kinds of file are named after their image.
     if file.suffix.lower() in label_suffixes & {".xml", ".txt"} and may_hold_labels(file):
-        return examples.NO_IMAGE
+        return readings.NO_IMAGE
     return _NOT_READ if file.suffix.lower() in _LABEL_SUFFIXES else image_files.NOT_AN_IMAGE
 
 

@@ -5,11 +5,10 @@ import os
 import re
 from pathlib import Path
 
-from official_revnet.data import examples
-from official_revnet.data.audit import looks
 from official_revnet.data.formats import mask_folders
 from official_revnet.data.formats.tree import MASK_WORDS, Tree, name_key
-from official_revnet.files import image_files
+from official_revnet.images import appearance, image_files, listing
+from official_revnet.labels import examples
 
 _LAST_WORD = re.compile(r"[-_. ][^-_. ]+$")
 _ONLY_MASKS = re.compile(f"{MASK_WORDS.pattern}|segmentation(class|object)", re.IGNORECASE)
@@ -40,7 +39,7 @@ class StrayMasks:
             self._is_for_masks(folder)
             and bool(_ONLY_MASKS.fullmatch(folder.name))
             and folder != Path(example.origin).parent
-            and looks.is_like_a_mask(example.file)
+            and appearance.is_like_a_mask(example.file)
         )
 
     def _find_photo(self, path: Path) -> Path | None:
@@ -59,16 +58,16 @@ class StrayMasks:
         if in_mask_folder := self._is_for_masks(folder):
             elsewhere = (image for each in stems for image in self._tree.images.get(each, ()))
             photos += [image for image in elsewhere if not self._is_for_masks(image.parent)]
-        if not photos or not looks.is_like_a_mask(path):
+        if not photos or not appearance.is_like_a_mask(path):
             return None
         size, is_named = image_files.upright_size(path), in_mask_folder or unmarked != stem
         alike = (photo for photo in photos if image_files.upright_size(photo) == size)
-        return next((x for x in alike if is_named or not looks.is_like_a_mask(x)), None)
+        return next((x for x in alike if is_named or not appearance.is_like_a_mask(x)), None)
 
 
 def _images_by_name(folder: Path) -> dict[str, tuple[str, ...]]:
     found: dict[str, tuple[str, ...]] = {}
-    for name in image_files.image_names(folder):
+    for name in listing.image_names(folder):
         key = name_key(name.rpartition(".")[0])
         found[key] = (*found.get(key, ()), name)
     return found

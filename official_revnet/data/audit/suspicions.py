@@ -6,48 +6,45 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from official_revnet.data import examples
-from official_revnet.data.audit import looks
 from official_revnet.data.census import Census
 from official_revnet.data.formats.annotation_files import some
+from official_revnet.images import appearance
+from official_revnet.labels import label_kinds
 
-# From the commonest class to the rarest. Scenes differ more in their objects than in their classes.
-_STRONG_IMBALANCE = {
-    examples.CLASSIFICATION: 10,
-    examples.DETECTION: 25,
-    examples.INSTANCE_SEGMENTATION: 25,
-}
 _MOST_BOXES_CUT = 0.25
 _MOST_FLAT = 0.75
 _ODD_LOOKS = {
-    looks.BLACK: ("are nearly black in 8 bits", "Check their range of values"),
-    looks.WHITE: (
+    appearance.BLACK: ("are nearly black in 8 bits", "Check their range of values"),
+    appearance.WHITE: (
         "are nearly white in 8 bits",
         "Check their range of values and their fourth band",
     ),
-    looks.FAINT: ("have hardly any contrast in 8 bits", "Stretch their values over the range"),
-    looks.FLAT: ("have only a few colours, unlike the others", "If they are masks, move them out"),
+    appearance.FAINT: ("have hardly any contrast in 8 bits", "Stretch their values over the range"),
+    appearance.FLAT: (
+        "have only a few colours, unlike the others",
+        "If they are masks, move them out",
+    ),
 }
 
 
 def find(task: str, class_names: list[str], census: Census) -> list[str]:
     """Returns a warning for each thing about the records that is unlikely to be right."""
-    first = 0 if task == examples.CLASSIFICATION else 1  # The background is no class.
-    classes = dict(list(enumerate(class_names))[first:])
+    kind = label_kinds.BY_TASK[task]
+    classes = kind.named_classes(class_names)
     names = list(classes.values())
     return [
         *_odd_images(census),
         *_alike_names(names),
         *_joined_names(names),
         *_missing_classes(classes, census),
-        *_imbalance(task, classes, census),
+        *_imbalance(kind.strong_imbalance, classes, census),
     ]
 
 
 def _odd_images(census: Census) -> Iterator[str]:
     for look, (count, first) in census.looks.items():
         # Where most images have few colours, they are drawings.
-        if look != looks.FLAT or count < _MOST_FLAT * census.examples.total():
+        if look != appearance.FLAT or count < _MOST_FLAT * census.examples.total():
             problem, advice = _ODD_LOOKS[look]
             yield f"Some images {problem} ({count:,}, such as {first}). {advice}."
     if census.doubts:
@@ -94,11 +91,11 @@ def _missing_classes(classes: dict[int, str], census: Census) -> Iterator[str]:
         yield f"Nothing in {split} is of these classes, so they are not scored: {some(names)}."
 
 
-def _imbalance(task: str, classes: dict[int, str], census: Census) -> Iterator[str]:
+def _imbalance(factor: int | None, classes: dict[int, str], census: Census) -> Iterator[str]:
     ranked = census.labels_by_split["train"].most_common()
-    if task in _STRONG_IMBALANCE and ranked:
+    if factor and ranked:
         (common, most), (rare, least) = ranked[0], ranked[-1]
-        if most >= _STRONG_IMBALANCE[task] * least:
+        if most >= factor * least:
             yield (
                 f"The classes are unbalanced: train has {most:,} of {classes[common]} but "
                 f"{least:,} of {classes[rare]}. Judge a model by its score for each class."

@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from official_revnet.data import examples
-from official_revnet.data.examples import Certainty
+from official_revnet.data import readings
 from official_revnet.data.formats import annotation_files, splits
 from official_revnet.data.formats.annotation_files import some
 from official_revnet.data.formats.tree import IMAGE_WORDS, Tree
+from official_revnet.data.readings import Certainty
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
+from official_revnet.images import listing
+from official_revnet.labels import examples
 
 _BATCH = re.compile(r"(batch|part|set|fold|folder|shard|images?)[-_ ]*\d+$", re.IGNORECASE)
 # Kaggle's ImageNet keeps these three levels above its images, whose val folder is unsorted.
@@ -22,7 +23,7 @@ IMAGENET_IMAGES = Path("ILSVRC/Data/CLS-LOC")
 _IMAGENET_VAL_LABELS, _IMAGENET_NAMES = "LOC_val_solution.csv", "LOC_synset_mapping.txt"
 
 
-def as_classes(tree: Tree) -> examples.Reading | None:
+def as_classes(tree: Tree) -> readings.Reading | None:
     """Returns the reading in which the top folders are the classes."""
     folders = tree.subfolders(tree.base)
     names = _names(folders)
@@ -37,7 +38,7 @@ def as_classes(tree: Tree) -> examples.Reading | None:
         or any(inner_splits) != all(inner_splits)
     )
     certainty = Certainty.POSSIBLE if all(map(_BATCH.search, names)) else Certainty.LIKELY
-    return examples.Reading(
+    return readings.Reading(
         f"the classes {some(names)}",
         [examples.CLASSIFICATION],
         lambda task, _: _read(tree.base, {tree.base: "train"}, names, all(inner_splits), task),
@@ -45,7 +46,7 @@ def as_classes(tree: Tree) -> examples.Reading | None:
     )
 
 
-def as_splits(tree: Tree) -> examples.Reading | None:
+def as_splits(tree: Tree) -> readings.Reading | None:
     """Returns the reading in which the top folders are splits, with the classes inside each."""
     inner = {top: _unwrapped(tree, top) for top in tree.subfolders(tree.base)}
     classes = {top: {*_names(tree.subfolders(folder))} for top, folder in inner.items()}
@@ -60,7 +61,7 @@ def as_splits(tree: Tree) -> examples.Reading | None:
         return None
     names = sorted({name for top in train for name in classes[top]})
 
-    def read(task: str, _: examples.Skip) -> examples.Source:
+    def read(task: str, _: readings.Skip) -> readings.Source:
         chosen = {inner[top]: split for top, split in found.items() if split}
         source = _read(tree.base, chosen, names, False, task)
         if others := some(top.name for top in inner if not found[top]):
@@ -78,7 +79,7 @@ def as_splits(tree: Tree) -> examples.Reading | None:
     description = f"the classes {some(names)}, inside {some(t.name for t in inner if found[t])}"
     is_doubtful = any(IMAGE_WORDS.fullmatch(name.lower()) for name in names)
     certainty = Certainty.DOUBTFUL if is_doubtful else Certainty.LIKELY
-    return examples.Reading(description, [examples.CLASSIFICATION], read, certainty, is_plain)
+    return readings.Reading(description, [examples.CLASSIFICATION], read, certainty, is_plain)
 
 
 def _names(folders: list[Path]) -> list[str]:
@@ -100,7 +101,7 @@ def _unwrapped(tree: Tree, folder: Path) -> Path:
 
 def _read(
     root: Path, folders: dict[Path, str], names: list[str], splits_inside: bool, task: str
-) -> examples.Source:
+) -> readings.Source:
     labels = {name: label for label, name in enumerate(names)}
     files = [_nearby(root, name) for name in (_IMAGENET_NAMES, _IMAGENET_VAL_LABELS)]
     long_names = {pair[0]: pair[-1].split(",")[0] for pair in _pairs(files[0], None)}
@@ -113,14 +114,14 @@ def _read(
     notes = [f"The folder {x} is a class, not a split." for x in names if splits.is_bare(x)]
     long = [long_names.get(name, name) for name in names]
     read = [*filter(None, files)]
-    return examples.Source("class folders", task, long, every_example, notes=notes, files=read)
+    return readings.Source("class folders", task, long, every_example, notes=notes, files=read)
 
 
 def _examples(
     root: Path, folder: Path, split: str | None, labels: dict[str, int], listed: dict[str, str]
 ) -> Iterator[examples.Example]:
     """Yields the images, from split folders if `split` is None. `listed` labels unsorted ones."""
-    for path in filter(image_files.has_image_suffix, image_files.files_under(folder)):
+    for path in filter(listing.has_image_suffix, listing.files_under(folder)):
         top, *below = path.parts[len(folder.parts) :]
         class_name = examples.clean_name(top) if below else listed.get(path.stem)
         if class_name and class_name not in labels:

@@ -1,13 +1,14 @@
 """Files that name the classes of numbered labels, beside YOLO's labels or beside masks."""
 
+import csv
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from official_revnet.data import examples
 from official_revnet.data.formats import annotation_files
 from official_revnet.errors import InputError
+from official_revnet.labels import examples
 
 # The likelier come first.
 _FILES = (
@@ -16,7 +17,7 @@ _FILES = (
     r"(classes|labels)\.txt",
     r"(_|predefined_)?(class(es)?|labels?|names|categories)[-_]?(names|list|dict|map)?\.txt",
 )
-_NUMBER = re.compile(r"\d{1,5}")
+_NUMBERS = re.compile(r"\d{1,5}( *, *\d{1,5})*")
 
 
 class ClassList(NamedTuple):
@@ -46,11 +47,16 @@ def read(path: Path) -> ClassList:
     if path.suffix.lower() != ".csv" and path.name.lower() != "labelmap.txt":
         return ClassList(list(map(examples.clean_name, lines)), {})
     names, values = list[str](), {}
+    candidates = "\t;,:" if path.suffix.lower() == ".csv" else ":\t;,"
+    delimiter = next((each for each in candidates if each in "".join(lines[:2])), ",")
     for line in lines:
-        cells = [*filter(None, (cell.strip('" ') for cell in re.split("[,;:\t]", line)))] or [""]
-        name = next((cell for cell in cells if not _NUMBER.fullmatch(cell)), cells[0])
+        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        cells = [*filter(None, map(str.strip, row))] or [""]
+        name = next((cell for cell in cells if not _NUMBERS.fullmatch(cell)), cells[0])
         cells.remove(name)
-        if numbers := [int(cell) for cell in cells if _NUMBER.fullmatch(cell)]:
+        if numbers := [
+            int(x) for cell in filter(_NUMBERS.fullmatch, cells) for x in cell.split(",")
+        ]:
             values[tuple(numbers[-3:] if numbers[2:] else numbers[:1])] = len(names)
         elif path.suffix.lower() == ".csv" or (cells and line.startswith("#")):
             continue

@@ -11,19 +11,20 @@ from typing import Any
 
 import ijson
 
-from official_revnet.data import examples
+from official_revnet.data import readings
 from official_revnet.data.formats import annotation_files
 from official_revnet.data.formats import splits as split_names
 from official_revnet.data.formats.annotation_files import key, number, some
 from official_revnet.data.formats.tree import Tree
 from official_revnet.errors import InputError
 from official_revnet.files import text_files
+from official_revnet.labels import examples
 
 MAX_JSON_BYTES = 2048 * annotation_files.MIB
 _OTHER_TASKS = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info)_.*")
 
 
-def find(tree: Tree) -> examples.Reading | None:
+def find(tree: Tree) -> readings.Reading | None:
     """Looks at the JSON files near the top, and only if none is COCO's, at deeper ones."""
     if tree.only_file:
         return _offer_files(tree, {tree.only_file: "train"}) if tree.files(".json") else None
@@ -33,11 +34,11 @@ def find(tree: Tree) -> examples.Reading | None:
     return _offer_files(tree, {x: tree.split_of(x) or "train" for x in files}) if files else None
 
 
-def _offer_files(tree: Tree, splits: dict[Path, str]) -> examples.Reading:
+def _offer_files(tree: Tree, splits: dict[Path, str]) -> readings.Reading:
     """Returns the reading of JSON files, each with its split."""
     objects = _Objects(list(splits))
 
-    def read(task: str, skip: examples.Skip) -> examples.Source:
+    def read(task: str, skip: readings.Skip) -> readings.Source:
         names, labels, parents = _classes(list(splits), objects.used)
         notes = objects.notes()
         if parents:
@@ -48,12 +49,12 @@ def _offer_files(tree: Tree, splits: dict[Path, str]) -> examples.Reading:
                 for path, split in splits.items():
                     yield from _examples(tree, path, split, objects, labels[path], skip)
 
-        return examples.Source("COCO", task, names, every_example(), notes=notes, files=[*splits])
+        return readings.Source("COCO", task, names, every_example(), notes=notes, files=[*splits])
 
     outlined = objects.outlines == objects.count
     tasks = [examples.INSTANCE_SEGMENTATION] * outlined + [examples.DETECTION]
     description = f"COCO annotations in {some(path.name for path in splits)}"
-    return examples.Reading(description, tasks, read, examples.Certainty.SURE)
+    return readings.Reading(description, tasks, read, readings.Certainty.SURE)
 
 
 class _Objects:
@@ -166,7 +167,7 @@ def _examples(
     split: str,
     objects: _Objects,
     labels: dict[str, int],
-    skip: examples.Skip,
+    skip: readings.Skip,
 ) -> Iterator[examples.Example]:
     table, folders = objects.table, _image_folders(path)
     table.execute("CREATE TABLE seen (image PRIMARY KEY)")
@@ -178,7 +179,7 @@ def _examples(
         places = [folder / each for each in (name, Path(name).name) for folder in folders]
         found = next(filter(Path.is_file, places), None)
         if (file := found or tree.respelt(places)) is None:
-            skip(f"{path}: {name}", examples.NO_IMAGE)
+            skip(f"{path}: {name}", readings.NO_IMAGE)
             continue
         query = "SELECT body FROM objects WHERE file = ? AND image = ? LIMIT ?"
         rows = table.execute(query, (str(path), identifier, examples.MAX_OBJECTS + 1)).fetchall()
@@ -189,7 +190,7 @@ def _examples(
         yield examples.Example(name, split, file, boxes=boxes, size=size, origin=str(path))
     query = "SELECT DISTINCT image FROM objects WHERE file = ? AND image NOT IN seen"
     for (identifier,) in table.execute(query, (str(path),)).fetchall():
-        skip(f"{path}: the annotations of image {identifier}", examples.NO_IMAGE)
+        skip(f"{path}: the annotations of image {identifier}", readings.NO_IMAGE)
     table.execute("DROP TABLE seen")
 
 

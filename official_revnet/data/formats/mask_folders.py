@@ -5,11 +5,11 @@ import functools
 import re
 from pathlib import Path
 
-from official_revnet.data import examples
-from official_revnet.data.audit import looks
+from official_revnet.data import readings
 from official_revnet.data.formats import class_lists, mask_labels, splits, voc_lists
 from official_revnet.data.formats.tree import IMAGE_WORDS, MASK_WORDS, Tree, images_in, name_key
-from official_revnet.files import image_files
+from official_revnet.images import appearance, listing
+from official_revnet.labels import examples
 
 _VOC_FOLDER = "segmentationclass"
 # They show the labels to people, or number the objects and not their classes.
@@ -24,7 +24,7 @@ _TABLES_OF_CLASSES = r"_classes\.csv|(label_)?class_dict(_seg)?\.csv"
 _FILES_SAMPLED = 3
 
 
-def find(tree: Tree) -> examples.Reading | None:
+def find(tree: Tree) -> readings.Reading | None:
     folders = [each for each in tree.image_folders if not _NOT_CLASSES.search(each.name)]
     masks, is_named = _masks(tree, folders)
     if not masks:
@@ -35,11 +35,11 @@ def find(tree: Tree) -> examples.Reading | None:
     if 2 * sum(_key(mask) in images for mask in masks) < min(len(masks), len(images) or 1):
         return None
     is_voc = all(mask.parent.name.lower() == _VOC_FOLDER for mask in masks)
-    return examples.Reading(
+    return readings.Reading(
         f"images with masks, such as {tree.inside(min(masks))}",
         [examples.SEMANTIC_SEGMENTATION],
         functools.partial(_read, tree, sorted(masks), images, is_voc),
-        examples.Certainty.SURE if is_voc else examples.Certainty.LIKELY,
+        readings.Certainty.SURE if is_voc else readings.Certainty.LIKELY,
         explains_folders=is_named,
     )
 
@@ -73,7 +73,7 @@ def _masks(tree: Tree, folders: list[Path]) -> tuple[set[Path], bool]:
 def _is_flat(folder: Path) -> bool:
     """Says whether the first images of a folder are lossless, and look like masks."""
     paths = images_in(folder)[:_FILES_SAMPLED]
-    return all(not image_files.has_jpeg_suffix(x) and looks.is_like_a_mask(x) for x in paths)
+    return all(not listing.has_jpeg_suffix(x) and appearance.is_like_a_mask(x) for x in paths)
 
 
 def _key(path: Path) -> str:
@@ -87,8 +87,8 @@ def _read(
     images: dict[str, list[Path]],
     is_voc: bool,
     task: str,
-    skip: examples.Skip,
-) -> examples.Source:
+    skip: readings.Skip,
+) -> readings.Source:
     keys = set(map(_key, masks))
     by_image: dict[tuple[Path, Path], list[Path]] = {}
     for mask in masks:
@@ -99,7 +99,7 @@ def _read(
         if image := tree.nearest(mask, same_name or candidates):
             by_image.setdefault((image, mask.parent), []).append(mask)
         else:
-            skip(mask, examples.NO_IMAGE)
+            skip(mask, readings.NO_IMAGE)
     for (image, _), several in by_image.items():
         for path in [image, *several] if len(several) > 1 else ():
             skip(path, f"one image has {len(several)} masks; paint them into one file")
@@ -112,4 +112,4 @@ def _read(
     pairs = [dataclasses.replace(pair, mask=Path(pair.origin)) for pair in pairs]
     names, read, notes = mask_labels.learn([x.mask for x in pairs if x.mask], is_voc, *class_list)
     name = "Pascal VOC" if is_voc else "images and masks"
-    return examples.Source(name, task, names, pairs, read, notes, lists + class_list)
+    return readings.Source(name, task, names, pairs, read, notes, lists + class_list)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from official_revnet.data.examples import IGNORED_PIXEL
 from official_revnet.data.formats import class_lists, mask_values
 from official_revnet.data.formats.annotation_files import some
 from official_revnet.data.formats.mask_values import COLOURED, colour_value, grey_level, name_of
 from official_revnet.errors import InputError
+from official_revnet.labels.examples import IGNORED_PIXEL
 
 _VOC_CLASSES = 21
 _MANY_EDGE_VALUES = 8

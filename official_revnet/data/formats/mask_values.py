@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from official_revnet.data.examples import UnusableError
-from official_revnet.errors import InputError
-from official_revnet.files import image_files
+from official_revnet import errors
+from official_revnet.errors import InputError, UnusableError
+from official_revnet.images import image_files
 
 COLOURED = 1 << 24
 _MOST_VALUES = 2**16
@@ -85,7 +85,7 @@ def survey(paths: Sequence[Path], by_colour: bool) -> Survey:
 def load(path: Path) -> Image.Image:
     try:
         image = image_files.load(path)
-    except image_files.UnreadableImageError as error:
+    except errors.UnreadableImageError as error:
         raise UnusableError(f"its mask {path}: {error}") from error
     if image.format == "JPEG":
         raise UnusableError(f"its mask {path} is a JPEG, which blurs labels; use PNG")

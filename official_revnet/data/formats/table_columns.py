@@ -4,10 +4,10 @@ import dataclasses
 import re
 from pathlib import Path
 
-from official_revnet.data import examples
 from official_revnet.data.formats import annotation_files, splits
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
+from official_revnet.images import listing
+from official_revnet.labels import examples
 
 # Patterns for a header without its case, spaces and punctuation. The likelier come first.
 _IMAGE = (
@@ -113,7 +113,7 @@ def header_among(rows: list[list[str]], width: int) -> int | None:
     """
     known = "|".join([*_IMAGE, *_CLASS])
     full = [i for i, row in enumerate(rows) if len(row) >= width and sum(map(bool, row)) > 1]
-    wide = [i for i in full if not any(image_files.has_image_suffix(Path(x)) for x in rows[i])]
+    wide = [i for i in full if not any(listing.has_image_suffix(Path(x)) for x in rows[i])]
     return next((i for i in wide if _find(rows[i], known) is not None), wide[-1] if wide else None)
 
 

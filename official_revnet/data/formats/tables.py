@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from official_revnet.data import examples
-from official_revnet.data.examples import Certainty
+from official_revnet.data import readings
 from official_revnet.data.formats import annotation_files, splits, table_columns
 from official_revnet.data.formats.table_columns import Columns
 from official_revnet.data.formats.tree import TABLE_SUFFIXES, Tree
+from official_revnet.data.readings import Certainty
 from official_revnet.errors import InputError
 from official_revnet.files import text_files
+from official_revnet.labels import examples
 
 _ROWS_SAMPLED, _LONGEST_LINE = 200, 100_000
 _DELIMITERS = "\t;,|"  # If a header has several, the first of these separates its columns.
@@ -54,7 +55,7 @@ class _Table:
                 ) from error
 
 
-def find(tree: Tree, label_column: str | None) -> examples.Reading | None:
+def find(tree: Tree, label_column: str | None) -> readings.Reading | None:
     files = [path for path in tree.files(*TABLE_SUFFIXES) if "submission" not in path.name.lower()]
     found = list(filter(None, (_table(tree, path, label_column) for path in files)))
     # Beside a table that plainly holds labels, another is about something else.
@@ -66,8 +67,8 @@ def find(tree: Tree, label_column: str | None) -> examples.Reading | None:
     if plain and not label_column and _repeats_the_folders(tree, tables):
         certainty = Certainty.DOUBTFUL
     description = f"labels in {annotation_files.some(tree.inside(each.path) for each in tables)}"
-    tasks = sorted({each.columns.task for each in tables}, key=examples.TASKS.index, reverse=True)
-    return examples.Reading(description, tasks, functools.partial(_read, tree, tables), certainty)
+    tasks = sorted({each.columns.task for each in tables}, reverse=True)  # Boxes before classes.
+    return readings.Reading(description, tasks, functools.partial(_read, tree, tables), certainty)
 
 
 def _table(tree: Tree, path: Path, label_column: str | None) -> _Table | None:
@@ -120,7 +121,7 @@ def _repeats_the_folders(tree: Tree, tables: list[_Table]) -> bool:
     return len(pairs) == len(folders) > 1 and not all(map(splits.named, folders))
 
 
-def _read(tree: Tree, tables: list[_Table], task: str, skip: examples.Skip) -> examples.Source:
+def _read(tree: Tree, tables: list[_Table], task: str, skip: readings.Skip) -> readings.Source:
     tables = [each for each in tables if each.columns.task == task]
     found, in_shares, notes = set(), set(), []
     for table in tables:  # Once through first, so that labels follow the alphabet.
@@ -142,16 +143,16 @@ def _read(tree: Tree, tables: list[_Table], task: str, skip: examples.Skip) -> e
         for example in _examples(tree, table, labels, table.path in in_shares, skip)
     )
     files = [table.path for table in tables]
-    return examples.Source("CSV", task, names, every_example, notes=notes, files=files)
+    return readings.Source("CSV", task, names, every_example, notes=notes, files=files)
 
 
 def _examples(
-    tree: Tree, table: _Table, labels: dict[str, int], in_shares: bool, skip: examples.Skip
+    tree: Tree, table: _Table, labels: dict[str, int], in_shares: bool, skip: readings.Skip
 ) -> Iterator[examples.Example]:
     columns = table.columns
     for place, image, cells in table.rows(tree):
         if image is None:
-            skip(f"{place}: {cells[columns.image]}", examples.NO_IMAGE)
+            skip(f"{place}: {cells[columns.image]}", readings.NO_IMAGE)
             continue
         by_name = None if tree.only_file else tree.split_of(table.path)
         split = columns.split_of(cells, place) or by_name or tree.split_of(image.parent) or "train"

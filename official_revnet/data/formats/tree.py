@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from official_revnet.data import examples
 from official_revnet.data.formats import splits
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
+from official_revnet.images import listing
+from official_revnet.labels import examples
 
 # Words that say what a folder or a file is for, and not which images it is about.
 IMAGE_WORDS = re.compile(r"(jpeg|png|train|val|test)?(images?|imgs?)")
@@ -40,8 +40,8 @@ class Tree:
             *self.wrappers, self.base = _unwrapped(root)
             if self.only_file and source.suffix.lower() not in TABLE_SUFFIXES:
                 break  # COCO's reader looks for its own images.
-            for path in image_files.files_under(root):
-                if image_files.has_image_suffix(path):
+            for path in listing.files_under(root):
+                if listing.has_image_suffix(path):
                     self.image_folders[path.parent] += 1
                 else:
                     self._others[path.suffix.lower()].append(path)
@@ -127,7 +127,7 @@ class Tree:
         Lists often keep the folders of another machine, so the longest matching end wins.
         """
         wanted = Path(examples.clean_name(text).replace("\\", "/"))
-        has_suffix = image_files.has_image_suffix(wanted)
+        has_suffix = listing.has_image_suffix(wanted)
         candidates = self.named(wanted.stem if has_suffix else wanted.name)
         if len(candidates) < 2 and len(wanted.parts) < 2:
             return candidates[0] if candidates else None
@@ -156,7 +156,7 @@ def name_key(name: str) -> str:
 
 
 def images_in(folder: Path) -> list[Path]:
-    return [folder / name for name in image_files.image_names(folder)]
+    return [folder / name for name in listing.image_names(folder)]
 
 
 def subject(name: str) -> tuple[str, ...]:
@@ -169,8 +169,8 @@ def _unwrapped(folder: Path) -> Iterator[Path]:
     while folder.resolve() not in visited:
         yield folder
         visited.add(folder.resolve())
-        entries = image_files.entries(folder)
+        entries = listing.entries(folder)
         inner = [path for path in entries if path.is_dir()]
-        if len(inner) != 1 or sum(map(image_files.has_image_suffix, entries)) > 1:
+        if len(inner) != 1 or sum(map(listing.has_image_suffix, entries)) > 1:
             return
         folder = inner[0]

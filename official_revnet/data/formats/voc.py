@@ -6,11 +6,12 @@ from pathlib import Path
 
 from lxml import etree
 
-from official_revnet.data import examples
+from official_revnet.data import readings
 from official_revnet.data.formats import annotation_files, voc_lists
 from official_revnet.data.formats.tree import Tree
 from official_revnet.errors import InputError
 from official_revnet.files import text_files
+from official_revnet.labels import examples
 
 MAX_XML_BYTES = 4 * annotation_files.MIB
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -18,24 +19,24 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _DECLARED_ENCODING = re.compile(rb"(?i)\s*<\?xml[^>]*encoding=.(?!utf|unicode)([\w-]+)")
 
 
-def find(tree: Tree) -> examples.Reading | None:
+def find(tree: Tree) -> readings.Reading | None:
     files = [path for path in tree.files(".xml") if tree.named(path.stem)]
     if not files:
         return None
 
-    def read(task: str, skip: examples.Skip) -> examples.Source:
+    def read(task: str, skip: readings.Skip) -> readings.Source:
         pairs, lists = voc_lists.split(tree.pairs(files), "Main", skip)
         # Each file is read twice, so that labels follow the alphabet and no box is held meanwhile.
         found = {name for pair in pairs for name, *_ in _parse(Path(pair.origin))[1]}
         names = [examples.BACKGROUND, *sorted(found)]
         every_example = (_labelled(pair, names) for pair in pairs)
-        return examples.Source("Pascal VOC", task, names, every_example, files=lists)
+        return readings.Source("Pascal VOC", task, names, every_example, files=lists)
 
     folders = {path.parent for path in files}
     is_standard = all(each == tree.base or each.name.lower() == "annotations" for each in folders)
-    certainty = examples.Certainty.SURE if is_standard else examples.Certainty.LIKELY
+    certainty = readings.Certainty.SURE if is_standard else readings.Certainty.LIKELY
     description = f"boxes in Pascal VOC files, such as {tree.inside(files[0])}"
-    return examples.Reading(description, [examples.DETECTION], read, certainty)
+    return readings.Reading(description, [examples.DETECTION], read, certainty)
 
 
 def _labelled(pair: examples.Example, names: list[str]) -> examples.Example:

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from official_revnet.data.examples import Example, Skip
 from official_revnet.data.formats import annotation_files, splits
 from official_revnet.data.formats.tree import name_key
-from official_revnet.files import image_files
+from official_revnet.data.readings import Skip
+from official_revnet.images import listing
+from official_revnet.labels.examples import Example
 
 # A later list wins: trainval repeats val, and no held-out image may be trained on.
 _LISTS = ("trainval", "train", "test", "valid", "validation", "val")
@@ -40,7 +41,7 @@ def split(pairs: Iterable[Example], kind: str, skip: Skip) -> tuple[list[Example
     for lists, names in unseen.items():
         for name in sorted(names):
             skip(name, f"is listed in {lists}, but lacks an image or an annotation")
-    return found, [path for lists in unseen for path in image_files.entries(lists)]
+    return found, [path for lists in unseen for path in listing.entries(lists)]
 
 
 def _named(folders: list[Path], name: str) -> list[Path]:
@@ -49,14 +50,14 @@ def _named(folders: list[Path], name: str) -> list[Path]:
 
 def _read(folder: Path) -> dict[str, str]:
     """Reads `train.txt` and its fellows, or without those, each class's `CLASS_train.txt`."""
-    files = image_files.entries(folder)
+    files = listing.entries(folder)
     for prefix, flag in (("", ""), (".+_", r"\s+(-1|0|1)$")):
         listed = {}
         for word in _LISTS:
             paths = [x for x in files if re.fullmatch(rf"{prefix}{word}\.txt", x.name.lower())]
             for line in (line for path in paths for line in annotation_files.lines(path)):
                 file = Path(re.sub(flag, "", line).replace("\\", "/"))
-                name = file.stem if image_files.has_image_suffix(file) else file.name
+                name = file.stem if listing.has_image_suffix(file) else file.name
                 listed[name_key(name)] = splits.named(word) or word
         if listed:
             return listed

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from official_revnet.data import examples
+from official_revnet.data import readings
 from official_revnet.data.formats import annotation_files, yolo_settings
 from official_revnet.data.formats.tree import Tree, images_in
 from official_revnet.errors import InputError
 from official_revnet.files import text_files
+from official_revnet.labels import examples
 
 _FILES_SAMPLED = 200
 _STARTS_WITH_NUMBERS = re.compile(r"\W*\d[\d.]*([\s,;]+[-+\d.eE]+){4}")
@@ -21,7 +22,7 @@ _MOST_CLASSES = 100_000
 _MARGIN = 0.02  # By which a keypoint may leave its box, and a box its image.
 
 
-def find(tree: Tree) -> examples.Reading | None:
+def find(tree: Tree) -> readings.Reading | None:
     files = [path for path in tree.files(".txt") if tree.named(path.stem)]
     filled = itertools.islice((path for path in files if path.stat().st_size), _FILES_SAMPLED)
     if not (sample := list(filter(_looks_like_labels, filled))):
@@ -31,7 +32,7 @@ def find(tree: Tree) -> examples.Reading | None:
     outlined = not settings.has_keypoints and all(len(values) > 4 for values in rows)
     may_be_poses = outlined and _may_be_poses(rows)
 
-    def read(task: str, skip: examples.Skip) -> examples.Source:
+    def read(task: str, skip: readings.Skip) -> readings.Source:
         names, notes = [examples.BACKGROUND, *settings.names], []
         if may_be_poses and task == examples.DETECTION:
             settings.has_keypoints = True
@@ -39,7 +40,7 @@ def find(tree: Tree) -> examples.Reading | None:
         if not settings.names:
             notes.append("No data.yaml or classes.txt names the classes, so they are numbered.")
         found = _examples(_pairs(tree, files, settings, skip), settings, task, names)
-        return examples.Source("YOLO", task, names, found, notes=notes, files=settings.files)
+        return readings.Source("YOLO", task, names, found, notes=notes, files=settings.files)
 
     doubt = (
         f"The lines of {sample[0]} could be boxes with keypoints, or polygons. Choose:\n"
@@ -47,7 +48,7 @@ def find(tree: Tree) -> examples.Reading | None:
     )
     tasks = [examples.INSTANCE_SEGMENTATION] * outlined + [examples.DETECTION]
     description = f"YOLO labels, such as {tree.inside(sample[0])}"
-    return examples.Reading(description, tasks, read, doubt=doubt if may_be_poses else "")
+    return readings.Reading(description, tasks, read, doubt=doubt if may_be_poses else "")
 
 
 def _looks_like_labels(path: Path) -> bool:
@@ -68,7 +69,7 @@ def _may_be_poses(rows: list[list[float]]) -> bool:
 
 
 def _pairs(
-    tree: Tree, files: list[Path], settings: yolo_settings.Settings, skip: examples.Skip
+    tree: Tree, files: list[Path], settings: yolo_settings.Settings, skip: readings.Skip
 ) -> Iterator[examples.Example]:
     """Yields the images without a label file too. In YOLO, they show no object."""
     listed, pairs = settings.splits(tree, skip), list(tree.pairs(files))

@@ -6,11 +6,12 @@ from typing import Any
 
 import yaml
 
-from official_revnet.data import examples
+from official_revnet.data import readings
 from official_revnet.data.formats import annotation_files, class_lists, splits
 from official_revnet.data.formats.tree import Tree
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
+from official_revnet.images import listing
+from official_revnet.labels import examples
 
 
 @dataclasses.dataclass
@@ -29,14 +30,14 @@ class Settings:
     files: list[Path] = dataclasses.field(default_factory=list)
     has_keypoints: bool = False
 
-    def splits(self, tree: Tree, skip: examples.Skip) -> dict[Path, list[str]]:
+    def splits(self, tree: Tree, skip: readings.Skip) -> dict[Path, list[str]]:
         """Returns the splits in which each image is listed, or nothing if there are no lists."""
         found: dict[Path, list[str]] = {}
         for split, text, bases in self.places:
             if (place := _resolve(text, bases)) is None:
                 skip(text, f"is named for {split}, but was not found in {bases[0]}")
             elif place.is_dir():
-                for image in filter(image_files.has_image_suffix, image_files.files_under(place)):
+                for image in filter(listing.has_image_suffix, listing.files_under(place)):
                     found.setdefault(image, []).append(split)
             else:
                 self.files.append(place)
@@ -44,7 +45,7 @@ class Settings:
                     if listed := tree.locate(line, place):
                         found.setdefault(listed, []).append(split)
                     else:
-                        skip(f"{place}: {line}", examples.NO_IMAGE)
+                        skip(f"{place}: {line}", readings.NO_IMAGE)
         return found
 
 

@@ -3,8 +3,10 @@
 import math
 from typing import NamedTuple
 
-from official_revnet.data.recipes.wishes import Config
+from official_revnet.data.recipes.recipe_options import Config
 
+ADAM: Config = {"type": "adam"}
+SGD: Config = {"type": "sgd", "sgd": {"momentum": 0.9, "nesterov": True}}
 _FEWEST_STEPS = 200
 _EVALUATIONS = 5
 _LONGEST_INTERVAL = 5_000
@@ -19,17 +21,11 @@ class Schedule(NamedTuple):
     rate: float
 
 
-def from_scratch(classifies: bool, is_large: bool, count: int, pixels: int) -> Schedule:
-    """Returns the schedule for `count` images, at an input of so many `pixels`."""
-    if classifies:
-        sgd = {"type": "sgd", "sgd": {"momentum": 0.9, "nesterov": True}}
-        plan = Schedule(256, 90, sgd, 0.1) if is_large else Schedule(32, 30, sgd, 0.03)
-    else:
-        adam = {"type": "adam"}
-        plan = Schedule(16, 36, adam, 0.0005) if is_large else Schedule(8, 60, adam, 0.002)
+def within_memory(plan: Schedule, is_large: bool, count: int, pixels: int) -> Schedule:
+    """Lowers the batch and the rate to suit `count` images, at an input of so many `pixels`."""
     fitting = max((1 + is_large) * _MOST_PIXELS_IN_A_BATCH // pixels, 1)
     batch = min(plan.batch, 2 ** int(math.log2(fitting)))
-    rate = plan.rate * (batch / plan.batch) ** (1 if classifies else 0.5)  # For SGD, or for Adam.
+    rate = plan.rate * (batch / plan.batch) ** (0.5 if plan.optimizer == ADAM else 1)
     return plan._replace(batch=min(batch, 2 ** int(math.log2(count))), rate=round(rate, 6))
 
 

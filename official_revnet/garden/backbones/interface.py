@@ -9,7 +9,7 @@ from official.core.config_definitions import ExperimentConfig
 from official.modeling import hyperparams
 
 from official_revnet.errors import InputError
-from official_revnet.garden.config import trainer_fields
+from official_revnet.garden.fields import trainer_fields
 
 # One policy for all parts, or one for each.
 Policies = str | Sequence[str]

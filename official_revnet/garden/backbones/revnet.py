@@ -6,8 +6,8 @@ import tf_keras
 
 from official_revnet.errors import InputError
 from official_revnet.garden.backbones.interface import Backbone, Part, Policies, as_yaml
-from official_revnet.garden.config import rules, trainer_fields
-from official_revnet.modeling import options
+from official_revnet.garden.fields import backbone_fields, trainer_fields
+from official_revnet.modeling import layouts
 
 
 class RevNet(Backbone):
@@ -17,7 +17,7 @@ class RevNet(Backbone):
 
     @property
     def policies(self) -> tuple[str, ...]:
-        return options.backprop_modes(self._block.revnet)
+        return layouts.backprop_modes(self._block.revnet)
 
     @property
     def configured_policies(self) -> Policies:
@@ -60,7 +60,9 @@ class RevNet(Backbone):
 
     def configure(self, model: tf_keras.Model) -> None:
         """Tells the backbone of the levels below those that the decoder and the heads read."""
-        lowest = min((level for _, level in rules.levels_read(self._config.task.model)), default=0)
+        lowest = min(
+            (level for _, level in backbone_fields.levels_read(self._config.task.model)), default=0
+        )
         levels = model.backbone.output_specs
         model.backbone.unread_levels = frozenset(each for each in levels if int(each) < lowest)
 

@@ -17,9 +17,12 @@ import tf_keras
 from official.vision.modeling import backbones, classification_model
 from official.vision.tasks import image_classification
 
+from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.garden.tasks import classification_rules, large_images
+from official_revnet.images import network_inputs
 from official_revnet.modeling.backbone import RevNet
+from official_revnet.modeling.tiles import collectors
 from official_revnet.modeling.tiles.tiling import LIVE_NORMS, Tiling
 from official_revnet.reversible.compat import keras_internals, tf_internals
 
@@ -31,13 +34,20 @@ class Classifier(classification_model.ClassificationModel):
     Args:
       pooling: `average` or `max`. With tiles, the last feature map never exists whole.
       takes_pixels: Whether uint8 images are raw pixels, which it normalizes.
+      skips_padding: Whether to leave the grey that pads an image out of its average.
     """
 
     def __init__(
-        self, *args: Any, pooling: str = "average", takes_pixels: bool = False, **kwargs: Any
+        self,
+        *args: Any,
+        pooling: str = "average",
+        takes_pixels: bool = False,
+        skips_padding: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self._pooling, self._takes_pixels = pooling, takes_pixels
+        self._skips_padding = skips_padding and pooling == "average"
         if pooling != "average" and self._head()[1] is None:
             raise InputError(
                 f"task.model.pooling is {pooling}, but this backbone gives no map to pool. "
@@ -46,22 +56,29 @@ class Classifier(classification_model.ClassificationModel):
 
     def get_config(self) -> dict[str, Any]:
         own = {"pooling": self._pooling, "takes_pixels": self._takes_pixels}
-        return {**super().get_config(), **own}
+        return {**super().get_config(), **own, "skips_padding": self._skips_padding}
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: Any = None, mask: Any = None) -> tf.Tensor:
         norms, average, dropout, dense = self._head()
         is_fixed = has_frozen_norms(self.backbone) or any(_sees_one_image(n, inputs) for n in norms)
+        counted = {"counted": self._count_places(inputs)} if self._skips_padding and average else {}
         if tiling := self._tiling():
             if norms and not is_fixed and (tf.is_tensor(training) or training):
                 raise ValueError(LIVE_NORMS)
             head = functools.partial(_normalize, norms, False)
-            x = tiling.pooled(inputs, training, self._pooling, self._as_input, head, norms)
+            x = tiling.pooled(
+                inputs, training, self._pooling, self._as_input, head, norms, **counted
+            )
         else:
             x = _last_map(self.backbone(self._as_input(inputs), training=training))
             x = _normalize(norms, False if is_fixed else training, x)
             if self._pooling == "max":
                 x = tf.reduce_max(x, _position_axes(x))
+            elif counted:
+                sums = tf.cast(collectors.keep_top_left(x, counted["counted"]), tf.float32)
+                places = tf.reduce_prod(tf.cast(counted["counted"], tf.float32), 1, keepdims=True)
+                x = tf.reduce_sum(sums, [1, 2]) / places
             elif average:
                 x = average(x)
         return dense(dropout(x, training=training))
@@ -85,6 +102,12 @@ class Classifier(classification_model.ClassificationModel):
             return tiling.mapped(images, 1, self._as_input, logits)[..., 0]
         return logits(_last_map(self.backbone(self._as_input(images), training=False)))[..., 0]
 
+    def _count_places(self, images: tf.Tensor) -> tf.Tensor:
+        """Returns how many rows and columns of each last map start short of the padding."""
+        stride = 2 ** max(map(int, self.backbone.output_specs))
+        corners = self._as_input(images[:, ::stride, ::stride])
+        return tf.maximum(network_inputs.size_before_padding(corners), 1)
+
     def _head(self) -> tuple[list[Any], Any, Any, Any]:
         """Returns the head's norms (one or none), and its pool, dropout and dense layer."""
         _, _, *middle, dropout, dense = self.layers
@@ -98,7 +121,7 @@ class Classifier(classification_model.ClassificationModel):
 
     def _as_input(self, images: tf.Tensor) -> tf.Tensor:
         is_raw = self._takes_pixels and images.dtype == tf.uint8
-        return large_images.normalized(images) if is_raw else images
+        return network_inputs.normalized(images) if is_raw else images
 
 
 class ClassificationTask(image_classification.ImageClassificationTask):
@@ -125,6 +148,7 @@ class ClassificationTask(image_classification.ImageClassificationTask):
             norm_epsilon=norms.norm_epsilon,
             pooling=config.pooling,
             takes_pixels=takes_pixels,
+            skips_padding=config.pad_to_input_size and not config.averages_padding,
         )
         if self.task_config.freeze_backbone:
             model.backbone.trainable = False
@@ -151,7 +175,7 @@ class ClassificationTask(image_classification.ImageClassificationTask):
         model, batch = self.task_config.model, self.task_config.train_data.global_batch_size
         revnet = model.backbone.revnet if model.backbone.type == "revnet" else None
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
-        seen = batch if model.norm_activation.use_sync_bn else batch // replicas
+        seen = batches.images_per_norm(batch, replicas, 1, model.norm_activation.use_sync_bn)
         if not (revnet and revnet.pretrained and revnet.bn_trainable and seen == 1):
             return model.backbone
         logging.warning("The norms would see one image at a time, so bn_trainable is now false.")

@@ -1,7 +1,7 @@
 """Model Garden's detection and segmentation tasks, with the pyramid and heads recomputed.
 
 Once the backbone keeps little, they would set the peak. Their weights and checkpoints are stock.
-The detectors are scored as `revnet evaluate` scores them. With `tile_size`, all are scored on tiles
+They are scored as `revnet evaluate` scores them. With `tile_size`, all are scored on tiles
 of that many of the image's pixels, and a trained model predicts in the same way.
 """
 
@@ -13,10 +13,14 @@ import tf_keras
 from official.core import base_task, task_factory
 from official.vision import configs, tasks
 
-from official_revnet.garden.config import dense_rules
-from official_revnet.garden.scoring import limits, validation
-from official_revnet.garden.tasks import lean_heads, level_losses
-from official_revnet.garden.tiling import validation as tiled
+from official_revnet.garden.tasks import (
+    dense_rules,
+    detection_limits,
+    lean_heads,
+    level_losses,
+    validation,
+)
+from official_revnet.garden.tasks import tiled_validation as tiled
 
 
 @dataclasses.dataclass
@@ -78,18 +82,19 @@ class _ScoredInTiles(base_task.Task):
 
 
 class _OwnScoring:
-    def __init__(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        fitted = limits.fit_to_detections(params)
-        super().__init__(fitted, *args, **kwargs)  # type: ignore[call-arg]
-
     def build_metrics(self, training: bool = True) -> list[Any]:
         metrics = super().build_metrics(training)  # type: ignore[misc]
         validation.use_own_scorer(self)
         return metrics
 
 
+class _Detector(_RecomputedHeads, _OwnScoring, _ScoredInTiles):
+    def __init__(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(detection_limits.fit_to_detections(params), *args, **kwargs)
+
+
 @task_factory.register_task_cls(RetinaNetConfig)
-class RetinaNetTask(_RecomputedHeads, _OwnScoring, _ScoredInTiles, tasks.RetinaNetTask):
+class RetinaNetTask(_Detector, tasks.RetinaNetTask):
     def build_losses(self, outputs: Any, labels: Any, aux_losses: Any = None) -> tuple:
         config = self.task_config
         if not config.recompute_heads or config.model.head.attribute_heads:
@@ -100,11 +105,13 @@ class RetinaNetTask(_RecomputedHeads, _OwnScoring, _ScoredInTiles, tasks.RetinaN
 
 
 @task_factory.register_task_cls(MaskRCNNConfig)
-class MaskRCNNTask(_RecomputedHeads, _OwnScoring, _ScoredInTiles, tasks.MaskRCNNTask):
+class MaskRCNNTask(_Detector, tasks.MaskRCNNTask):
     pass
 
 
 @task_factory.register_task_cls(SegmentationConfig)
-class SegmentationTask(_RecomputedHeads, _ScoredInTiles, tasks.SemanticSegmentationTask):
+class SegmentationTask(
+    _RecomputedHeads, _OwnScoring, _ScoredInTiles, tasks.SemanticSegmentationTask
+):
     def __init__(self, params: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(dense_rules.with_free_input(params), *args, **kwargs)

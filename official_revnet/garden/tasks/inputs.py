@@ -16,11 +16,11 @@ from official.vision.dataloaders import classification_input, input_reader_facto
 
 from official_revnet import batches
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
-from official_revnet.garden import devices, quick_tracing
-from official_revnet.garden.scoring import validation
-from official_revnet.garden.tasks import anchor_matching, kinds, labels
-from official_revnet.garden.tiling import validation as tiled
+from official_revnet.garden import quick_tracing
+from official_revnet.garden.tasks import anchor_matching, kinds, label_checks, validation
+from official_revnet.garden.tasks import tiled_validation as tiled
+from official_revnet.hardware import devices
+from official_revnet.images import image_files
 from official_revnet.reversible.compat import tf_internals
 
 # Reading this many records first is quick. A bad one in validation would otherwise show late.
@@ -106,10 +106,9 @@ class Pipeline:
         self._files = matching_files(self._params, self.key)
         if "decoder_fn" in steps and "parser_fn" in steps:
             config = self._task.task_config
-            steps["decoder_fn"] = labels.checking_decoder(steps["decoder_fn"], config)
-            steps["parser_fn"] = labels.checking_parser(steps["parser_fn"], config)
-            is_detector = (kind := kinds.find(config)) and kind.output == kinds.DETECTOR
-            if is_detector:
+            steps["decoder_fn"] = label_checks.checking_decoder(steps["decoder_fn"], config)
+            steps["parser_fn"] = label_checks.checking_parser(steps["parser_fn"], config)
+            if is_detector := kinds.detects(config):
                 steps["parser_fn"] = _matching_in_bounded_memory(steps["parser_fn"])
             if is_detector and self._files and self.key == "validation_data":
                 steps["decoder_fn"], steps["parser_fn"] = validation.carrying_area_scale(
@@ -202,7 +201,7 @@ def _traced(parser: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _problem(error: tf.errors.OpError) -> str:
-    if problem := labels.problem_in(error):
+    if problem := label_checks.problem_in(error):
         return problem
     if isinstance(error, tf.errors.DataLossError):
         return (

@@ -5,7 +5,6 @@ model normalizes the pixels, one tile at a time.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -18,7 +17,8 @@ from official.vision.dataloaders import (
 )
 from official.vision.ops import preprocess_ops
 
-from official_revnet.garden.tasks import labels
+from official_revnet.garden.tasks import label_checks
+from official_revnet.images import network_inputs
 
 # The augmentations that only Model Garden's pipeline has.
 STOCK_AUGMENTATIONS = (
@@ -29,8 +29,6 @@ STOCK_AUGMENTATIONS = (
     "repeated_augment",
     "three_augment",
 )
-# The grey that is nearest to zero once it is normalized.
-_PADDING = 114
 _MOST_THREADS, _BYTES_FOR_THREADS = 16, 2**27
 
 
@@ -43,34 +41,6 @@ def tile_size_of(model_config: Any) -> int | None:
 def takes_pixels(model_config: Any) -> bool:
     """Says whether the classifier normalizes 8-bit images by itself."""
     return bool(tile_size_of(model_config) or model_config.pad_to_input_size)
-
-
-def normalized(pixels: tf.Tensor) -> tf.Tensor:
-    """Returns 8-bit RGB as the float32 values that Model Garden's pipeline gives."""
-    return (tf.cast(pixels, tf.float32) - preprocess_ops.MEAN_RGB) / preprocess_ops.STDDEV_RGB
-
-
-def padded(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
-    """Pads below and on the right to at least `size`. It takes one image, or a batch."""
-    missing = tf.maximum(list(size) - tf.shape(images)[-3:-1], 0)
-    paddings = [[0, 0]] * (images.shape.rank - 3) + [[0, missing[0]], [0, missing[1]], [0, 0]]
-    result = tf.pad(images, paddings, constant_values=_PADDING)
-    return tf.ensure_shape(result, [*images.shape[:-3], None, None, images.shape[-1]])
-
-
-def resized(image: tf.Tensor, size: Sequence[int], method: str) -> tf.Tensor:
-    """Resizes an 8-bit image, with only one channel at a time in float32."""
-
-    def resize() -> tf.Tensor:
-        channels: list[tf.Tensor] = []
-        for index in range(image.shape[-1]):
-            with tf.control_dependencies(channels):
-                values = tf.image.resize(image[..., index : index + 1], size, method)
-            channels.append(tf.saturate_cast(tf.round(values), tf.uint8))
-        return tf.concat(channels, -1)
-
-    fitted = tf.cond(tf.reduce_all(tf.shape(image)[:2] == list(size)), lambda: image, resize)
-    return tf.ensure_shape(fitted, [*size, image.shape[-1]])
 
 
 def build_inputs(
@@ -117,11 +87,13 @@ def _fitted(image: tf.Tensor, model: Any, params: Any) -> tf.Tensor:
     if params.is_training and params.aug_rand_hflip:
         image = tf.image.random_flip_left_right(image)
     if not model.pad_to_input_size:
-        return resized(tf.ensure_shape(image, [None, None, 3]), size, params.tf_resize_method)
+        return network_inputs.resized(
+            tf.ensure_shape(image, [None, None, 3]), size, params.tf_resize_method
+        )
     problem = (
         f"its height and width are {{}}, but task.model.input_size starts with {size}, and "
         "pad_to_input_size never scales an image down. Raise input_size."
     )
     own = tf.shape(image)[:2]
-    with tf.control_dependencies([labels.require(tf.reduce_all(own <= size), problem, own)]):
-        return tf.ensure_shape(padded(image, size), [*size, 3])
+    with tf.control_dependencies([label_checks.require(tf.reduce_all(own <= size), problem, own)]):
+        return tf.ensure_shape(network_inputs.padded(image, size), [*size, 3])

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from official_revnet.files import resnet_weights
-from official_revnet.modeling.families.description import Blueprint
+from official_revnet.modeling.families import Blueprint
 from official_revnet.modeling.resnet.rewiring import ResNetStage
 from official_revnet.modeling.resnet.units import ResNetUnit
+from official_revnet.weights import resnet_weights
 
 
 def make_stages(

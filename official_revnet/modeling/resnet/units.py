@@ -6,7 +6,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format, factories, inner_blocks
-from official_revnet.modeling.tiles.reach import Reach
+from official_revnet.modeling.reach import Reach
 from official_revnet.reversible.compat import tf_internals
 
 

@@ -7,23 +7,19 @@ around its bottlenecks.
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.modeling import shortcuts
+from official_revnet.modeling import option_checks, shortcuts
 from official_revnet.modeling.data_format import channel_axis
 from official_revnet.modeling.factories import LayerFactory
-from official_revnet.modeling.families import checks
-from official_revnet.modeling.families.description import Blueprint, Family, StageSpec
+from official_revnet.modeling.families import Blueprint, Family, StageSpec
 from official_revnet.modeling.inner_blocks import BottleneckResidualInner, ResidualInner
+from official_revnet.modeling.options import Options
 from official_revnet.modeling.reversible_layers import ReversibleLayer
 from official_revnet.modeling.stages import Stage
 from official_revnet.modeling.stem import Stem
-
-if TYPE_CHECKING:
-    from official_revnet.modeling.options import Options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,15 +41,17 @@ NETWORKS = {
 class RevNets(Family):
     own_options = ("model_id", "stem", "stem_only_options")
 
-    def stage_sizes(self, options: "Options") -> tuple[list[int], list[int]]:
+    def stage_sizes(self, options: Options) -> tuple[list[int], list[int]]:
         network = NETWORKS[options.model_id]
-        widths = checks.counts_per_stage("filters", options.filters, network.filters)
+        widths = option_checks.counts_per_stage("filters", options.filters, network.filters)
         if any(width % 2 for width in widths):
-            raise checks.OptionError(
+            raise option_checks.OptionError(
                 f"filters is {widths}. Each must be even, to be split into two streams.", "filters"
             )
         repeats = network.block_repeats
-        return widths, checks.counts_per_stage("block_repeats", options.block_repeats, repeats)
+        return widths, option_checks.counts_per_stage(
+            "block_repeats", options.block_repeats, repeats
+        )
 
     def make_stem(self, blueprint: Blueprint) -> Stem:
         return blueprint.make_stem(blueprint.stages[0].filters)

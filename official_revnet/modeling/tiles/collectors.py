@@ -76,17 +76,32 @@ class _Pool(Collector):
         return tf.float64 if self.dtype == tf.float64 else tf.float32
 
 
+@dataclasses.dataclass(frozen=True)
 class Average(_Pool):
-    """Gives each channel's mean."""
+    """Gives each channel's mean.
+
+    Attributes:
+      counted: For each image, how many rows and columns of its map count. By default all do.
+    """
+
+    counted: tf.Tensor | None = None
 
     def part(self, maps: tf.Tensor, window: Window) -> tf.Tensor:
         owned = tf.cast(self._owned(maps, window, 0), self._wide_dtype)
+        if self.counted is not None:
+            owned = keep_top_left(owned, self.counted - tf.stack(window.corner(self.stride)))
         return tf.reduce_sum(owned, [1, 2], keepdims=True)
 
     def result(self, total: tf.Tensor, grid: Grid) -> tf.Tensor:
-        height, width = grid.image_size(self.stride)
-        area = tf.cast(height * width, total.dtype)
+        sizes = [grid.image_size(self.stride)] if self.counted is None else self.counted
+        area = tf.reduce_prod(tf.cast(sizes, total.dtype), 1, keepdims=True)
         return tf.cast(tf.reduce_sum(total, [1, 2]) / area, self.dtype)
+
+
+def keep_top_left(maps: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+    """Sets all of each map to zero but its first rows and columns. `sizes` is `[batch, 2]`."""
+    rows, columns = (tf.range(tf.shape(maps)[x + 1]) < sizes[:, x, None] for x in (0, 1))
+    return maps * tf.cast(rows[:, :, None, None] & columns[:, None, :, None], maps.dtype)
 
 
 class Maximum(_Pool):

@@ -7,11 +7,11 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.modeling import data_format
-from official_revnet.modeling.families.description import Blueprint
+from official_revnet.modeling.families import Blueprint
+from official_revnet.modeling.reach import Reach
 from official_revnet.modeling.stages import Stage
 from official_revnet.modeling.stem import Stem
 from official_revnet.modeling.tiles import collectors, loops, windows
-from official_revnet.modeling.tiles.reach import Reach
 
 MapFunction = Callable[[tf.Tensor], tf.Tensor]
 LIVE_NORMS = (
@@ -71,6 +71,7 @@ class Tiling:
         before: MapFunction = tf.identity,
         after: MapFunction = tf.identity,
         layers: Sequence[tf_keras.layers.Layer] = (),
+        **settings: Any,
     ) -> tf.Tensor:
         """Returns the last map's pool, `[batch, channels]`, though that map never exists whole.
 
@@ -78,8 +79,9 @@ class Tiling:
           before, after: Are applied to a window's pixels, and to its last map. They must treat
             each position by itself, and keep the number of channels.
           layers: Those whose weights `after` reads.
+          settings: Further fields of the pool's collector.
         """
-        collector = self._collector(collectors.POOLS[pooling], self.last_level)
+        collector = self._collector(collectors.POOLS[pooling], self.last_level, **settings)
         return self._run(images, training, [self.last_level], [collector], before, after, layers)[0]
 
     def mapped(
@@ -124,8 +126,11 @@ class Tiling:
             raise ValueError(LIVE_NORMS)
         return False
 
-    def _collector(self, kind: type[collectors.Collector], level: str) -> collectors.Collector:
-        return kind(2 ** int(level), self._channels[level], tf.as_dtype(self._policy.compute_dtype))
+    def _collector(
+        self, kind: type[collectors.Collector], level: str, **settings: Any
+    ) -> collectors.Collector:
+        dtype = tf.as_dtype(self._policy.compute_dtype)
+        return kind(2 ** int(level), self._channels[level], dtype, **settings)
 
     def _to_last(self, maps: tf.Tensor) -> tf.Tensor:
         return maps if self._axis == -1 else tf.transpose(maps, [0, 2, 3, 1])

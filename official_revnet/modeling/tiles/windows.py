@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from official_revnet.modeling.families.checks import OptionError
-from official_revnet.modeling.tiles.reach import Reach
+from official_revnet.modeling.option_checks import OptionError
+from official_revnet.modeling.reach import Reach
 from official_revnet.reversible.replay import passes
 
 Size: TypeAlias = Any

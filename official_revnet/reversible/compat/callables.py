@@ -61,3 +61,9 @@ def serialize(function: Callable[..., Any]) -> dict[str, Any]:
 def deserialize(config: dict[str, Any]) -> Callable[..., Any]:
     library = keras if config["library"] == keras.__name__ else tf_keras
     return library.utils.deserialize_keras_object(config["object"])
+
+
+def describe(function: object) -> str:
+    """Returns a callable's name, for messages."""
+    name = getattr(function, "name", None) or getattr(function, "__name__", None)
+    return name if isinstance(name, str) else type(function).__name__

@@ -8,8 +8,7 @@ import keras
 import tensorflow as tf
 import tf_keras
 
-from official_revnet.reversible import errors
-from official_revnet.reversible.compat import keras_internals, tf_internals
+from official_revnet.reversible.compat import callables, keras_internals, tf_internals
 
 _NAMES = {tf_keras: "tf_keras", keras: "Keras 3 (tf.keras)"}
 
@@ -83,7 +82,7 @@ def _mixed(function: object, library: ModuleType, owner: str) -> TypeError:
     own = library_of(function)
     kind = f"a {_NAMES[own]} layer" if own else "a tf.Module"
     return TypeError(
-        f"{errors.describe(function)} is {kind}, but {owner} belongs to {_NAMES[library]}, which "
+        f"{callables.describe(function)} is {kind}, but {owner} belongs to {_NAMES[library]}, which "
         f"would never train or save its weights. Build the model and every F and G from "
         f"{_NAMES[library]} layers. (The backbone is official_revnet.keras3.RevNet in Keras 3, and "
         "official_revnet.RevNet in tf_keras. A RevBlock belongs to the Keras of its F and G, and "

@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
-from official_revnet import waiting
-from official_revnet.data.annotated import Annotated
+from official_revnet import errors, waiting
 from official_revnet.errors import InputError
-from official_revnet.files import image_files
-from official_revnet.garden.scoring import coco_scores
-from official_revnet.garden.tasks import kinds
-from official_revnet.serving import findings, interface, predictors
-from official_revnet.serving.evaluation import pictures, scorers, truth
+from official_revnet.images.image_sources import ImageSource
+from official_revnet.labels.interface import Interface
+from official_revnet.labels.label_kinds import Annotated
+from official_revnet.scoring import coco_scores
+from official_revnet.serving import predictors
+from official_revnet.serving.evaluation import pictures, truth
 
 MATRIX_FILE, MISTAKES_FILE = "confusion_matrix.png", "worst_mistakes.jpg"
 
@@ -28,31 +26,22 @@ def evaluate(
     status: waiting.Status,
 ) -> dict[str, Any]:
     """Returns the scores, as `--json` prints them, and writes the pictures into `out`."""
-    facts, names = predictor.interface, predictor.interface.class_names
-    scorer: scorers.Scorer
-    if detects := facts.kind == kinds.DETECTOR:
-        scorer = scorers.ObjectScorer(facts, threshold)
-    else:
-        classifies = facts.kind == kinds.CLASSIFIER
-        scorer = (scorers.ClassScorer if classifies else scorers.RegionScorer)(facts)
-    blank = Image.new("RGB", (32, 32))
-    with_masks = (
-        detects and findings.read_detections(predictor(blank), facts, (32, 32), 1).has_masks
-    )
+    interface, names, kind = predictor.interface, predictor.interface.class_names, predictor.labels
+    scorer = kind.scorer(interface, threshold)
 
-    def checked(one: Annotated) -> tuple[Annotated, Image.Image]:
+    def checked(one: Annotated) -> tuple[Annotated, ImageSource]:
         try:
             return one, predictor.check(one.image)
-        except image_files.UnreadableImageError as error:
+        except errors.UnreadableImageError as error:
             raise InputError(f"{one.name} in {source} {error}.") from error
 
-    worst, count = pictures.WorstMistakes(names), 0
-    with truth.reading(source, request, facts, with_masks, say) as (split, images):
-        results = predictor.on_each(map(checked, images))
-        for one, outputs in status.counting(results, "evaluating", "images"):
+    worst, count = pictures.WorstMistakes(names, threshold), 0
+    with truth.reading(source, request, predictor, say) as (split, images, notes):
+        guesses = predictor.guess_each(map(checked, images))
+        for one, guess in status.counting(guesses, "evaluating", "images"):
             count += 1
-            if mistake := scorer.add(one, outputs):
-                worst.add(one, mistake)
+            if mistake := scorer.add(one.truth, guess):
+                worst.add(one, guess, mistake)
     if not count:
         raise InputError(f"{source} has no usable image to score. Mend those that were skipped.")
     try:
@@ -62,29 +51,29 @@ def evaluate(
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error}. Choose another --output_dir.") from error
 
-    overall, by_class = scorer.scores()
+    overall, by_label = scorer.scores()
+    columns = ("count", "precision", "recall", *kind.class_scores)
     classes = [
-        {"label": label, "name": name, **{key: x[label].item() for key, x in by_class.items()}}
-        for label, name in enumerate(names)
-        if label or not detects
+        {"label": label, "name": names[label], **{key: row[key] for key in columns if key in row}}
+        for label, row in by_label.items()
     ]
-    totals = {"step": facts.step, "split": split, "examples": count, **overall}
-    return {**totals, "notes": list(_notes(facts, totals)), "classes": classes}
+    totals = {"step": interface.step, "split": split, "examples": count, **overall}
+    return {**totals, "notes": [*notes, *_notes(interface, totals)], "classes": classes}
 
 
-def _notes(facts: interface.Interface, totals: Mapping[str, Any]) -> Iterator[str]:
+def _notes(interface: Interface, totals: Mapping[str, Any]) -> Iterator[str]:
     """Yields what a reader of these scores must know to trust them."""
     # The images may come prepared, as their source or as its test folder. The count holds for all.
-    if totals["split"] in ("test", None) and totals["examples"] == facts.chosen_on_test:
+    if totals["split"] in ("test", None) and totals["examples"] == interface.chosen_on_test:
         yield (
-            f"The test split of {facts.chosen_on_test:,} images also chose this checkpoint as the "
-            "best, which flatters its score there. For a fair one, prepare the data with a val "
-            "split too, or give --checkpoint=last."
+            f"The test split of {totals['examples']:,} images also chose this checkpoint as the "
+            "best, which flatters its score there. For a fair one, prepare the data again, which "
+            "holds a val split out, or give --checkpoint=last."
         )
     if ceiling := coco_scores.find_ceiling(totals):
         yield ceiling
-    if facts.training_precision:
+    if interface.training_precision:
         yield (
             f"These scores are computed in float32. Training's were in "
-            f"{facts.training_precision}, so they may differ a little."
+            f"{interface.training_precision}, so they may differ a little."
         )

@@ -4,16 +4,18 @@ import heapq
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from PIL import Image
 from sklearn import metrics
 
-from official_revnet.data import drawing
-from official_revnet.data.annotated import Annotated
-from official_revnet.serving.evaluation.confusion import Confusion
-from official_revnet.serving.evaluation.scorers import Mistake
+from official_revnet.images import drawing, fonts
+from official_revnet.labels.base import Mistake
+from official_revnet.labels.label_kinds import Annotated
+from official_revnet.scoring.confusion import Confusion
 
 _MISTAKES_SHOWN, _CLASSES_SHOWN = 16, 24
 
@@ -21,18 +23,20 @@ _MISTAKES_SHOWN, _CLASSES_SHOWN = 16, 24
 class WorstMistakes:
     """Keeps small pictures of the worst few. Boxes and masks get two: the truth, and the guess."""
 
-    def __init__(self, class_names: Sequence[str]) -> None:
-        self._names, self._order = class_names, itertools.count()
+    def __init__(self, class_names: Sequence[str], threshold: float) -> None:
+        self._names, self._threshold, self._order = class_names, threshold, itertools.count()
         self._heap: list[tuple[float, int, list[tuple[Image.Image, str]]]] = []
 
-    def add(self, truth: Annotated, mistake: Mistake) -> None:
+    def add(self, one: Annotated, guess: Any, mistake: Mistake) -> None:
         if len(self._heap) == _MISTAKES_SHOWN and mistake.badness <= self._heap[0][0]:
             return
-        views = [(mistake.marks, f"{mistake.caption}\n{truth.name[-40:]}")]
-        if truth.label is None:
-            views.insert(0, (truth.marks(self._names), "the truth"))
+        caption = f"{mistake.caption}\n{one.name[-40:]}"
+        views = [(one.kind.describe(one.truth, self._names)[0], caption)]
+        if one.kind.has_places:
+            found = one.kind.list_findings(guess, self._names, one.image.size, 1, self._threshold)
+            views = [(views[0][0], "the truth"), ([each.as_mark() for each in found], caption)]
         side = drawing.thumbnail_side(views[0][0])
-        drawn = [(drawing.draw(truth.image, marks, side), text) for marks, text in views]
+        drawn = [(drawing.draw(one.image.read(), marks, side), text) for marks, text in views]
         heapq.heappush(self._heap, (mistake.badness, next(self._order), drawn))
         if len(self._heap) > _MISTAKES_SHOWN:
             heapq.heappop(self._heap)
@@ -49,9 +53,12 @@ def save_matrix(confusion: Confusion, class_names: Sequence[str], path: Path) ->
     figure = Figure(figsize=(4 + 0.35 * len(labels),) * 2, layout="constrained")
     axes = figure.subplots()
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
-    names = [class_names[label].replace("$", r"\$") for label in labels]
+    font_files, names = zip(*(fonts.find_file(class_names[x]) for x in labels), strict=True)
     display = metrics.ConfusionMatrixDisplay(shares, display_labels=names)
     display.plot(ax=axes, cmap="Blues", xticks_rotation=90, colorbar=False, include_values=False)
+    ticks = [*axes.get_xticklabels(), *axes.get_yticklabels()]
+    for tick, file in zip(ticks, font_files * 2, strict=True):
+        tick.set(fontproperties=FontProperties(fname=file), parse_math=False)
     for row, column in np.argwhere(matrix).tolist():
         colour = "white" if shares[row, column] > shares.max() / 2 else "black"
         count = matrix[row, column]

@@ -7,101 +7,136 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
+from PIL import Image
 
-from official_revnet.data import annotated, examples, features, records, sources
+from official_revnet.data import features, readings, records, sources
 from official_revnet.data.formats.annotation_files import some
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
-from official_revnet.files import manifest
-from official_revnet.files.pixel_scale import Pixels
-from official_revnet.files.record_labels import Values
-from official_revnet.files.size_limit import SizeLimit
-from official_revnet.garden.tasks import kinds
-from official_revnet.serving.interface import Interface
+from official_revnet.files import fingerprints, manifest
+from official_revnet.images.image_sources import Decoded
+from official_revnet.images.pixel_scale import Pixels
+from official_revnet.labels import examples, label_kinds
+from official_revnet.labels.interface import Interface
+from official_revnet.labels.label_kinds import Annotated
+from official_revnet.labels.record_values import Values
+from official_revnet.serving.evaluation.unlearnt import Unlearnt
+from official_revnet.serving.predictors import Predictor
 
+Say = Callable[[str], None]
 _DOUBTS_SHOWN = 5
 # Their size is not known beforehand, so few are read ahead.
 _PIXELS_OF_A_TILED_IMAGE = 2**26
-_TASKS = {
-    kinds.CLASSIFIER: examples.CLASSIFICATION,
-    kinds.DETECTOR: examples.DETECTION,
-    kinds.SEGMENTER: examples.SEMANTIC_SEGMENTATION,
-}
 
 
 @dataclasses.dataclass(frozen=True)
 class Request(sources.Choices):
-    """`split` is by default val, or else test, or else all that there is."""
+    """`split` is by default the source's own val, or else its test, or else all that there is."""
 
     split: str | None = None
 
 
 class Labelled(NamedTuple):
-    """The images to score. `split` is None where the source is not split."""
+    """The images to score. `split` is None where the source is not split.
+
+    `notes` say what a reader of the scores must know. They are complete after `images`.
+    """
 
     split: str | None
-    images: Iterator[annotated.Annotated]
+    images: Iterator[Annotated]
+    notes: list[str]
 
 
 @contextlib.contextmanager
-def reading(
-    path: Path, request: Request, facts: Interface, with_masks: bool, say: Callable[[str], None]
-) -> Iterator[Labelled]:
-    """Opens a source, and tells `say` what was assumed and skipped.
-
-    `with_masks` asks for the objects' outlines too, if the source has them.
-    """
-    with contextlib.ExitStack() as stack:
-        if manifest.is_prepared(path):
-            if request.format or request.label_column:
-                raise InputError(f"{path} is prepared already. Remove --format and --label_column.")
-            _compare_pixels(path, facts, say)
-            names = (path / manifest.CLASSES_FILE).read_text("utf-8-sig").splitlines()
-            present = [x for x in examples.SPLITS if any(path.glob(manifest.records_pattern(x)))]
-            stream = records.read(path, split := _split(path, request.split, present, say))
-            _check_images_are_whole(path, split, facts)
-        else:
-
-            def skip(what: object, why: str) -> None:
-                say(f"Skipped {what}: {why}")
-
-            source = _source(path, request, facts, with_masks, skip)
-            spool = stack.enter_context(contextlib.closing(Spool(source.examples, seed=0)))
-            for note in (*source.notes, *source.warnings, *spool.notes):
-                say(note)
-            names, present = source.class_names, [*spool.counts()]
-            split = _split(path, request.split, present, say)
-            chosen = (dataclasses.replace(each, split="val") for each in spool.shuffled(split))
-            limit = None if facts.cuts_tiles else facts.size_limit
-            storage = features.Storage(
-                SizeLimit(**limit) if limit else None,
-                facts.pixel_rule,
-                facts.pads or facts.cuts_tiles,
-                _PIXELS_OF_A_TILED_IMAGE if facts.cuts_tiles else math.prod(facts.input_size[:2]),
-                facts.tile_size if facts.cuts_tiles else None,
-            )
-            stream = _values(features.convert_each(source, chosen, storage, skip), say)
-        images = _relabelled(map(annotated.decode_record, stream), path, names, facts)
-        yield Labelled(None if present == ["train"] else split, images)
+def reading(path: Path, request: Request, model: Predictor, say: Say) -> Iterator[Labelled]:
+    """Opens a source, and tells `say` what was assumed and skipped."""
+    unlearnt = Unlearnt(path, model.learnt if request.split != "train" else None)
+    read = _from_records if manifest.is_prepared(path) else _from_source
+    with read(path, request, model, unlearnt, say) as (split, names, stream):
+        images = _relabelled(map(label_kinds.decode_record, stream), path, names, model)
+        yield Labelled(split, images, unlearnt.notes)
 
 
-def _check_images_are_whole(path: Path, split: str, facts: Interface) -> None:
+@contextlib.contextmanager
+def _from_records(
+    path: Path, request: Request, model: Predictor, unlearnt: Unlearnt, say: Say
+) -> Iterator[tuple[str | None, list[str], Iterator[Values]]]:
+    if request.format or request.label_column:
+        raise InputError(f"{path} is prepared already. Remove --format and --label_column.")
+    _compare_pixels(path, model.interface, say)
+    names = (path / manifest.CLASSES_FILE).read_text("utf-8-sig").splitlines()
+    present = [x for x in examples.SPLITS if any(path.glob(manifest.records_pattern(x)))]
     prepared = manifest.read(path)
-    if prepared and prepared.pieces and split == "train":
+    split = _choose_split(path, request.split, present, bool(prepared and prepared.held_out), say)
+    if prepared:
+        _check_images_are_whole(path, prepared, split, model.interface)
+    known = iter(fingerprints.of_records(str(path / manifest.records_pattern(split))))
+    stream = unlearnt.among(records.read(path, split), lambda _: next(known, None))
+    yield None if present == ["train"] else split, names, stream
+
+
+@contextlib.contextmanager
+def _from_source(
+    path: Path, request: Request, model: Predictor, unlearnt: Unlearnt, say: Say
+) -> Iterator[tuple[str | None, list[str], Iterator[Values]]]:
+    def skip(what: object, why: str) -> None:
+        say(f"Skipped {what}: {why}")
+
+    interface, held_out = model.interface, model.interface.held_out
+    source = _read_source(path, request, model, skip)
+    with contextlib.closing(Spool(source.examples, held_out.seed if held_out else 0)) as spool:
+        if held_out and spool.digest() == held_out.source_digest:
+            spool.separate(lambda what, why: None)  # It is split as it was for the training.
+        for note in (*source.notes, *source.warnings, *spool.notes):
+            say(note)
+        present = [*spool.counts()]
+        split = _choose_split(path, request.split, present, bool(spool.held_out), say)
+        if present == ["train"] and model.learnt is None and not request.split:
+            unlearnt.note_that_it_is_unknown()
+        chosen = unlearnt.among(spool.shuffled(split), _fingerprint)
+        storage = features.Storage(
+            None if interface.cuts_tiles else interface.size_limit,
+            interface.pixels,
+            interface.pads or interface.cuts_tiles,
+            _PIXELS_OF_A_TILED_IMAGE
+            if interface.cuts_tiles
+            else math.prod(interface.input_size[:2]),
+            interface.tile_size if interface.cuts_tiles else None,
+        )
+        whole = (dataclasses.replace(each, split="val") for each in chosen)
+        stream = _values(features.convert_each(source, whole, storage, skip), say)
+        yield None if present == ["train"] else split, source.class_names, stream
+
+
+def _fingerprint(example: examples.Example) -> bytes | None:
+    with contextlib.suppress(OSError):  # It is reported when its turn comes.
+        return fingerprints.of_image(example.image, example.name)
+    return None
+
+
+def _check_images_are_whole(
+    path: Path, prepared: manifest.Manifest, split: str, interface: Interface
+) -> None:
+    """Refuses records that show the model less than the original images would."""
+    limit, (height, width, _) = prepared.limit, interface.input_size
+    if prepared.pieces and split == "train":
         problem = "holds its training images only as overlapping pieces"
-    elif prepared and prepared.limit and facts.cuts_tiles:
+    elif limit and (interface.cuts_tiles or interface.pads):
         problem = "holds images that were scaled down, and tiles are of the original pixels"
+    elif (
+        limit and limit != interface.size_limit and (height > limit.height and width > limit.width)
+    ):
+        problem = f"holds images that were scaled down, and the model takes {height}x{width} pixels"
     else:
         return
     raise InputError(f"{path} {problem}. Give the folder of original images.")
 
 
-def _compare_pixels(path: Path, facts: Interface, say: Callable[[str], None]) -> None:
+def _compare_pixels(path: Path, interface: Interface, say: Callable[[str], None]) -> None:
     """Warns if the records were made 8-bit in another way than the model's training images."""
     prepared = manifest.read(path)
-    theirs, own = (prepared and prepared.pixels) or Pixels(), facts.pixel_rule or Pixels()
-    # Without `bits`, the records came from 8-bit images or an earlier release: there is no telling.
+    theirs, own = (prepared and prepared.pixels) or Pixels(), interface.pixels or Pixels()
+    # Without `bits`, the records came from 8-bit images or do not say: there is no telling.
     if theirs.bits not in (None, own.bits or 16) or theirs.fourth_band != own.fourth_band:
         say(
             f"warning: {path} was prepared with {_describe(theirs)}, and the model's images with "
@@ -113,7 +148,7 @@ def _describe(pixels: Pixels) -> str:
     return f"{pixels.bits or 16} bits in 16-bit files and a fourth band as {pixels.fourth_band}"
 
 
-def _values(converted: Iterable[features.Features], say: Callable[[str], None]) -> Iterator[Values]:
+def _values(converted: Iterable[features.Features], say: Say) -> Iterator[Values]:
     """Yields the records' values, and says the first few doubts about their pixels."""
     doubted = 0
     for each in converted:
@@ -125,18 +160,25 @@ def _values(converted: Iterable[features.Features], say: Callable[[str], None]) 
         say(f"warning: {doubted:,} images in all may have been misread like that.")
 
 
-def _source(
-    path: Path, request: Request, facts: Interface, with_masks: bool, skip: examples.Skip
-) -> examples.Source:
-    tasks = [examples.INSTANCE_SEGMENTATION] * with_masks + [_TASKS[facts.kind]]
-    for task in tasks[:-1]:
-        with contextlib.suppress(sources.OtherTaskError):
-            return sources.read(path, dataclasses.replace(request, task=task), skip)
-    return sources.read(path, dataclasses.replace(request, task=tasks[-1]), skip)
+def _read_source(
+    path: Path, request: Request, model: Predictor, skip: readings.Skip
+) -> readings.Source:
+    """Reads the objects' outlines too, if the source has them and the model gives masks."""
+    if model.labels is label_kinds.BOXES:
+        ((_, outputs),) = model.outputs_of([(None, Decoded(Image.new("RGB", (32, 32))))])
+        if "detection_masks" in outputs:
+            with contextlib.suppress(sources.OtherTaskError):
+                outlined = dataclasses.replace(request, task=label_kinds.INSTANCE_MASKS.task)
+                return sources.read(path, outlined, skip)
+    return sources.read(path, dataclasses.replace(request, task=model.labels.task), skip)
 
 
-def _split(path: Path, wanted: str | None, present: list[str], say: Callable[[str], None]) -> str:
-    split = wanted or next((each for each in ("val", "test") if each in present), "train")
+def _choose_split(
+    path: Path, wanted: str | None, present: list[str], val_is_made: bool, say: Say
+) -> str:
+    """Returns the split to score. A val that `prepare` made gives way to the user's own test."""
+    order = ("test", "val") if val_is_made else ("val", "test")
+    split = wanted or next((each for each in order if each in present), "train")
     if split not in present:
         raise InputError(f"{path} has no {split} images. It has: {', '.join(present) or 'none'}.")
     if len(present) > 1:
@@ -145,9 +187,9 @@ def _split(path: Path, wanted: str | None, present: list[str], say: Callable[[st
 
 
 def _relabelled(
-    stream: Iterable[annotated.Annotated], path: Path, names: Sequence[str], facts: Interface
-) -> Iterator[annotated.Annotated]:
-    known = facts.class_names
+    stream: Iterable[Annotated], path: Path, names: Sequence[str], model: Predictor
+) -> Iterator[Annotated]:
+    known = model.interface.class_names
     by_name = {name: label for label, name in reversed([*enumerate(known)])}
 
     def own(label: int) -> int:
@@ -162,18 +204,7 @@ def _relabelled(
         return by_name[name]
 
     for one in stream:
-        is_of = {kinds.CLASSIFIER: one.label is not None, kinds.SEGMENTER: one.regions is not None}
-        if (kind := next((k for k, holds in is_of.items() if holds), kinds.DETECTOR)) != facts.kind:
-            raise InputError(f"The model is a {facts.kind}, but {path} has labels for a {kind}.")
-        regions = one.regions
-        if regions is not None:
-            table = np.full(256, examples.IGNORED_PIXEL, np.uint8)
-            for label in set(np.unique(regions).tolist()) - {examples.IGNORED_PIXEL}:
-                table[label] = own(label)
-            regions = table[regions]
-        yield dataclasses.replace(
-            one,
-            label=None if one.label is None else own(one.label),
-            objects=[dataclasses.replace(each, label=own(each.label)) for each in one.objects],
-            regions=regions,
-        )
+        if one.kind is not model.labels:
+            wanted, given = model.labels.model, one.kind.model
+            raise InputError(f"The model is a {wanted}, but {path} has labels for a {given}.")
+        yield one._replace(truth=one.kind.relabel(one.truth, own))

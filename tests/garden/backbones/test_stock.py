@@ -8,9 +8,10 @@ from official.core import exp_factory, task_factory
 from support import commands, compare, stock, tiny
 
 from official_revnet import registry_imports  # noqa: F401
+from official_revnet.config import loading
 from official_revnet.errors import InputError
 from official_revnet.garden import backbones
-from official_revnet.garden.config import loading, trainer_fields
+from official_revnet.garden.fields import trainer_fields
 from official_revnet.garden.step import TrainStep
 from official_revnet.reversible import recompute
 

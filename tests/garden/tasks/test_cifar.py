@@ -11,7 +11,7 @@ from PIL import Image
 from support import commands, tiny
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
 from official_revnet.garden.tasks import inputs
 
 AUTHORS = commands.ROOT / "configs/revnet_cifar_authors.yaml"

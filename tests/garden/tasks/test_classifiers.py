@@ -9,10 +9,10 @@ from support import commands, compare, datasets, jobs, reference_resnet, referen
 
 import official_revnet
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden import optimizers
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
+from official_revnet.garden import optimizers, pretrained
 from official_revnet.garden.step import TrainStep
-from official_revnet.garden.storage import pretrained
+from official_revnet.runs import checkpoints
 
 FROZEN = {f"{tiny.REVNET}.bn_trainable": False}
 OPTIMIZER = "trainer.optimizer_config.optimizer.type"
@@ -105,7 +105,7 @@ def test_a_checkpoint_of_the_stock_model_keeps_its_logits_and_optimizer(bn_train
     path = tf.train.Checkpoint(model=stock, optimizer=optimizer).write(f"{tmp_path}/ckpt")
 
     ours = TrainStep.build(config)
-    optimizers.restore(ours.optimizer, ours.model, path)
+    checkpoints.restore_run(ours.optimizer, ours.model, path)
     ours.optimizer.build(ours.model.trainable_variables)
 
     np.testing.assert_array_equal(ours.model(batch[0]), stock(batch[0]))

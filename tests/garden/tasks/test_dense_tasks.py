@@ -9,10 +9,10 @@ from official.core import task_factory
 from support import commands, compare, memory, tiny
 
 from official_revnet import registry_imports  # noqa: F401
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
-from official_revnet.garden.storage import checkpoints
 from official_revnet.garden.tasks import inputs
+from official_revnet.runs import checkpoints
 
 DETECTOR = {"task.model.input_size": [64, 96, 3], "task.model.max_level": 5}
 DETECTOR |= {"task.model.num_classes": 3, "task.model.decoder.fpn.num_filters": 8}

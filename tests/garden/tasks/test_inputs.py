@@ -5,7 +5,7 @@ from official.core import task_factory
 from support import commands, tiny
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.garden.config import loading
+from official_revnet.config import loading
 from official_revnet.garden.tasks import inputs
 
 

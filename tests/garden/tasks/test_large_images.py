@@ -7,8 +7,8 @@ from official.core import task_factory
 from support import commands, compare, memory, reference_revnet, tiled, tiny
 
 from official_revnet import registry_imports  # noqa: F401
+from official_revnet.config import loading
 from official_revnet.errors import InputError
-from official_revnet.garden.config import loading
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs
 

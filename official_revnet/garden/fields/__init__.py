@@ -1,0 +1,1 @@
+"""The fields that the plugin adds to Model Garden's configs."""

@@ -1,0 +1,44 @@
+"""The fields that the plugin adds to a classifier's `task.model` block."""
+
+import dataclasses
+from typing import Any
+
+from official.vision.configs import image_classification
+
+POOLINGS = ("average", "max")
+
+
+@dataclasses.dataclass
+class _Fields(image_classification.ImageClassificationModel):
+    """Model Garden's block, and our fields.
+
+    Attributes:
+      pooling: How the last feature map is pooled. `max` suits a small finding in a large image.
+      pad_to_input_size: Pads each image to `input_size`, in place of cropping and scaling it.
+      averages_padding: Whether `average` counts that padding too.
+    """
+
+    pooling: str = "average"
+    pad_to_input_size: bool = False
+    averages_padding: bool = False
+
+
+DEFAULTS = {name: getattr(_Fields, name) for name in _Fields.__annotations__}
+
+
+def add_fields() -> None:
+    """Extends Model Garden's config class in place: its experiments would never use a subclass."""
+    stock = image_classification.ImageClassificationModel
+    stock.__annotations__ = {**stock.__annotations__, **_Fields.__annotations__}
+    for name in ("__dataclass_fields__", "__init__", "__repr__", "__eq__", *DEFAULTS):
+        setattr(stock, name, getattr(_Fields, name))
+
+
+def without_unused(task: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out our fields where they are at their defaults: Model Garden would refuse them."""
+    if not isinstance(model := task.get("model"), dict):
+        return task
+    kept = {key: value for key, value in model.items() if (key, value) not in DEFAULTS.items()}
+    if model.get("pad_to_input_size"):  # A stored run that leaves it out is one that averaged it.
+        kept["averages_padding"] = model.get("averages_padding", False)
+    return {**task, "model": kept}

@@ -1,1 +1,0 @@
-"""Scores a detector, in the same way for the validation in training and for `revnet evaluate`."""

@@ -1,1 +1,0 @@
-"""Checkpoints, and the rest of a model directory."""

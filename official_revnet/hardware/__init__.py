@@ -1,0 +1,1 @@
+"""Chooses and starts the devices, and the precision that they compute in."""

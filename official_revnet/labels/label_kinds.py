@@ -1,0 +1,40 @@
+"""Lists the kinds of label, and finds that of a task, a model or a record."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from official_revnet.images import image_sources
+from official_revnet.labels import base, boxes, class_maps, classes, instance_masks
+from official_revnet.labels.interface import Interface
+from official_revnet.labels.record_values import Values
+
+CLASSES, CLASS_MAPS = classes.Classes(), class_maps.ClassMaps()
+BOXES, INSTANCE_MASKS = boxes.Boxes(), instance_masks.InstanceMasks()
+# Where several fit a model or a record, the first is taken.
+KINDS: tuple[base.LabelKind, ...] = (CLASSES, CLASS_MAPS, BOXES, INSTANCE_MASKS)
+BY_TASK = {kind.task: kind for kind in KINDS}
+
+
+class Annotated(NamedTuple):
+    """An image with its label."""
+
+    name: str
+    image: image_sources.ImageSource
+    kind: base.LabelKind
+    truth: Any
+
+
+def of_model(interface: Interface) -> base.LabelKind:
+    return next(kind for kind in KINDS if kind.model == interface.kind)
+
+
+def decode_record(values: Values) -> Annotated:
+    import tensorflow as tf  # Its pixels are those that training sees. Pillow's differ a little.
+
+    pixels = np.asarray(tf.io.decode_image(values["image/encoded"][0], channels=3))
+    image = image_sources.Decoded(Image.fromarray(pixels))
+    kind = next(kind for kind in KINDS if kind.is_in(values))
+    name = values["image/filename"][0].decode()
+    return Annotated(name, image, kind, kind.decode(values, image.size))

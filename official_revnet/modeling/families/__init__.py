@@ -1,1 +1,0 @@
-"""What the backbone asks of a family of networks. Each family has a folder beside this one."""

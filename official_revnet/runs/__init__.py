@@ -1,0 +1,1 @@
+"""A run's folder. No other package reads or writes its files."""
