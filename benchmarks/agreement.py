@@ -123,6 +123,7 @@ class _Steps:
         from benchmarks import whole_steps
         from official_revnet.garden.step import TrainStep
         from official_revnet.garden.tasks import inputs
+        from official_revnet.jobs import process_internals
 
         workload, batch, side, revnet = TASKS[task]
         self._experiment = whole_steps.EXPERIMENTS[workload][0]
@@ -135,7 +136,10 @@ class _Steps:
             backbone = _TINY_BACKBONE if tiny else _BACKBONE
             self._task["model"]["backbone"] = {"revnet": backbone | revnet}
             first = TrainStep.build(self._config("float32"))
-            self.batch = (next(iter(inputs.Pipeline(first.task, "train_data").build())),)
+            # Parsed side by side, the images would share out the random crops by chance.
+            with process_internals.seeds_and_determinism_restored():
+                tf.config.experimental.enable_op_determinism()
+                self.batch = (next(iter(inputs.Pipeline(first.task, "train_data").build())),)
         self._weights = first.model.get_weights()
 
     def build(self, precision: str, compiled: bool) -> tuple[Any, list[Any]]:

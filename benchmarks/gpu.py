@@ -71,6 +71,8 @@ def _parse() -> argparse.Namespace:
     route("--programs", type=Path, metavar="FOLDER", help="run exported programs with JAX")
     route("--results", type=Path, metavar="FILE", help=f"write the tables of a {_RESULTS_FILE}")
     add("--batch", type=int, help="(default: 128)")
+    parts = [*agreement.TASKS, *dict.fromkeys(case.method for case in _CONTENDERS.values())]
+    add("--only", nargs="+", choices=parts, help="these steps and methods (default: all)")
     add("--rounds", type=int, default=10, help="turns of each case (default: 10)")
     add("--tiny", action="store_true", help="try the command with tiny networks, on any device")
     add("--out", type=Path, default=Path("runs/gpu"), help="(default: runs/gpu)")
@@ -78,8 +80,10 @@ def _parse() -> argparse.Namespace:
     options = parser.parse_args()
     if options.rounds < 2 or (options.batch is not None and options.batch < 1):
         parser.error("--rounds must be at least 2, and --batch at least 1.")
-    if options.programs and (options.batch or options.tiny):
-        parser.error("The programs have their sizes. Give --batch and --tiny with --export.")
+    if options.programs and (options.batch or options.tiny or options.only):
+        parser.error(
+            "The programs have their sizes. Give --batch, --tiny and --only with --export."
+        )
     if options.programs and not (options.programs / _SETTINGS_FILE).is_file():
         parser.error(f"{options.programs} has no {_SETTINGS_FILE}. Let --export finish first.")
     if options.page and not (options.page.is_file() and _PLACE.search(options.page.read_text())):
@@ -90,13 +94,22 @@ def _parse() -> argparse.Namespace:
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
     if options.programs:
         return json.loads((options.programs / _SETTINGS_FILE).read_text())
-    return {"tiny": options.tiny, "batch": options.batch or (_TINY_BATCH if options.tiny else 128)}
+    batch = options.batch or (_TINY_BATCH if options.tiny else 128)
+    return {"tiny": options.tiny, "batch": batch, "only": options.only}
+
+
+def _tasks(settings: dict[str, Any]) -> list[str]:
+    return [task for task in agreement.TASKS if task in (settings["only"] or [task])]
 
 
 def _contenders(settings: dict[str, Any]) -> dict[str, Case]:
     shared = {"workload": "trainer", "precision": "bfloat16", "batch": settings["batch"]}
     shared |= {"tiny": True, "size": _TINY_SIDE} if settings["tiny"] else {}
-    return {name: dataclasses.replace(case, **shared) for name, case in _CONTENDERS.items()}
+    return {
+        name: dataclasses.replace(case, **shared)
+        for name, case in _CONTENDERS.items()
+        if case.method in (cases.GARDEN, *(settings["only"] or [case.method]))
+    }
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -104,7 +117,7 @@ def _export(options: argparse.Namespace) -> None:
     folder, settings = options.export, _settings(options)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _SETTINGS_FILE).unlink(missing_ok=True)
-    for task in agreement.TASKS:
+    for task in _tasks(settings):
         print(f"Exporting {task}", flush=True)
         turns.call(agreement.export, task, options.tiny, folder)
     settings["plans"] = {}
@@ -137,7 +150,7 @@ def _measure(options: argparse.Namespace) -> dict[str, Any]:
         file.with_suffix(".tmp").write_text(json.dumps(results, indent=1))
         file.with_suffix(".tmp").replace(file)
 
-    for task in [x for x in agreement.TASKS if x not in {row["task"] for row in results["steps"]}]:
+    for task in [x for x in _tasks(settings) if x not in {row["task"] for row in results["steps"]}]:
         print(f"Comparing {task} with the CPU", flush=True)
         if folder:
             results["steps"] += turns.call(agreement.with_jax, task, folder)

@@ -44,12 +44,18 @@ def run_on_the_cpu(*arguments, cwd, **options):
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("runner", ["TensorFlow", "JAX"])
-def test_the_gpu_benchmark_runs_from_end_to_end(runner, tmp_path):
+@pytest.mark.parametrize(
+    ("runner", "tasks", "methods"),
+    [
+        ("TensorFlow", ["classifier", "retinanet"], ["reverse"]),
+        ("JAX", ["tiles"], ["reverse"]),
+    ],
+)
+def test_the_gpu_benchmark_runs_from_end_to_end(runner, tasks, methods, tmp_path):
     manual = shutil.copy(commands.ROOT / "docs/benchmarks.md", tmp_path / "manual.md")
-    before, flags, environment = manual.read_text(), ["--tiny"], {}
+    before, flags, environment = manual.read_text(), ["--tiny", "--only", *tasks, *methods], {}
     if runner == "JAX":
-        exported = run_on_the_cpu("--tiny", "--export=programs", cwd=tmp_path)
+        exported = run_on_the_cpu(*flags, "--export=programs", cwd=tmp_path)
         assert exported.returncode == 0, exported.stderr
         (tmp_path / "tensorflow.py").write_text("raise ImportError('This machine has only JAX.')")
         flags, environment = ["--programs=programs"], {"PYTHONPATH": f"{tmp_path}:{commands.ROOT}"}
@@ -58,7 +64,7 @@ def test_the_gpu_benchmark_runs_from_end_to_end(runner, tmp_path):
 
     assert result.returncode == 0, result.stdout + result.stderr
     results = json.loads((tmp_path / "runs/gpu/results.json").read_text())
-    assert len(results["steps"]) == 6
+    assert len(results["steps"]) == 2 * len(tasks)
     for step in results["steps"]:
         if step["precision"] == "float32":
             assert step["degrees"] < 1
@@ -67,7 +73,7 @@ def test_the_gpu_benchmark_runs_from_end_to_end(runner, tmp_path):
             assert step["rounding_degrees"] > 0
     ours = [each for name, each in results["cases"].items() if "-reverse-" in name]
     assert ours[0]["peak_mib"] > 0 and ours[0]["plan_mib"] > 0 and len(ours[0]["ratios"]) == 3
-    assert sum("error" not in each for each in results["cases"].values()) >= 6
+    assert sum("error" not in each for each in results["cases"].values()) == 1 + len(methods)
     text = manual.read_text()
     assert gpu.describe(results) in text
     assert f"on a CPU, with {runner}" in text

@@ -82,8 +82,8 @@ def _mixed(function: object, library: ModuleType, owner: str) -> TypeError:
     own = library_of(function)
     kind = f"a {_NAMES[own]} layer" if own else "a tf.Module"
     return TypeError(
-        f"{callables.describe(function)} is {kind}, but {owner} belongs to {_NAMES[library]}, which "
-        f"would never train or save its weights. Build the model and every F and G from "
+        f"{callables.describe(function)} is {kind}, but {owner} belongs to {_NAMES[library]}, "
+        f"which would never train or save its weights. Build the model and every F and G from "
         f"{_NAMES[library]} layers. (The backbone is official_revnet.keras3.RevNet in Keras 3, and "
         "official_revnet.RevNet in tf_keras. A RevBlock belongs to the Keras of its F and G, and "
         "to tf_keras if they are not layers.)"
