@@ -9,6 +9,8 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 # Polishing machine code takes XLA far longer than the tiny programs run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Peaks of memory depend on how many ops run side by side, which would follow the cores.
+os.environ["TF_NUM_INTEROP_THREADS"] = "2"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import keras
@@ -60,7 +62,7 @@ def pytest_collection_finish():
 def pytest_runtest_protocol():
     """Frees a test's graphs once pytest has let go of its fixtures."""
     result = yield
-    graph_cleanup.free_graphs()
+    graph_cleanup.free_graphs_now_and_then()
     return result
 
 

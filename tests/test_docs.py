@@ -87,7 +87,8 @@ def shortening(line, photo_data, fine_tunes, keeps_size=False):
     changes = tiny.digits(1, 1) if "revnet_digits" in line else tiny.photos(photo_data, count=1)
     own = (tiny.SCHEDULE,)
     if "scene_data" in line:
-        changes = runs.SMALL_RETINANET | tiny.steps(1) | {"task.train_data.global_batch_size": 2}
+        changes = runs.SMALL_RETINANET | tiny.steps(1) | tiny.TWO_LEVELS
+        changes["task.train_data.global_batch_size"] = 2
         fine_tunes = False
     if "--experiment" not in line:
         own += ("input_path", *[tiny.REVNET] * fine_tunes, *["input_size"] * keeps_size)
@@ -95,9 +96,23 @@ def shortening(line, photo_data, fine_tunes, keeps_size=False):
     return commands.nested({**changes, "trainer.preemption_on_demand_checkpoint": False})
 
 
-@pytest.mark.parametrize("blocks", pages_with("sh", [p for p in PAGES if p not in NOT_RUN]))
-def test_commands_run(blocks, tmp_path, photo_data, digits_run):
-    """A page's commands build on one another, in a folder with the files that they name."""
+def sequences():
+    """Each page's commands. Pages that begin with the same two share a sequence."""
+    by_start = {}
+    for page in pages_with("sh", [each for each in PAGES if each not in NOT_RUN]):
+        lines = [each for each in lines_of(*page.values) if not each.startswith("make ")]
+        names, known = by_start.setdefault(tuple(lines[:2]), ([], {}))
+        names.append(page.id)
+        known.update(dict.fromkeys(lines))
+    return [pytest.param([*lines], id="+".join(names)) for names, lines in by_start.values()]
+
+
+@pytest.mark.parametrize("lines", sequences())
+def test_commands_run(lines, tmp_path, photo_data, digits_run, short_resnet, request):
+    """The commands build on one another, in a folder with the files that they name.
+
+    The page on pretrained weights fetches the real ones, and the others get a short network.
+    """
     datasets.class_folders(tmp_path / "photos")
     datasets.scene(0)[0].save(tmp_path / "photo.jpg")
     datasets.voc(tmp_path / "scenes")
@@ -105,12 +120,12 @@ def test_commands_run(blocks, tmp_path, photo_data, digits_run):
     for name, target in links.items():
         (tmp_path / name).symlink_to(target)
 
-    fine_tunes, keeps_size = (flag in "".join(blocks) for flag in ("--pretrained", "--tile_size"))
-    for line in lines_of(blocks):
-        if line.startswith("make "):  # They install the package, or run these tests.
-            continue
+    fine_tunes, keeps_size = (flag in "".join(lines) for flag in ("--pretrained", "--tile_size"))
+    for line in lines:
         (start,) = (each for each in PROGRAMS if line.startswith(each))
         arguments = shlex.split(line.removeprefix(start), comments=True)
+        if "--pretrained" in arguments and "pretrained.md" not in request.node.name:
+            arguments[arguments.index("--pretrained")] += f"={short_resnet}"
         if "--experiment" in line or line.startswith("revnet train"):
             (tmp_path / "short.yaml").write_text(
                 shortening(line, photo_data, fine_tunes, keeps_size)
@@ -133,12 +148,19 @@ def test_the_recipes_train_together(photo_data, tmp_path):
 
 @pytest.mark.parametrize("blocks", pages_with("sh", NOT_RUN))
 def test_other_commands_name_real_experiments_files_and_keys(blocks):
+    checked = []
     for line in lines_of(blocks):
-        flags = dict(word.split("=", 1) for word in shlex.split(line, True) if "=" in word)
+        words = shlex.split(line, comments=True)
+        flags = dict(word.split("=", 1) for word in words if "=" in word)
         if experiment := flags.get("--experiment"):
             shipped = [str(ROOT / each) for each in flags.values() if each.startswith("configs/")]
             override = flags.get("--params_override")
-            assert loading.load(experiment, shipped, override, on_this_machine=False)
+            checked.append(loading.load(experiment, shipped, override, on_this_machine=False))
+        elif words[:2] == ["python", "-m"]:
+            usage = commands.revnet("--help", program=words[2], cwd=ROOT).succeeded().out
+            assert {*re.findall(r"--\w+", line)} <= {*re.findall(r"--\w+", usage)}
+            checked.append(usage)
+    assert checked
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

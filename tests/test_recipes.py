@@ -39,6 +39,8 @@ def revnet_calls(script, arguments, folder):
 def test_from_images_to_predictions(name, generate, product, tmp_path):
     datasets.scene(9)[0].save(image := tmp_path / "new.png")
     changes = {**tiny.four_stages(), **tiny.steps(1)}
+    if name in ("detection", "instance_segmentation"):
+        changes |= tiny.TWO_LEVELS
     if name == "instance_segmentation":
         changes |= {"task.model.detection_generator.max_num_detections": 4, **tiny.ONE_OP_NMS}
     shorter = f"--params_override={commands.nested(changes)}"

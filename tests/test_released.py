@@ -98,7 +98,7 @@ def test_a_run_resumes_with_all_its_state(name, stored):
 )
 def test_prepared_data_trains(name, experiment, examples, stored):
     config = f"--config_file={stored}/{name}_data/experiment.yaml"
-    changes = {**tiny.four_stages(), **tiny.steps(1)}
+    changes = {**tiny.four_stages(), **tiny.steps(1), f"{tiny.REVNET}.backprop": "store"}
     commands.train(experiment, stored / "new", changes, config).succeeded()
     assert commands.metrics(stored / "new")["examples"] == examples
 

@@ -1,6 +1,7 @@
 """Applies one source of YAML nodes to a config, checking each key and value on the way."""
 
 import difflib
+import functools
 import re
 import typing
 from collections.abc import Iterator
@@ -118,7 +119,7 @@ class Reader:
     def _mapping(self, node: yaml.Node, key: str, block: Any) -> dict[str, Any]:
         # A bare Config, such as a table of input paths, takes any key.
         is_open = block is None or type(block) in (hyperparams.Config, hyperparams.ParamsDict)
-        annotations = {} if is_open else typing.get_type_hints(type(block))
+        annotations = {} if is_open else _annotations_of(type(block))
         result = {}
         for name_node, value_node in self._entries(node, key):
             name = name_node.value
@@ -196,6 +197,11 @@ def _null(present: Any, kinds: tuple[Any, ...]) -> Any:
 def _new_block(kinds: tuple[Any, ...]) -> hyperparams.ParamsDict | None:
     classes = [k for k in kinds if isinstance(k, type) and issubclass(k, hyperparams.ParamsDict)]
     return classes[0]() if classes else None
+
+
+@functools.cache
+def _annotations_of(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
 
 
 def _keys(block: hyperparams.ParamsDict) -> list[str]:

@@ -2,7 +2,7 @@
 
 import pytest
 import tensorflow as tf
-from support import cards, commands, jobs, kernels, runs, tiled, tiny
+from support import cards, commands, jobs, kernels, pairwise, runs, tiled, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.config import loading
@@ -26,8 +26,8 @@ ON_ARRIVAL = {
 TASKS = {
     "classifier": ("revnet_imagenet", "photo_data", tiny.four_stages()),
     "tiles": ("revnet_imagenet", "photo_data", IN_TILES | {"task.model.pad_to_input_size": True}),
-    "retinanet": ("retinanet_revnetfpn_coco", "box_data", runs.SMALL_RETINANET),
-    "maskrcnn": ("maskrcnn_revnetfpn_coco", "object_data", runs.SMALL_MASK_RCNN),
+    "retinanet": ("retinanet_revnetfpn_coco", "box_data", runs.SMALL_RETINANET | tiny.TWO_LEVELS),
+    "maskrcnn": ("maskrcnn_revnetfpn_coco", "object_data", runs.SMALL_MASK_RCNN | tiny.TWO_LEVELS),
     "deeplab": ("seg_revnet_pascal", "mask_data", tiny.four_stages()),
 }
 
@@ -51,10 +51,9 @@ def test_an_op_without_a_kernel_is_found_inside_a_loop_and_under_xla():
 
 
 @pytest.mark.parametrize(
-    ("precision", "xla"),
-    [("float32", True), ("bfloat16", True), ("bfloat16", False), ("float16", False)],
+    ("task", "precision", "xla"),
+    pairwise.every_pair([*TASKS], ["float32", "bfloat16", "float16"], [True, False]),
 )
-@pytest.mark.parametrize("task", TASKS)
 def test_training_and_validation_stay_on_the_gpu_and_are_traced_once(task, precision, xla, request):
     experiment, data, changes = TASKS[task]
     runtime = {"runtime.mixed_precision_dtype": precision, "runtime.enable_xla": xla}

@@ -17,7 +17,7 @@ from official_revnet.garden import pretrained
 
 PRETRAINED = f"{tiny.REVNET}.pretrained"
 STORE = {f"{tiny.REVNET}.backprop": "store"}
-TENSORS = reference_resnet.generate()
+TENSORS = reference_resnet.generate((1, 4, 1, 1))
 
 
 @pytest.fixture
@@ -131,11 +131,15 @@ def test_model_gardens_own_trainer_fine_tunes_and_its_run_imports(weights, photo
 @pytest.mark.parametrize(
     ("generate", "task", "changes"),
     [
-        (datasets.coco, "detection", {"task.model.head.num_convs": 1}),
+        (datasets.coco, "detection", {"task.model.head.num_convs": 1, **tiny.TWO_LEVELS}),
         (
             datasets.coco,
             "instance_segmentation",
-            {"task.model.detection_generator.max_num_detections": 4, **tiny.ONE_OP_NMS},
+            {
+                "task.model.detection_generator.max_num_detections": 4,
+                **tiny.ONE_OP_NMS,
+                **tiny.TWO_LEVELS,
+            },
         ),
         (datasets.voc, "semantic_segmentation", {}),
     ],

@@ -93,7 +93,8 @@ def test_a_run_from_before_the_choice_stays_in_float32(is_ours, digits_copy, mon
 
 def test_a_plan_for_a_gpu_follows_the_choice():
     def plan(changes):
-        changes |= {"runtime.num_gpus": 1, **tiny.four_stages(), f"{tiny.REVNET}.backprop": "store"}
+        changes |= {"runtime.num_gpus": 1, f"{tiny.REVNET}.filters": [8]}
+        changes[f"{tiny.REVNET}.block_repeats"] = [1]
         config = loading.load("revnet_cifar10", [], commands.nested(changes), on_this_machine=False)
         return plans.make(config, 2**34)
 

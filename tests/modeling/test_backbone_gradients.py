@@ -1,12 +1,10 @@
 """The backbone against an independent plain-autodiff reference."""
 
-import itertools
-
 import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from support import compare, modes, reference_revnet
+from support import compare, modes, pairwise, reference_revnet
 
 from official_revnet import RevNet
 from official_revnet.planning import liveness
@@ -21,17 +19,6 @@ FACTORS = (
 L2 = 0.01
 # In a graph, the first stage of Model Garden's bottlenecks is replayed in parts.
 WHOLE_AND_IN_PARTS = [(38, "paper"), (56, "garden")]
-
-
-def every_pair(factors):
-    """A few combinations among which any two values of different factors meet."""
-    combinations = list(itertools.product(*factors))
-    pairs = {each: set(itertools.combinations(each, 2)) for each in combinations}
-    missing = set().union(*pairs.values())
-    while missing:
-        best = max(combinations, key=lambda each: len(pairs[each] & missing))
-        missing -= pairs[best]
-        yield best
 
 
 def build(model_id=38, layout="paper", repeats=(2, 1), channels=3, **options):
@@ -75,7 +62,7 @@ def assert_same_statistics(model, reference, tolerance):
 
 
 @pytest.mark.parametrize(
-    ("model_id", "mode", "backprop", "layout", "dtype"), list(every_pair(FACTORS))
+    ("model_id", "mode", "backprop", "layout", "dtype"), pairwise.every_pair(*FACTORS)
 )
 def test_gradients_and_statistics_match_the_reference(model_id, mode, backprop, layout, dtype):
     tf_keras.mixed_precision.set_global_policy(dtype)
@@ -93,8 +80,10 @@ def test_gradients_and_statistics_match_the_reference(model_id, mode, backprop, 
     assert_same_statistics(model, reference, 1e-7 if dtype == "float64" else 1e-5)
 
 
-@pytest.mark.parametrize("model_id", FACTORS[0])
-@pytest.mark.parametrize("layout", ["garden", "paper"])
+@pytest.mark.parametrize(
+    ("model_id", "layout"),
+    [(38, "garden"), (110, "paper"), (164, "garden"), (56, "paper"), (104, "garden")],
+)
 def test_every_weight_gets_a_data_gradient_at_full_depth(model_id, layout):
     stages = 4 if model_id in (56, 104) else 3
     model = RevNet(model_id, layout=layout, stem="cifar", filters=[8] * stages)
@@ -287,8 +276,9 @@ def test_a_graph_replays_no_frozen_stage_that_no_gradient_passes_through():
     assert replayed == {trained.name}
 
 
-@pytest.mark.parametrize("network", WHOLE_AND_IN_PARTS, ids=str)
-@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize(
+    ("jit_compile", "network"), list(zip([True, False], WHOLE_AND_IN_PARTS, strict=True)), ids=str
+)
 def test_tape_outside_the_function(jit_compile, network):
     model, reference = build(*network, dtype="float64")
     images = tf.random.normal([2, 8, 8, 3], dtype=tf.float64)

@@ -8,11 +8,11 @@ from official_revnet import RevNet
 def peak(units, mode, **options):
     model = RevNet(38, stem="cifar", filters=[16, 32], block_repeats=[units] * 2, **options)
     images = tf.random.normal([8, 64, 64, 3])
-    return memory.activation_peak(
-        memory.training_step(
-            lambda: model(images, training=True)["1"], lambda: model.trainable_variables, mode
-        )
+    step = memory.training_step(
+        lambda: model(images, training=True)["1"], lambda: model.trainable_variables, mode
     )
+    # Eager ops run one at a time, so their peak is the same in every run.
+    return memory.activation_peak(step, runs=1 if mode == "eager" else 3)
 
 
 @pytest.mark.parametrize("mode", ["eager", "function"])

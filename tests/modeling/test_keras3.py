@@ -152,7 +152,7 @@ def test_freezing_and_thawing(bn_trainable):
 
 def test_fits_on_two_replicas(strategy):
     with strategy.scope():
-        backbone = keras3.RevNet(**SMALL, use_sync_bn=True)
+        backbone = keras3.RevNet(**SMALL | {"block_repeats": [2, 1]}, use_sync_bn=True)
         model = classifier(backbone)
         before = backbone.get_weights()
         model.compile("sgd", "mse")

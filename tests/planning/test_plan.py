@@ -156,11 +156,15 @@ def test_a_moving_average_is_counted_with_the_slots_of_the_optimizer_inside_it()
 
 def test_under_xla_fused_tensors_take_no_memory_and_depth_adds_none():
     def estimate(units, enable_xla):
-        changes = {**CHANGES, f"{tiny.REVNET}.block_repeats": [units] * 2}
+        changes = {
+            **CHANGES,
+            f"{tiny.REVNET}.block_repeats": [units],
+            f"{tiny.REVNET}.filters": [16],
+        }
         changes["runtime"] = {"enable_xla": enable_xla, "mixed_precision_dtype": "bfloat16"}
         changes["task.model.norm_activation.use_sync_bn"] = True  # Many small ops, in float32.
         step = steps.Step(loading.load("revnet_cifar10", [], commands.nested(changes)))
-        return step.profile(["reverse"] * 2).peak(64)
+        return step.profile(["reverse"]).peak(64)
 
     shallow = estimate(2, enable_xla=True)
     assert estimate(4, enable_xla=True) == pytest.approx(shallow, rel=0.02)
@@ -168,7 +172,7 @@ def test_under_xla_fused_tensors_take_no_memory_and_depth_adds_none():
 
 
 def test_plans_for_devices_and_batches_that_this_machine_lacks(tmp_path):
-    shallow = {**CHANGES, f"{tiny.REVNET}.block_repeats": [3, 2]}
+    shallow = {**CHANGES, f"{tiny.REVNET}.block_repeats": [3, 1]}
 
     def describe(batch):
         changes = {**shallow, "task.train_data.global_batch_size": 8 * batch, "runtime.num_gpus": 8}
@@ -201,7 +205,8 @@ def test_memory_needs_a_size_and_a_unit(size):
 def test_a_tpus_cores_share_the_batch():
     """`plan` starts no strategy."""
     file = f"{commands.ROOT}/configs/revnet_imagenet_tpu.yaml"
-    changes = commands.nested({f"{tiny.REVNET}.filters": [8], f"{tiny.REVNET}.block_repeats": [1]})
+    changes = {f"{tiny.REVNET}.filters": [8], f"{tiny.REVNET}.block_repeats": [1]}
+    changes = commands.nested(changes | {"task.model.norm_activation.use_sync_bn": False})
     with pytest.raises(InputError, match="--devices=N"):
         plans.make(loading.load("revnet_imagenet", [file], changes, on_this_machine=False), 2**34)
     flags = (f"--config_file={file}", f"--params_override={changes}", "--memory=16GiB")

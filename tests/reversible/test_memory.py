@@ -20,14 +20,13 @@ def test_32_transformer_layers_with_dropout_need_what_4_do(mode):
 
     # In a graph, threads raise a layer's peak by up to 9%, and one of 32 layers nearly always meets
     # that. So the four layers get several chances too. Keeping one stream a layer would add 19%.
-    shallow, chances = step_of(4), 1 if mode == "eager" else 4
-    baseline = max(memory.activation_peak(shallow) for _ in range(chances))
-    assert memory.activation_peak(step_of(32)) <= 1.1 * baseline
+    shallow, (chances, runs) = step_of(4), (1, 1) if mode == "eager" else (4, 3)
+    baseline = max(memory.activation_peak(shallow, runs=runs) for _ in range(chances))
+    assert memory.activation_peak(step_of(32), runs=runs) <= 1.1 * baseline
 
 
 @pytest.mark.parametrize("mode", ["eager", "function", "xla", "tape_outside"])
-@pytest.mark.parametrize("options", [{}, {"use_data_dep": True, "tupleize_grads": True}], ids=str)
-def test_recompute_grad_saves_memory(mode, options):
+def test_recompute_grad_saves_memory(mode):
     inputs = tf.random.normal([4096, 32])
     kernels = [tf.Variable(tf.random.normal([32, 32], 0, 0.2)) for _ in range(6)]
 
@@ -47,4 +46,6 @@ def test_recompute_grad_saves_memory(mode, options):
         return memory.activation_peak(step)
 
     # XLA on a CPU overlaps replays.
-    assert peak(recompute_grad(block, **options)) < (0.7 if mode == "xla" else 0.45) * peak(block)
+    most = (0.7 if mode == "xla" else 0.45) * peak(block)
+    for options in ({}, {"use_data_dep": True, "tupleize_grads": True}):
+        assert peak(recompute_grad(block, **options)) < most

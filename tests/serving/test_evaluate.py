@@ -117,7 +117,7 @@ def test_a_folder_that_prepare_split_is_scored_without_its_training_images(
     assert not any(b"learnt" in text for text in commands.snapshot(photo_export).values())
 
     held_out = {each.name for each in prepared.written(photo_data, "val")} | {"red/new.jpg"}
-    again = prepared.prepare(source, seed=1)
+    again = prepared.prepare(source, seed=2)
     new = held_out & {x.name.replace("renamed ", "") for x in prepared.written(again, "val")}
     assert 0 < len(new) == scored(photo_run, again)[1] < 6
 

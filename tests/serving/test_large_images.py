@@ -116,7 +116,7 @@ def test_the_heat_map_shows_where_the_mark_is(run, revnet, tmp_path):
 
 
 def test_another_classifier_gives_the_same_in_tiles(photo_run, tmp_path):
-    run, tile = shutil.copytree(photo_run, tmp_path / "run"), 420
+    run, tile = shutil.copytree(photo_run, tmp_path / "run"), 520
     params = yaml.safe_load((run / "params.yaml").read_text())
     params["task"]["model"]["input_size"] = [40, 3 * tile, 3]  # That takes several windows.
     (run / "params.yaml").write_text(yaml.safe_dump(params))

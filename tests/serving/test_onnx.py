@@ -51,5 +51,6 @@ def test_the_converter_never_holds_the_kernels(photo_run, monkeypatch, tmp_path)
 
     assert max(map(math.prod, given)) <= 16  # The norms' vectors.
     assert [each.name for each in graph.input] == ["inputs"]
-    assert sum(len(each.dims) == 4 for each in graph.initializer) > 16
-    assert sum(node.op_type == "Transpose" for node in graph.node) <= 2
+    kernels = {each.name for each in graph.initializer if len(each.dims) == 4}
+    assert len(kernels) > 16
+    assert {node.op_type for node in graph.node if kernels & {*node.input}} == {"Conv"}

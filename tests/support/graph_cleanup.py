@@ -7,8 +7,20 @@ holds its graph.
 import ctypes
 import gc
 import sys
+import time
 
 from tensorflow.python.framework import ops
+
+# A collection takes longer than most tests do.
+SECONDS_BETWEEN = 10
+_last = time.monotonic()
+
+
+def free_graphs_now_and_then():
+    global _last
+    if time.monotonic() - _last > SECONDS_BETWEEN:
+        free_graphs()
+        _last = time.monotonic()
 
 
 def free_graphs():

@@ -4,6 +4,8 @@ REVNET = "task.model.backbone.revnet"
 SCHEDULE = "trainer.optimizer_config.learning_rate"
 # For an R-CNN whose proposals are not under test. The default's nested loops are slow to trace.
 ONE_OP_NMS = {"task.model.roi_generator.use_batched_nms": True}
+# For a detector that need not find anything. Each level has its own norms and proposals to trace.
+TWO_LEVELS = {"task.model.min_level": 4, "task.model.max_level": 5}
 
 
 def steps(count, loop=None, rate=None):

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
+from official_revnet.support import runs
 from support import commands, compare, memory, tiny
 
 from official_revnet import registry_imports  # noqa: F401
@@ -93,15 +94,15 @@ def test_the_weight_decays_gradients_do_not_wait_together(photo_data):
 
 
 @pytest.mark.parametrize(
-    ("experiment", "data"),
+    ("experiment", "data", "model"),
     [
-        ("retinanet_revnetfpn_coco", "box_data"),
-        ("maskrcnn_revnetfpn_coco", "object_data"),
-        ("seg_revnet_pascal", "mask_data"),
+        ("retinanet_revnetfpn_coco", "box_data", runs.SMALL_RETINANET | tiny.TWO_LEVELS),
+        ("maskrcnn_revnetfpn_coco", "object_data", runs.SMALL_MASK_RCNN | tiny.TWO_LEVELS),
+        ("seg_revnet_pascal", "mask_data", tiny.four_stages()),
     ],
 )
-def test_dense_tasks_train_in_slices(experiment, data, request):
-    changes = {**tiny.four_stages(), **tiny.constant_rate(0.01), SLICES: 2, BATCH: 2}
+def test_dense_tasks_train_in_slices(experiment, data, model, request):
+    changes = {**model, **tiny.constant_rate(0.01), SLICES: 2, BATCH: 2}
     file = f"{request.getfixturevalue(data)}/experiment.yaml"
     step = TrainStep.build(loading.load(experiment, [file], commands.nested(changes)))
     before = [each.numpy() for each in step.model.backbone.trainable_variables]

@@ -167,7 +167,7 @@ def test_the_best_of_an_earlier_run_in_the_folder_is_set_aside(finished, photo_d
 
 
 def test_a_test_split_that_chose_the_best_checkpoint_is_called_flattering(tmp_path):
-    for split, count in (("train", 3), ("test", 2)):
+    for split, count in (("train", 1), ("test", 2)):
         datasets.class_folders(tmp_path / "source" / split, count, size=(20 + count, 20))
     official_revnet.prepare(tmp_path / "source", tmp_path / "data")
 

@@ -1,5 +1,6 @@
 """A run must not die, lie or lose work."""
 
+import os
 import re
 import shutil
 import signal
@@ -117,16 +118,42 @@ def test_divergence_is_never_saved(count, what, digits_copy):
     assert kept_files(digits_copy) == before
 
 
-@pytest.mark.parametrize("onednn", ["0", "1"])
-def test_out_of_memory(onednn, digits_copy):
-    """oneDNN's kernels abort the process, where others raise an error."""
-    before = kept_files(digits_copy)
+def with_a_huge_image(data, folder):
+    huge = tf.io.encode_jpeg(tf.zeros([6000, 6000, 3], tf.uint8)).numpy()
+
+    def enlarge(features):
+        features["image/encoded"].bytes_list.value[:] = [huge]
+
+    datasets.rewrite_record(shutil.copytree(data, folder) / "val-00000.tfrecord", 0, enlarge)
+    return folder
+
+
+def test_out_of_memory(digits_run, photo_data, tmp_path):
+    """oneDNN's kernels abort the process, where others raise an error.
+
+    The three runs go side by side, since the allocator sleeps for ten seconds before it gives up.
+    """
+    capped = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "64"}
     changes = {**tiny.digits(6), "task.train_data.global_batch_size": 20_000}
-    env = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "64", "TF_ENABLE_ONEDNN_OPTS": onednn}
-    result = commands.train("revnet_digits", digits_copy, changes, env=env, fresh=True)
-    assert result.status != 0
-    assert re.fullmatch(r"error: .*Out of memory.*intact.*\n", result.err)
-    assert kept_files(digits_copy) == before
+    in_the_step = {}
+    for onednn in "01":
+        run = shutil.copytree(digits_run, tmp_path / onednn)
+        env = capped | {"TF_ENABLE_ONEDNN_OPTS": onednn}
+        is_new = onednn != os.environ["TF_ENABLE_ONEDNN_OPTS"]
+        before = kept_files(run)
+        command = commands.start_training("revnet_digits", run, changes, env=env, fresh=is_new)
+        in_the_step[run] = command, before
+    photos = tiny.photos(with_a_huge_image(photo_data, tmp_path / "data"))
+
+    in_the_pipeline = commands.train("revnet_imagenet", tmp_path / "run", photos, env=capped)
+
+    in_the_pipeline.refused("Out of memory while reading", "shuffle_buffer_size")
+    assert "record" not in in_the_pipeline.err
+    for run, (command, before) in in_the_step.items():
+        result = command.finish()
+        assert result.status != 0
+        assert re.fullmatch(r"error: .*Out of memory.*intact.*\n", result.err)
+        assert kept_files(run) == before
 
 
 def test_no_room_for_a_checkpoint(tmp_path):
@@ -200,17 +227,3 @@ def test_a_stock_experiment_scores_a_validation_set_smaller_than_a_batch(photo_d
     metrics = commands.metrics(tmp_path)
     assert metrics["examples"] == 6
     assert np.isfinite(metrics["validation_loss"])
-
-
-def test_out_of_memory_in_the_pipeline_does_not_blame_a_record(photo_data, tmp_path):
-    data = shutil.copytree(photo_data, tmp_path / "data")
-    huge = tf.io.encode_jpeg(tf.zeros([6000, 6000, 3], tf.uint8)).numpy()
-
-    def enlarge(features):
-        features["image/encoded"].bytes_list.value[:] = [huge]
-
-    datasets.rewrite_record(data / "val-00000.tfrecord", 0, enlarge)
-    env = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "64"}
-    result = commands.train("revnet_imagenet", tmp_path / "run", tiny.photos(data), env=env)
-    result.refused("Out of memory while reading", "shuffle_buffer_size")
-    assert "record" not in result.err

@@ -25,7 +25,7 @@ MIB, BATCH = 2**20, "task.train_data.global_batch_size"
 SMALL = {
     "task.model.input_size": 64,
     f"{tiny.REVNET}.filters": [32, 64],
-    f"{tiny.REVNET}.block_repeats": [3, 2],
+    f"{tiny.REVNET}.block_repeats": [2, 2],
     BATCH: 32,
     "task.validation_data.global_batch_size": 64,
 }
@@ -67,7 +67,7 @@ def test_a_smaller_budget_first_replays_then_slices():
 
 
 def test_the_image_size_that_is_advised_fits():
-    one = {"task.train_data.global_batch_size": 1}
+    one = {BATCH: 1, f"{tiny.REVNET}.filters": [32], f"{tiny.REVNET}.block_repeats": [1]}
     with pytest.raises(InputError, match=r"of 1 image .* in place of 512 by 512") as refusal:
         budgets.choose(config_of({**one, "task.model.input_size": 512}), 60 * MIB, 1)
     side = int(re.search(r"Images of (\d+)", str(refusal.value))[1])
@@ -95,7 +95,8 @@ def test_a_network_of_mostly_weights_is_not_sliced_and_may_use_the_reserve():
 def test_a_segmenters_evaluation_counts_the_size_of_its_masks():
     def parts(side):
         changes = {**tiny.four_stages(32), "task.model.decoder.aspp.num_filters": 8}
-        changes["task.model.head.num_filters"] = 8
+        changes["task.model.head"] = {"num_filters": 8, "num_convs": 1}
+        changes["task.model.norm_activation.use_sync_bn"] = False  # It takes many more ops.
         for key in ("train_data", "validation_data"):
             changes[f"task.{key}"] = {"output_size": [64, 64], "global_batch_size": 4}
         changes["task.validation_data"]["groundtruth_padded_size"] = [side, side]
@@ -134,16 +135,22 @@ def test_a_run_fits_a_capped_allocator_and_resumes_under_another_budget(tmp_path
     assert params["task"]["validation_data"]["global_batch_size"] == 512
 
 
-@pytest.mark.parametrize("runs_out", [False, True])
-def test_a_first_step_that_does_not_fit_starts_again_with_less(runs_out, tmp_path):
-    """oneDNN would abort the process where a GPU, like the plain kernels, raises an error."""
-    changes = {**WIDE_DIGITS, "task.train_data.global_batch_size": 4096}
-    env = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "150", "TF_ENABLE_ONEDNN_OPTS": "0"} if runs_out else {}
-    options = {"env": env, "setup": HOPEFUL, "fresh": runs_out}
-    run = commands.train("revnet_digits", tmp_path, changes, "--memory=150MiB", **options)
-    assert "Starting again with leaner settings" in run.succeeded().out
-    assert peak_mib(run.out) <= 150
-    assert tf.train.load_variable(str(tmp_path), "optimizer/iter/.ATTRIBUTES/VARIABLE_VALUE") == 2
+def test_a_first_step_that_does_not_fit_starts_again_with_less(tmp_path):
+    """One run is only over its budget. The other's allocator runs out, and sleeps meanwhile."""
+    changes = {**WIDE_DIGITS, BATCH: 4096}
+    # oneDNN would abort the process where a GPU, like the plain kernels, raises an error.
+    capped = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "150", "TF_ENABLE_ONEDNN_OPTS": "0"}
+    started = {
+        tmp_path / name: commands.start_training(
+            "revnet_digits", tmp_path / name, changes, "--memory=150MiB", setup=HOPEFUL, **options
+        )
+        for name, options in {"over": {}, "runs_out": {"env": capped, "fresh": True}}.items()
+    }
+    for folder, command in started.items():
+        printed = command.finish().succeeded().out
+        assert "Starting again with leaner settings" in printed
+        assert peak_mib(printed) <= 150
+        assert tf.train.load_variable(str(folder), "optimizer/iter/.ATTRIBUTES/VARIABLE_VALUE") == 2
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_the_folder_describes_what_ran(witness, tmp_path):
     folder, changes = data, {**jobs.SMALLEST, **BY_LOSS}
     for turn in range(12):
         before = witness.step
-        stop_at = before + draw.randint(1, 5) if draw.random() < 0.4 else None
+        stop_at = before + draw.randint(1, 5) if draw.random() < 0.4 or not turn else None
         print(f"{folder.name}: {flags}, stopping at {stop_at}")
         if folder == run and manifest.read(data).checksum != witness.checksum:
             with pytest.raises(official_revnet.InputError, match="prepared again"):

@@ -65,6 +65,8 @@ def test_a_moving_average_in_float16(enable_xla, tmp_path):
     """With a decay of one, the average keeps the first weights, and so does evaluation."""
     changes = {
         **tiny.digits(),
+        f"{tiny.REVNET}.block_repeats": [1],
+        "task.train_data.global_batch_size": 8,  # A CPU is slow in float16.
         EMA: {"average_decay": 1.0, "dynamic_decay": False},
         "runtime": {"mixed_precision_dtype": "float16", "enable_xla": enable_xla},
     }

@@ -23,6 +23,9 @@ TILES = {
     "task.model.pooling": "max",
     SLICES: 2,
 }
+RETINANET = tiny.TWO_LEVELS | {"task.model.head.num_convs": 1}
+MASK_RCNN = tiny.TWO_LEVELS | {"task.model.mask_head.num_convs": 1}
+ONE_RATE = {"task.model.decoder.aspp.dilation_rates": [2], "task.model.head.num_convs": 1}
 REWIRED = {
     f"{tiny.REVNET}.{name}": value
     for name, value in {
@@ -42,9 +45,9 @@ REWIRED = {
         ("revnet_imagenet", "photo_data", {f"{tiny.REVNET}.exact": True, SLICES: 2}, 0),
         ("revnet_imagenet", "photo_data", REWIRED, 1),
         ("revnet_imagenet", "photo_data", TILES, 2),
-        ("retinanet_revnetfpn_coco", "box_data", {"task.model.head.num_convs": 1}, 2),
-        ("maskrcnn_revnetfpn_coco", "object_data", {"task.model.mask_head.num_convs": 1}, 2),
-        ("seg_revnet_pascal", "mask_data", {}, 2),
+        ("retinanet_revnetfpn_coco", "box_data", RETINANET, 2),
+        ("maskrcnn_revnetfpn_coco", "object_data", MASK_RCNN, 2),
+        ("seg_revnet_pascal", "mask_data", ONE_RATE, 2),
     ],
 )
 def test_whole_steps_trace_as_on_a_tpu(experiment, data, changes, drifting, request):
@@ -74,8 +77,8 @@ def test_whole_steps_trace_as_on_a_tpu(experiment, data, changes, drifting, requ
 @pytest.mark.parametrize(("flags", "name"), [(["--tpu="], ""), (["--tpu=a"], "a"), ([], None)])
 def test_the_tpus_name_reaches_the_config(flags, name):
     setup = (
-        "from official_revnet.training import runs\n"
-        "runs.run = lambda request, display, _: display.say(repr(request.config.runtime.tpu))"
+        "from official_revnet.training import running\n"
+        "running.run = lambda request, display, _: display.say(repr(request.config.runtime.tpu))"
     )
     result = commands.revnet("train", "--experiment=revnet_digits", *flags, setup=setup)
     assert result.succeeded().out == f"{name!r}\n"

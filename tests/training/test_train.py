@@ -1,6 +1,7 @@
 """`train.py`, when all goes well."""
 
 import json
+import os
 import re
 import shutil
 
@@ -69,10 +70,11 @@ def test_continuous_eval_ends_at_the_last_step(digits_copy):
 def test_float16_scales_the_loss_and_xla_runs_on_a_cpu(tmp_path):
     changes = {
         **tiny.digits(),
+        "task.train_data.global_batch_size": 8,  # A CPU is slow in float16.
         "runtime.mixed_precision_dtype": "float16",
         "runtime.enable_xla": True,
     }
-    env = {"XLA_FLAGS": f"--xla_dump_to={tmp_path}/compiled"}
+    env = {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_dump_to={tmp_path}/compiled"}
     commands.train("revnet_digits", tmp_path, changes, env=env).succeeded()
     programs = [path.read_text() for path in tmp_path.glob("compiled/*before_optimizations.txt")]
     assert any(re.search(r"= f16\S* convolution", text) and "barrier" in text for text in programs)
@@ -138,13 +140,17 @@ def test_model_gardens_own_trainer_loads_the_plugin(tmp_path):
 
 
 def test_the_description_names_the_experiment_and_classes(photo_run, photo_data):
-    assert json.loads((photo_run / "revnet.json").read_text()) == {
+    description = json.loads((photo_run / "revnet.json").read_text())
+    assert description.pop("held_out")["seed"] == 0
+    assert description == {
         "format": 1,
         "experiment": "revnet_imagenet",
         "class_names": ["blue", "green", "red"],
         "trained_in": str(photo_run),
         "data_checksum": manifest.read(photo_data).checksum,
-        "size_limit": None,
+        "size_limit": {"height": 111, "width": 111, "covers": True},
+        "mean_image": None,
+        "pixels": None,
     }
 
 

@@ -152,15 +152,15 @@ def test_the_graph_does_not_grow_with_the_tiles():
 
 
 def test_levels_that_are_not_asked_for_take_no_memory():
-    model = tiled.small(filters=[64, 64, 64], block_repeats=[1, 1, 1], tile_size=384)
+    model = tiled.small(filters=[32, 32, 32], block_repeats=[1, 1, 1], tile_size=384)
 
     def peak(side, **arguments):
         x = tiled.images(1, 384, side)
         forward = lambda: model(x, training=True, **arguments)["4"]  # noqa: E731
         step = memory.training_step(forward, lambda: model.trainable_variables, "function")
-        return memory.activation_peak(step)
+        return memory.activation_peak(step, runs=1)
 
-    first_level = (384 // 4) * (2944 // 4) * 64 * 4
+    first_level = (384 // 4) * (2944 // 4) * 32 * 4
     short, long = (peak(side, levels=["4"]) for side in (544, 2944))
     assert long - short < 0.3 * first_level
     assert peak(2944) - long > first_level
@@ -220,7 +220,9 @@ def test_weights_and_files_are_the_same_with_and_without_tiles(tmp_path):
     assert tiled.worst_error(loaded(x), whole(x)) < 1e-5
 
 
-@pytest.mark.parametrize("levels", [None, ["3"]])
+@pytest.mark.parametrize(
+    ("library", "levels"), [(tf_keras, None), (keras, ["3"])], ids=["tf_keras", "keras3"]
+)
 def test_fit_trains_as_it_does_without_tiles(library, levels):
     x, y, trained = tiled.images(2, 24, 170), tf.constant([[1.0], [-1.0]]), []
     for tile in (TILE, None):

@@ -343,8 +343,7 @@ def test_a_callable_that_knows_its_pass_may_run_other_ops(mode, x):
 
 
 @pytest.mark.parametrize("mode", [*modes.MODES, "tape_outside"])
-@pytest.mark.parametrize("backprop", ["reverse", "recompute"])
-def test_an_optimizer_steps_before_the_backward_pass(mode, backprop):
+def test_an_optimizer_steps_before_the_backward_pass(mode):
     images = tf.random.normal([4, 8, 8, 3])
 
     def gradient(backprop):
@@ -363,11 +362,13 @@ def test_an_optimizer_steps_before_the_backward_pass(mode, backprop):
 
         return modes.run(mode.replace("tape_outside", "eager"), step), net.trainable_variables[0]
 
-    if mode == "tape_outside":
-        with pytest.raises(tf.errors.InvalidArgumentError, match="Take all gradients before"):
-            gradient(backprop)
-    else:
-        assert max(map(compare.relative_error, gradient(backprop), gradient("store"))) < 1e-3
+    stored = None if mode == "tape_outside" else gradient("store")
+    for backprop in ("reverse", "recompute"):
+        if mode == "tape_outside":
+            with pytest.raises(tf.errors.InvalidArgumentError, match="Take all gradients before"):
+                gradient(backprop)
+        else:
+            assert max(map(compare.relative_error, gradient(backprop), stored)) < 1e-3
 
 
 @three_modes

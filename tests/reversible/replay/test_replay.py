@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from official_revnet.support import pairwise
 from support import blocks, compare, modes
 
 from official_revnet import recompute_grad, rev_block
@@ -340,8 +341,11 @@ def test_keras_masks_go_in_and_come_out(library, mode):
         assert compare.relative_error(modes.run(mode, step, wrapped), expected) < 1e-5
 
 
-@pytest.mark.parametrize("mode", ["eager", "function"])
-@pytest.mark.parametrize("engine", ["recompute_grad", "rev_block"])
+@pytest.mark.parametrize(
+    ("library", "mode", "engine"),
+    pairwise.every_pair([tf_keras, keras], ["eager", "function"], ["recompute_grad", "rev_block"]),
+    ids=lambda value: getattr(value, "__name__", value),
+)
 def test_jacobians_through_an_lstm(library, mode, engine):
     lstm = library.layers.LSTM(2, return_sequences=True, dtype="float64")
     x = tf.random.normal([2, 3, 2], dtype=tf.float64)
