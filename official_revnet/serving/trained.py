@@ -21,6 +21,8 @@ from official_revnet.serving import export_modules
 from official_revnet.tiling import grid
 
 TFLITE, ONNX = "tflite", "onnx"
+# With so many candidates for each box that is kept, their limit cuts off only the faintest.
+_AMPLE_CANDIDATES = 20
 _FLOAT32 = {"mixed_precision_dtype": None}
 
 
@@ -201,11 +203,23 @@ def _serving_changes(config: Any, target: str | None) -> dict[str, Any]:
         changes["export_config"] = {"output_normalized_coordinates": False} if target else {}
         if for_tflite and generator.get("nms_version") != "tflite":
             model["detection_generator"] = _tflite_suppression(generator)
+        elif target == ONNX and _could_suppress_in_one_op(generator):
+            # The same boxes from ONNX's own op, where `v2` is a loop of 4 MB for each class.
+            model["detection_generator"] = {"nms_version": "batched"}
         elif not for_tflite and generator.get("nms_version") == "tflite":
             model["detection_generator"] = {"nms_version": "v2"}
     if target and "rescale_output" in (config.task.get("export_config") or {}):
         changes["export_config"] = {"rescale_output": False}
     return {**changes, "model": model, "validation_data": {"dtype": "float32"}}
+
+
+def _could_suppress_in_one_op(generator: Any) -> bool:
+    """Says whether no setting is in use that `nms_version: batched` would ignore."""
+    return (
+        generator.nms_version in ("v2", "tflite")
+        and not generator.use_class_agnostic_nms
+        and generator.pre_nms_top_k >= _AMPLE_CANDIDATES * generator.max_num_detections
+    )
 
 
 def _tflite_suppression(generator: Any) -> dict[str, Any]:

@@ -54,3 +54,9 @@ def test_the_converter_never_holds_the_kernels(photo_run, monkeypatch, tmp_path)
     kernels = {each.name for each in graph.initializer if len(each.dims) == 4}
     assert len(kernels) > 16
     assert {node.op_type for node in graph.node if kernels & {*node.input}} == {"Conv"}
+
+
+def test_a_detector_suppresses_boxes_without_a_loop(retinanet_run, exported):
+    """A loop's constants would take the converter 400 MiB for each class."""
+    kinds = {node.op_type for node in onnx.load(exported(retinanet_run, "a.onnx")).graph.node}
+    assert "NonMaxSuppression" in kinds and "Loop" not in kinds
