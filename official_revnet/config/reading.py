@@ -11,11 +11,13 @@ from typing import Any
 import yaml
 from official.modeling import hyperparams
 
+from official_revnet.collections.abc import Callable
 from official_revnet.config import rules, scalars, yaml_sources
 from official_revnet.config.scalars import WrongValueError
 from official_revnet.errors import InputError
 
 _PATH_KEY = re.compile(r".*(_path|_dir|_file|init_checkpoint)")
+_annotations_of: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 _CHOICE_NEEDED = ("backbone", "decoder", "optimizer", "learning_rate")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
@@ -197,11 +199,6 @@ def _null(present: Any, kinds: tuple[Any, ...]) -> Any:
 def _new_block(kinds: tuple[Any, ...]) -> hyperparams.ParamsDict | None:
     classes = [k for k in kinds if isinstance(k, type) and issubclass(k, hyperparams.ParamsDict)]
     return classes[0]() if classes else None
-
-
-@functools.cache
-def _annotations_of(kind: type) -> dict[str, Any]:
-    return typing.get_type_hints(kind)
 
 
 def _keys(block: hyperparams.ParamsDict) -> list[str]:
