@@ -4,14 +4,13 @@ import difflib
 import functools
 import re
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 from official.modeling import hyperparams
 
-from official_revnet.collections.abc import Callable
 from official_revnet.config import rules, scalars, yaml_sources
 from official_revnet.config.scalars import WrongValueError
 from official_revnet.errors import InputError

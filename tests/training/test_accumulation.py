@@ -6,8 +6,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from official_revnet.support import runs
-from support import commands, compare, memory, tiny
+from support import commands, compare, memory, runs, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.config import loading

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from official_revnet.support import pairwise
-from support import blocks, compare, modes
+from support import blocks, compare, modes, pairwise
 
 from official_revnet import recompute_grad, rev_block
 
