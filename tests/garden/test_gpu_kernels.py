@@ -54,13 +54,15 @@ def test_an_op_without_a_kernel_is_found_inside_a_loop_and_under_xla():
     ("task", "precision", "xla"),
     pairwise.every_pair([*TASKS], ["float32", "bfloat16", "float16"], [True, False]),
 )
-def test_training_and_validation_stay_on_the_gpu_and_are_traced_once(task, precision, xla, request):
+def test_training_and_validation_stay_on_the_gpu_and_are_traced_once(
+    task, precision, xla, request, tmp_path
+):
     experiment, data, changes = TASKS[task]
     runtime = {"runtime.mixed_precision_dtype": precision, "runtime.enable_xla": xla}
     file = f"{request.getfixturevalue(data)}/experiment.yaml"
     config = loading.load(experiment, [file], commands.nested(changes | runtime))
     # Without a strategy, which would pin every op to the CPU.
-    own = trainer.Trainer(config, TrainStep.build(config), train=True, evaluate=True)
+    own = trainer.Trainer(config, TrainStep.build(config, str(tmp_path)), train=True, evaluate=True)
     for step, dataset in (own.train_step, own.train_dataset), (own.eval_step, own.eval_dataset):
         function = tf.function(step)
         graph = function.get_concrete_function(iter(dataset)).graph
