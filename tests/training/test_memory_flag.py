@@ -120,7 +120,8 @@ def test_least_stores_what_does_not_raise_the_peak_and_choosing_leaves_nothing_b
 
 def test_a_run_fits_a_capped_allocator_and_resumes_under_another_budget(tmp_path):
     capped = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "24"}
-    first = commands.train("revnet_digits", tmp_path, WIDE_DIGITS, "--memory=auto", env=capped)
+    changes = WIDE_DIGITS | {"task.validation_data.global_batch_size": 2048}
+    first = commands.train("revnet_digits", tmp_path, changes, "--memory=auto", env=capped)
     assert re.search(r"For 24 MiB: backprop: .*accumulation_steps: \d", first.succeeded().out)
     assert commands.metrics(tmp_path)["examples"] == 360
     assert "of the evaluation's batch" in first.out
@@ -132,7 +133,7 @@ def test_a_run_fits_a_capped_allocator_and_resumes_under_another_budget(tmp_path
     params = yaml.safe_load((tmp_path / "params.yaml").read_text())
     assert params["task"]["model"]["backbone"]["revnet"]["backprop"] == ["store"]
     assert "accumulation_steps" not in params["trainer"]
-    assert params["task"]["validation_data"]["global_batch_size"] == 512
+    assert params["task"]["validation_data"]["global_batch_size"] == 2048
 
 
 def test_a_first_step_that_does_not_fit_starts_again_with_less(tmp_path):
