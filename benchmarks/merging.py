@@ -15,11 +15,11 @@ import numpy as np
 from tabulate import tabulate
 
 from official_revnet import registry_imports  # noqa: F401
-from official_revnet.images.image_sources import Window
 from official_revnet.scoring.coco_scores import CocoScores
 from official_revnet.serving import opening
 from official_revnet.serving.evaluation import truth
 from official_revnet.shapes.objects import Detection, Detections, Object, Scene
+from official_revnet.shapes.windows import Window
 from official_revnet.tiling import box_merging
 from official_revnet.tiling.grid import Grid, tile_shape
 
@@ -95,7 +95,7 @@ def _score(merge: Merge, images: list[tuple[list[Object], Grid, list[Detections]
         start = time.perf_counter()
         merged = merge(grid, by_tile)
         seconds += time.perf_counter() - start
-        scores.add_scene(Scene(objects), merged)
+        scores.add_scene(Scene(objects, grid.size), merged)
     overall = scores.summarize().overall
     return [overall["AP"], overall["AP50"], seconds]
 

@@ -1,7 +1,9 @@
 """What commands show without a traceback."""
 
+import contextlib
 import re
 import signal
+from collections.abc import Iterator
 
 # TensorFlow reports these only in the text of its own errors.
 DISK_FULL = re.compile(r"No space left|quota exceeded|File too large")
@@ -37,6 +39,22 @@ class UnusableError(ValueError):
 
 class UnreadableImageError(InputError):
     """An image cannot be used. The message gives the reason without the file's name."""
+
+
+class DamagedImageError(UnreadableImageError):
+    """A part of a file cannot be decoded. In a large one, that shows only when it is needed."""
+
+    def __init__(self, reason: str, path: object) -> None:
+        super().__init__(reason)
+        self.path = path
+
+
+@contextlib.contextmanager
+def naming_damaged_images() -> Iterator[None]:
+    try:
+        yield
+    except DamagedImageError as error:
+        raise InputError(f"{error.path}: {error}") from error
 
 
 def diverged(what: str, step: int) -> InputError:

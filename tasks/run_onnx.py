@@ -2,8 +2,9 @@
 
     python run_onnx.py model.onnx photo.jpg
 
-It needs only onnxruntime, opencv-python and pillow. `predict` takes any function that runs the
-network, so it serves a TFLite file too.
+It needs only onnxruntime, opencv-python and pillow, and for a TIFF file tifffile and imagecodecs.
+It holds the image whole. `predict` takes any function that runs the network, so it serves a TFLite
+file too.
 """
 
 import itertools
@@ -22,6 +23,8 @@ Facts = dict[str, Any]
 # Maps a batch of one prepared image to the outputs, by name.
 Network = Callable[[np.ndarray], dict[str, np.ndarray]]
 TILE_OVERLAP = 0.25
+# The numbers of two tags.
+ORIENTATION, NO_DATA = 274, 42113
 
 
 class Box(NamedTuple):
@@ -46,36 +49,77 @@ def open_onnx(path: str) -> tuple[Network, Facts]:
 
 def predict(network: Network, facts: Facts, path: str, threshold: float = 0.5) -> Any:
     """Returns each class's probability, or the boxes, or the label of each pixel."""
-    image, in_tiles = read_image(path, facts), facts.get("tile_size")
+    (image, full_size), in_tiles = read_image(path, facts), facts.get("tile_size")
     if facts["kind"] == "classifier":
         probabilities = run(network, facts, image)[0]["probs"]
         return dict(zip(facts["class_names"], probabilities.tolist(), strict=True))
     if facts["kind"] == "detector":
+        scales = np.tile(np.divide(full_size, image.size), 2)
         boxes = (detect_in_tiles if in_tiles else detect)(network, facts, image)
-        return sorted((x for x in boxes if x.score >= threshold), key=lambda x: -x.score)
-    if in_tiles:
-        return segment_in_tiles(network, facts, image)
-    labels = Image.fromarray(find_logits(network, facts, image).argmax(-1).astype(np.int32))
-    return np.asarray(labels.resize(image.size, Image.Resampling.NEAREST))
+        sure = (x._replace(corners=x.corners * scales) for x in boxes if x.score >= threshold)
+        return sorted(sure, key=lambda x: -x.score)
+    found = (
+        segment_in_tiles(network, facts, image)
+        if in_tiles
+        else find_logits(network, facts, image).argmax(-1)
+    )
+    labels = Image.fromarray(found.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST)
+    return np.asarray(labels.resize(full_size, Image.Resampling.NEAREST))
 
 
-def read_image(path: str, facts: Facts) -> Image.Image:
-    """Returns upright 8-bit RGB, by the rule of the training images."""
-    rule = facts.get("pixels") or {"bits": None, "fourth_band": "alpha"}
-    image: Image.Image = Image.open(path)
-    deep = None if image.format == "JPEG" else cv2.imread(path, cv2.IMREAD_UNCHANGED)
-    if deep is not None and deep.dtype != np.uint8:  # Pillow keeps only 8 bits of each colour.
-        white = 1 if deep.dtype.kind == "f" else 2 ** (rule["bits"] or 16) - 1
-        values = np.round(np.minimum(deep / white, 1) * 255)
-        if values.ndim == 3:  # OpenCV puts blue first.
-            values = np.dstack([values[..., 2::-1], deep[..., 3:] // 256])
-        info, image = image.info, Image.fromarray(values.astype(np.uint8))
-        image.info = info
-    image = ImageOps.exif_transpose(image)
-    is_measured = image.mode == "RGBA" and rule["fourth_band"] == "ignored"
-    if image.has_transparency_data and not is_measured:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def read_image(path: str, facts: Facts) -> tuple[Image.Image, tuple[int, int]]:
+    """Returns upright 8-bit RGB by the rule of the training images, and the file's own size."""
+    rule = facts.get("pixels") or {}
+    values, has_alpha, orientation = read_values(path)
+    colours = values.shape[2] - has_alpha
+    bands = [each - 1 for each in rule.get("bands") or range(1, min(colours, 3) + 1)]
+    rgb = values[..., [0] * 3 if colours == 1 and max(bands) < 3 else bands * (3 // len(bands))]
+    if values.dtype != np.uint8 or rule.get("scales_8_bits"):
+        usual = 1 if values.dtype.kind == "f" else 2 ** (rule.get("bits") or 16) - 1
+        low, high = rule.get("range") or (0, usual)
+        rgb = np.nan_to_num(np.clip((rgb - np.float64(low)) / (high - low), 0, 1) * 255).round()
+    rgb = np.pad(np.ma.filled(rgb, 0), [(0, 0), (0, 0), (0, 3 - rgb.shape[2])])
+    if has_alpha and not (colours == 3 and (rule.get("fourth_band") == "ignored" or 3 in bands)):
+        opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
+        opacity = np.ma.getdata(values)[..., -1:] / opaque
+        rgb = np.round(rgb * opacity + 255 * (1 - opacity))
+    image = Image.fromarray(rgb.astype(np.uint8))
+    image.getexif()[ORIENTATION] = orientation
+    image, factor = ImageOps.exif_transpose(image), rule.get("downsample", 1)
+    width, height = (side // factor * factor or side for side in image.size)
+    return image.reduce(factor, (0, 0, width, height)), image.size
+
+
+def read_values(path: str) -> tuple[np.ndarray, bool, int]:
+    """Returns values by row, column and band, whether the last is opacity, and EXIF's turn."""
+    with open(path, "rb") as file:  # noqa: PTH123
+        if file.read(2) in (b"II", b"MM"):
+            return read_tiff(path)
+    image = Image.open(path)
+    turn, has_alpha = image.getexif().get(ORIENTATION, 1), image.has_transparency_data
+    deep = cv2.imread(path, cv2.IMREAD_UNCHANGED) if image.format == "PNG" else None
+    if deep is None or deep.dtype == np.uint8:
+        return np.asarray(image.convert("RGBA" if has_alpha else "RGB")), has_alpha, turn
+    deep = np.atleast_3d(deep)  # Pillow keeps only 8 bits of a colour. OpenCV puts blue first.
+    return np.dstack([deep[..., 2::-1], deep[..., 3:]]), deep.shape[2] == 4, turn
+
+
+def read_tiff(path: str) -> tuple[np.ndarray, bool, int]:
+    """Reads the image whole, if it is the first and its values are plain ones."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        series, page = file.series[0], file.series[0].keyframe
+        is_plain = page.photometric in (1, 2) or (page.photometric, page.compression) == (6, 7)
+        is_main = series.size == max(each.size for each in file.series)
+        if not (is_plain and is_main and page.bitspersample >= 8 and {*series.axes} <= {*"YXSC"}):
+            sys.exit(f"{path} needs `revnet predict`. Or save it as one grey or RGB image.")
+        values = np.moveaxis(series.asarray(), [series.axes.index(x) for x in "YX"], [0, 1])
+        values = values.reshape(*values.shape[:2], -1)
+        if NO_DATA in page.tags and values.dtype != np.uint8:
+            values = np.ma.masked_equal(values, float(page.tags[NO_DATA].value))
+        has_alpha = values.shape[2] in (2, 4) and page.extrasamples[-1:] in ((1,), (2,))
+        return values, has_alpha, page.tags.valueof(ORIENTATION, 1)
 
 
 def run(network: Network, facts: Facts, image: Image.Image) -> tuple[Any, tuple[int, int]]:

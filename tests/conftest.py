@@ -22,7 +22,7 @@ from support import autograph_cache, commands, graph_cleanup, op_stacks
 
 from official_revnet.hardware import devices
 
-pytest_plugins = ["support.runs", "support.tiled_runs"]
+pytest_plugins = ["support.runs", "support.scenes", "support.tiled_runs"]
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2

@@ -19,6 +19,7 @@ from official_revnet import errors
 from official_revnet.data.recipes import sides
 from official_revnet.errors import InputError
 from official_revnet.images import drawing
+from official_revnet.images.image_sources import Decoded
 from official_revnet.serving import picture_files
 from official_revnet.weights import weight_files
 
@@ -144,9 +145,12 @@ def test_printed_commands_quote_their_paths(tmp_path):
 
 
 def test_a_picture_longer_than_a_jpeg_can_be(tmp_path):
-    strip, marks = Image.new("RGB", (70_000, 20)), [drawing.Mark(1, "crack", (5, 5, 900, 15))]
+    strip, marks = (
+        Decoded(Image.new("RGB", (70_000, 20))),
+        [drawing.Mark(1, "crack", (5, 5, 900, 15))],
+    )
     path = picture_files.PictureFolder(tmp_path).save(
-        drawing.draw(strip, marks), tmp_path / "a.png"
+        drawing.draw(strip, marks, picture_files.LONGEST_SIDE), tmp_path / "a.png"
     )
     assert Image.open(path).size == (65_500, 19)
     assert drawing.draw(strip, marks, 256).size == (256, 1)

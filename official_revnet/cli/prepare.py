@@ -26,7 +26,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         "photos/ data/ --pretrained",
     )
     add = parser.add_argument
-    add("source", type=to_path, help="class folders, VOC, COCO, YOLO, CSV, masks or IDX")
+    add("source", type=to_path, help="class folders, VOC, COCO, YOLO, DOTA, CSV, masks or IDX")
     add("out", type=to_path, help="a new folder")
     add("--task", choices=label_kinds.BY_TASK, help="if the data has labels for several")
     parsers.add_source_flags(parser, sources.FORMATS)
@@ -35,6 +35,9 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--keep_size", action="store_true", help="store images whole, however large")
     add("--no_mirror", action="store_true", help="never mirror images: left and right matter")
     add("--tile_size", type=int, metavar="N", help="keep every pixel, and work in tiles of N")
+    add("--downsample", type=int, metavar="N", help="work at 1/N of the files' resolution")
+    add("--bands", metavar="R,G,B", help="the one or three bands to read, counted from 1")
+    add("--pixel_range", metavar="LOW,HIGH", help="the values that become black and white")
     start = parser.add_mutually_exclusive_group()
     start.add_argument(
         "--pretrained",

@@ -2,10 +2,10 @@
 
 import collections
 import zlib
-from collections.abc import Iterable
 
 from official_revnet.data import features
-from official_revnet.labels import examples
+from official_revnet.labels import boxes, examples
+from official_revnet.labels.record_values import Values
 
 
 class Census:
@@ -40,17 +40,13 @@ class Census:
         self.fingerprints = collections.defaultdict[str, bytearray](bytearray)
         self.region_sides: list[float] = []
 
-    def add(self, ready: features.Features, records: Iterable[bytes]) -> None:
+    def add_image(self, ready: features.Features) -> None:
         example = ready.example
         self.examples[example.split] += 1
         self.labels.update(ready.labels.labels)
         self.labels_by_split[example.split].update(ready.labels.labels)
         self.fingerprints[example.split] += ready.fingerprint
-        self.pieces += len(ready.pieces)
-        if ready.pieces or not self.pieces:  # The training split comes first.
-            written = ready.pieces or [ready.values]
-            objects = (len(each.get("image/object/class/label", ())) for each in written)
-            self.most_objects = max(self.most_objects, *objects)
+        self.pieces += len(ready.pieces or ())
         self.region_sides += ready.region_sides
         self.shrunk += ready.is_shrunk
         self.cut_boxes += ready.labels.cut_boxes
@@ -59,16 +55,19 @@ class Census:
         self.largest = [max(self.largest[0], height), max(self.largest[1], width)]
         self.pixels += height * width
         self.has_png |= ready.values["image/format"] == [b"png"]
-        for record in records:
-            self.records += 1
-            self.bytes += len(record)
-            self.checksum = zlib.crc32(record, self.checksum)
         if ready.look:
             count, first = self.looks.get(ready.look, (0, example.image))
             self.looks[ready.look] = count + 1, first
         if ready.doubts:
             self.doubts += 1
             self.first_doubt = self.first_doubt or f"{example.image} {ready.doubts[0]}"
+
+    def add_record(self, values: Values, record: bytes, is_piece: bool) -> None:
+        self.records += 1
+        self.bytes += len(record)
+        self.checksum = zlib.crc32(record, self.checksum)
+        if is_piece or not self.pieces:  # The training split comes first.
+            self.most_objects = max(self.most_objects, len(values.get(boxes.LABELS, ())))
 
     @property
     def validation_split(self) -> str:

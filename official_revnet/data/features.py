@@ -4,25 +4,35 @@ import collections
 import dataclasses
 import math
 import os
-import random
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from pathlib import Path
+from typing import Any
 
-from official_revnet.data import readings, survey
-from official_revnet.errors import UnreadableImageError, UnusableError
+import numpy as np
+
+from official_revnet.data import piece_files, readings, survey
+from official_revnet.errors import InputError, UnreadableImageError, UnusableError
 from official_revnet.files import fingerprints
 from official_revnet.images import appearance, image_files, image_sources
+from official_revnet.images.image_sources import Decoded, ImageSource
 from official_revnet.images.pixel_scale import Pixels
 from official_revnet.images.size_limit import SizeLimit
-from official_revnet.labels import base, examples, label_kinds
+from official_revnet.labels import base, boxes, examples, label_kinds, large_files
 from official_revnet.labels.record_values import Values
+from official_revnet.shapes import lazy_arrays, windows
+from official_revnet.shapes.windows import Size
 from official_revnet.tiling import pieces
 
 _MOST_THREADS, _PIXELS_FOR_THREADS = 16, 2**27
 # TensorFlow decodes no larger JPEG.
 _MOST_JPEG_PIXELS = (2**29 - 1) // 3
 _MASKS_MEASURED = 16
+
+
+class _CrowdedError(ValueError):
+    """A piece has too many objects. The message lacks the image's name."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +42,10 @@ class Storage:
     Attributes:
       limit: What they are scaled down to, if anything.
       is_lossless: Whether an image that is no JPEG already is stored as a PNG.
-      usual_pixels: Of one image. With large ones, fewer are converted at once.
+      usual_pixels: How many of one image are held. With large ones, fewer are converted at once.
       tile_size: For a detector or a segmenter in tiles. Training images are cut into pieces, and
-        the others keep each object's mask as a patch.
+        the others keep each object's mask as a patch. A large one stays out of its record.
+      folder: That of the prepared data, if such an image is to be copied there.
     """
 
     limit: SizeLimit | None = None
@@ -42,6 +53,7 @@ class Storage:
     is_lossless: bool = False
     usual_pixels: int = 1
     tile_size: int | None = None
+    folder: Path | None = None
 
 
 @dataclasses.dataclass
@@ -64,7 +76,7 @@ class Features:
     is_shrunk: bool
     doubts: list[str]
     look: str | None = None
-    pieces: list[Values] = dataclasses.field(default_factory=list)
+    pieces: piece_files.Pieces | None = None
     region_sides: list[float] = dataclasses.field(default_factory=list)
 
 
@@ -73,11 +85,12 @@ def convert_each(
     chosen: Iterable[examples.Example],
     storage: Storage,
     skip: readings.Skip,
-) -> Iterator[Features]:
+) -> Generator[Features, None, None]:
     """Converts examples on threads, in order and only a few ahead. Reports the unusable ones."""
     fitting = max(_PIXELS_FOR_THREADS // storage.usual_pixels, 1)
     workers = min(os.cpu_count() or 1, _MOST_THREADS, fitting)
     ahead: collections.deque[tuple[object, futures.Future[Features]]] = collections.deque()
+    stopping = threading.Event()
 
     def finished(keep_ahead: int) -> Iterator[Features]:
         while len(ahead) > keep_ahead:
@@ -87,54 +100,117 @@ def convert_each(
             except (UnusableError, UnreadableImageError) as error:
                 skip(image, str(error))
                 continue
+            except _CrowdedError as error:
+                raise InputError(f"{image} {error}") from error
             for reason in ready.labels.dropped:
                 skip(image, reason)
             yield ready
 
+    def go_on() -> None:
+        if stopping.is_set():  # A large image would otherwise keep Ctrl-C waiting for minutes.
+            raise futures.CancelledError
+
     with futures.ThreadPoolExecutor(workers) as pool:
-        for identifier, example in enumerate(chosen, 1):
-            job = pool.submit(_convert, source, example, identifier, storage)
-            ahead.append((example.image, job))
-            yield from finished(min(4 * workers, fitting))
-        yield from finished(0)
+        try:
+            for identifier, example in enumerate(chosen, 1):
+                job = pool.submit(_convert, source, example, identifier, storage, go_on)
+                ahead.append((example.image, job))
+                yield from finished(min(4 * workers, fitting))
+            yield from finished(0)
+        finally:
+            stopping.set()
 
 
 def _convert(
-    source: readings.Source, example: examples.Example, identifier: int, storage: Storage
+    source: readings.Source,
+    example: examples.Example,
+    identifier: int,
+    storage: Storage,
+    go_on: Callable[[], None],
 ) -> Features:
+    go_on()
     kind, doubts = label_kinds.BY_TASK[source.task], list[str]()
     if example.mask and source.read_mask:
         regions = source.read_mask(example.mask)
-        example = dataclasses.replace(example, regions=regions, size=regions.shape[1::-1])
+        example = dataclasses.replace(example, regions=regions, size=lazy_arrays.size_of(regions))
     image = image_sources.open_source(example.image, storage.pixels, doubts.append, example.size)
-    size = storage.limit.size_for(image.size) if storage.limit else image.size
-    labels = kind.encode(example, base.Frame(image.size, size, bool(storage.tile_size)))
-    suits_jpeg = max(size) <= image_files.LONGEST_JPEG_SIDE and math.prod(size) <= _MOST_JPEG_PIXELS
-    is_png = not suits_jpeg or (storage.is_lossless and not image.plain_jpeg)
+    size = image.size if storage.tile_size else image.check_within(storage.limit)
+    part = windows.from_shares(example.part, size) if example.part else None
+    labels = kind.encode(example, base.Frame(image.full_size, size, bool(storage.tile_size), part))
+    if part:
+        image = (
+            image.cropped(part)
+            if size == image.size
+            else Decoded(image.read_scaled(size)).cropped(part)
+        )
+        size = image.size
     header: Values = {
-        "image/format": [b"png" if is_png else b"jpeg"],
+        "image/format": [b"png" if _is_for_png(image, size, example, storage) else b"jpeg"],
         "image/filename": [examples.clean_name(example.name).encode()],
         "image/source_id": [b"%d" % identifier],
     }
-    values = header | _sides(size) | labels.values
-    fingerprint = fingerprints.of_image(example.image, example.name)
-    features = Features(example, values, labels, fingerprint, size != image.size, doubts)
+    values, is_png = header | _sides(size) | labels.values, header["image/format"] == [b"png"]
+    features = Features(
+        example, values, labels, fingerprint_of(example), size != image.size, doubts
+    )
     if isinstance(example.image, Path):
         features.look = appearance.judge(image)
     if example.regions is not None and identifier <= _MASKS_MEASURED and not storage.tile_size:
-        features.region_sides = survey.measure_regions(example.regions)
+        scale = max(image.size) / max(image.full_size)
+        features.region_sides = [scale * x for x in survey.measure_regions(example.regions)]
     if storage.tile_size and example.split == "train":
-        truth = kind.decode(values, size)
-        for window, pixels in pieces.cut(image, storage.tile_size):
-            own = {"image/encoded": [image_files.encode(pixels, is_png)], **_sides(pixels.size)}
-            features.pieces.append(header | own | kind.cut(truth, window))
-        random.Random(identifier).shuffle(features.pieces)
+        cut = _cut(image, kind, kind.decode(values, size), storage.tile_size, is_png, go_on)
+        features.pieces = piece_files.Pieces((header | x for x in cut), identifier, storage.folder)
+    elif storage.tile_size and windows.is_large(size):
+        values[large_files.IMAGE] = [image]
+        if storage.folder:
+            features.values = large_files.store(values, storage.folder, go_on)
     elif image.plain_jpeg and size == image.size and not is_png:
         values["image/encoded"] = [image.plain_jpeg.read_bytes()]
     else:
-        values["image/encoded"] = [image_files.encode(image.read_within(storage.limit), is_png)]
+        pixels = image.read() if size == image.size else image.read_scaled(size)
+        values["image/encoded"] = [image_files.encode(pixels, is_png)]
     return features
 
 
-def _sides(size: image_sources.Size) -> Values:
+def fingerprint_of(example: examples.Example) -> bytes:
+    """A strip that is held out has one of its own, since the rest of its file is learnt."""
+    own = fingerprints.of_image(example.image, example.name)
+    is_strip = example.part and example.split != "train"
+    return fingerprints.of_image(np.array(example.part), own.hex()) if is_strip else own
+
+
+def _is_for_png(
+    image: ImageSource, size: Size, example: examples.Example, storage: Storage
+) -> bool:
+    if storage.tile_size and example.split == "train":
+        return image.is_lossless
+    suits_jpeg = max(size) <= image_files.LONGEST_JPEG_SIDE and math.prod(size) <= _MOST_JPEG_PIXELS
+    return not suits_jpeg or (storage.is_lossless and not image.plain_jpeg)
+
+
+def _cut(
+    image: ImageSource,
+    kind: base.LabelKind,
+    truth: Any,
+    tile_size: int,
+    is_png: bool,
+    go_on: Callable[[], None],
+) -> Iterator[Values]:
+    for window, pixels in pieces.cut(image, tile_size):
+        go_on()
+        labels = kind.cut(truth, window)
+        if len(labels.get(boxes.LABELS, ())) > examples.MAX_OBJECTS:
+            raise _CrowdedError(
+                f"has more than the limit of {examples.MAX_OBJECTS:,} objects in one piece. Lower "
+                "--tile_size."
+            )
+        yield {
+            "image/encoded": [image_files.encode(pixels, is_png)],
+            **_sides(pixels.size),
+            **labels,
+        }
+
+
+def _sides(size: Size) -> Values:
     return {"image/width": [size[0]], "image/height": [size[1]]}

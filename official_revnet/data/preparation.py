@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 import math
 import re
 import shutil
@@ -14,7 +13,7 @@ from typing import TextIO
 import yaml
 
 from official_revnet import waiting
-from official_revnet.data import features, readings, sources, survey
+from official_revnet.data import features, pixel_choice, preview, readings, sources, survey
 from official_revnet.data.audit import suspicions
 from official_revnet.data.audit.ledger import Ledger
 from official_revnet.data.census import Census
@@ -24,14 +23,13 @@ from official_revnet.data.recipes.recipe_options import Config, RecipeOptions
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
 from official_revnet.files import fingerprints, manifest, staging
-from official_revnet.images import drawing
 from official_revnet.images.pixel_scale import Pixels
 from official_revnet.images.size_limit import SizeLimit
 from official_revnet.labels import label_kinds
 from official_revnet.weights import resnet_weights
 
-FILES_FILE, SKIPPED_FILE, PREVIEW_FILE = "files.tsv", "skipped.txt", "preview.jpg"
-_REASONS_SHOWN, _SKIPS_SHOWN_OF_A_REASON, _IMAGES_PREVIEWED = 10, 3, 12
+FILES_FILE, SKIPPED_FILE = "files.tsv", "skipped.txt"
+_REASONS_SHOWN, _SKIPS_SHOWN_OF_A_REASON = 10, 3
 # A shuffle buffer holds few large images. So they are shuffled by their shards, which are small.
 _PIXELS_PER_SHARD_OF_WHOLE_IMAGES = 2**25
 _PIECES_PER_SHARD = 256
@@ -39,7 +37,7 @@ _PATTERN_CHARACTERS = ",*?[]"
 
 
 @dataclasses.dataclass(frozen=True)
-class Request(sources.Choices, RecipeOptions):
+class Request(sources.Choices, pixel_choice.PixelOptions, RecipeOptions):
     """Everything that the user has said. `seed` is for the shuffle and the split."""
 
     seed: int = 0
@@ -117,31 +115,44 @@ def prepare(
         status.begin("listing the files")
         source = sources.read_into(ledger, path, request)
         labelled = status.counting(source.examples, "reading the labels", "images")
-        spool = stack.enter_context(contextlib.closing(Spool(labelled, request.seed)))
+        kind = label_kinds.BY_TASK[source.task]
+        tile = request.tile_size if kind.has_places else None
+        spool = stack.enter_context(contextlib.closing(Spool(labelled, request.seed, bool(tile))))
         status.begin("looking for copies, and splitting")
-        spool.separate(ledger.skip)
+        spool.separate(ledger.skip, tile and tile * request.downsample // 2)
         source.notes.extend(spool.notes)
         warnings = [*source.warnings, *spool.warnings]
         _check_some_are_for_training(counts := spool.counts(), ledger)
         _check_counts(counts, skips, [*warnings, *spool.notes])
 
         status.begin("measuring the images")
-        found = survey.measure_sizes(map(spool.shuffled, counts), counts["train"])
+        found = survey.measure_sizes(
+            map(spool.shuffled, counts), counts["train"], request.downsample
+        )
         if not request.no_mirror and (pair := sides.find_mirrored_pair(source.class_names or ())):
             source.notes.append("A mirror would turn the class {} into {}.".format(*pair))
             request = dataclasses.replace(request, no_mirror=True)
         recipe = catalogue.fit(source.task, found, request)
-        pixels = survey.choose_pixels(spool.files())
+        pixels = pixel_choice.choose(spool.files(), request)
         check_backbone(recipe.backbone_options)
         is_whole, usual = bool(request.tile_size), math.prod(found.size)
         limit = None if request.keep_size or is_whole else recipe.size_limit()
-        storage = features.Storage(limit, pixels, is_whole, usual, recipe.crop_size)
+        # An image that is neither cut nor scaled down is held whole, whatever its file.
+        held = max(found.held_pixels, usual) if limit is None and not tile else found.held_pixels
+        storage = features.Storage(limit, pixels, is_whole, held, recipe.crop_size, folder)
         converted = {
-            split: features.convert_each(source, spool.shuffled(split), storage, ledger.skip)
+            split: stack.enter_context(
+                contextlib.closing(
+                    features.convert_each(source, spool.shuffled(split), storage, ledger.skip)
+                )
+            )
             for split in counts
         }
         per_shard = max(_PIXELS_PER_SHARD_OF_WHOLE_IMAGES // usual, 1) if is_whole else None
-        census = _write_records(folder, converted, counts, per_shard, storage, ledger, status)
+        shown = preview.Preview(kind, counts["train"])
+        census = _write_records(
+            folder, converted, counts, per_shard, bool(tile), shown, ledger, status
+        )
         status.begin("accounting for every file")
         _check_counts(census.examples, skips, warnings)
         names = _class_names(source, census, skips)
@@ -163,7 +174,8 @@ def prepare(
         for split, joined in census.fingerprints.items():
             fingerprints.file_of(folder, split).write_bytes(joined)
         _write_experiment(folder, recipe.experiment, recipe.config(census, len(names), out))
-        _write_names_and_preview(folder, names)
+        (folder / manifest.CLASSES_FILE).write_text("".join(f"{x}\n" for x in names), "utf-8")
+        shown.save(folder, names)
         for each in request.init.files if request.init else ():
             (folder / INIT_FOLDER).mkdir(exist_ok=True)
             shutil.copy(each, folder / INIT_FOLDER)
@@ -207,7 +219,8 @@ def _write_records(
     converted: Mapping[str, Iterable[features.Features]],
     counts: dict[str, int],
     per_shard: int | None,
-    storage: features.Storage,
+    has_pieces: bool,
+    shown: preview.Preview,
     ledger: Ledger,
     status: waiting.Status,
 ) -> Census:
@@ -216,11 +229,15 @@ def _write_records(
     census = Census()
     status.begin("writing the records", "images", sum(counts.values()))
     for split, count in counts.items():
-        is_cut = storage.tile_size and split == "train"
+        is_cut = has_pieces and split == "train"
         shards = (_PIECES_PER_SHARD, None) if is_cut else (count, per_shard)
         with records.writing(folder, split, *shards) as write:
             for ready in converted[split]:
-                census.add(ready, [write(each) for each in ready.pieces or [ready.values]])
+                census.add_image(ready)
+                for values in ready.pieces or [ready.values]:
+                    census.add_record(values, write(values), is_cut)
+                    if split == "train":
+                        shown.offer(values, is_cut)
                 ledger.mark_written(ready.example)
                 status.count += 1
     return census
@@ -239,16 +256,3 @@ def _write_experiment(folder: Path, experiment: str, config: Config) -> None:
     text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True)
     header = f"# For --experiment={experiment}. Keep train_steps and decay_steps equal.\n"
     (folder / manifest.EXPERIMENT_FILE).write_text(header + text, encoding="utf-8")
-
-
-def _write_names_and_preview(folder: Path, names: list[str]) -> None:
-    from official_revnet.data import records
-
-    (folder / manifest.CLASSES_FILE).write_text("".join(f"{n}\n" for n in names), encoding="utf-8")
-    thumbnails = []
-    for values in itertools.islice(records.read(folder, "train"), _IMAGES_PREVIEWED):
-        one = label_kinds.decode_record(values)
-        marks, words = one.kind.describe(one.truth, names)
-        picture = drawing.draw(one.image.read(), marks, drawing.thumbnail_side(marks))
-        thumbnails.append((picture, f"{words}\n{one.name}".strip()))
-    drawing.sheet(thumbnails).save(folder / PREVIEW_FILE, quality=90, subsampling=0)

@@ -5,9 +5,8 @@ import enum
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import numpy as np
-
 from official_revnet.labels.examples import Example
+from official_revnet.shapes.lazy_arrays import Array
 
 # Takes what was left out, and why.
 Skip = Callable[[object, str], None]
@@ -31,7 +30,7 @@ class Source:
     task: str
     class_names: list[str]
     examples: Iterable[Example]
-    read_mask: Callable[[Path], np.ndarray] | None = None
+    read_mask: Callable[[Path], Array] | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
     files: list[Path] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)

@@ -12,7 +12,7 @@ from official.vision.data import tfrecord_lib
 
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
-from official_revnet.labels import record_values
+from official_revnet.labels import large_files, record_values
 from official_revnet.labels.record_values import Values
 
 _EXAMPLES_PER_SHARD = 1_000
@@ -53,7 +53,7 @@ def read(folder: Path, split: str) -> Iterator[Values]:
     for path in sorted(folder.glob(manifest.records_pattern(split))):
         try:
             stream = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
-            yield from map(record_values.parse, stream)
+            yield from (large_files.open_all(record_values.parse(x), folder) for x in stream)
         except tf.errors.DataLossError as error:
             raise InputError(
                 f"{path} is cut short or damaged. Copy or prepare it again."

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from official_revnet.data import readings
 from official_revnet.data.audit.ledger import Ledger, may_hold_labels
-from official_revnet.data.formats import class_folders, coco, mask_folders, tables, voc, yolo
+from official_revnet.data.formats import class_folders, coco, dota, mask_folders, tables, voc, yolo
 from official_revnet.data.formats.tree import TABLE_SUFFIXES, Tree, images_in
 from official_revnet.data.readings import Certainty, Reading
 from official_revnet.errors import InputError
 from official_revnet.files import idx
+from official_revnet.images import listing
 from official_revnet.labels import examples
 
-FORMATS = ("idx", "voc", "masks", "coco", "yolo", "csv", "split_folders", "class_folders")
+FORMATS = ("idx", "voc", "masks", "coco", "yolo", "dota", "csv", "split_folders", "class_folders")
 _OF_FOLDERS = ("split_folders", "class_folders")
 _UNUSED_FILES_REPORTED = 5
 
@@ -61,9 +62,10 @@ def _readings(tree: Tree, wanted: str | None, label_column: str | None) -> dict[
     finders: list[Callable[[Tree], Reading | None]] = [
         _find_idx,
         voc.find,
-        mask_folders.find,
+        lambda tree: mask_folders.find(tree, is_chosen=wanted == "masks"),
         coco.find,
         yolo.find,
+        dota.find,
         lambda tree: tables.find(tree, label_column),
         class_folders.as_splits,
         class_folders.as_classes,
@@ -144,7 +146,9 @@ def _find_idx(tree: Tree) -> Reading | None:
 
 
 def _unmatched(tree: Tree) -> str:
-    """Returns a line that shows a label file beside an image, if there are both."""
+    """Returns a line on an image that is not read, or on a label file beside an image."""
+    if unread := listing.name_unread_format(tree.other_files()):
+        return unread
     file = tree.only_file or next(
         filter(may_hold_labels, tree.files(*TABLE_SUFFIXES, ".xml", ".txt")), None
     )
@@ -164,7 +168,7 @@ def _no_layout(path: Path, wanted: str | None) -> str:
         f"{path} is in no layout that can be read. Give a COCO or CSV file, or an unpacked folder "
         "that holds one of:\n"
         "  two or more class folders of images, alone or under train, val and test\n"
-        "  images, each with a Pascal VOC file, a YOLO file or a mask of the same name\n"
+        "  images, each with a Pascal VOC file, a YOLO or DOTA file, or a mask of the same name\n"
         "  images, with COCO JSON files or with CSV files of classes or boxes\n"
         "  IDX files, such as train-images-idx3-ubyte"
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 import os
@@ -10,7 +11,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from official_revnet.data import readings
+from official_revnet.data import readings, strips
 from official_revnet.data.audit import copies
 from official_revnet.data.formats import annotation_files
 from official_revnet.errors import InputError
@@ -31,7 +32,9 @@ class Spool:
       held_out: How `separate` made the val split, if it did.
     """
 
-    def __init__(self, every_example: Iterable[examples.Example], seed: int) -> None:
+    def __init__(
+        self, every_example: Iterable[examples.Example], seed: int, is_for_tiles: bool = False
+    ) -> None:
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.held_out: manifest.HeldOut | None = None
@@ -49,10 +52,10 @@ class Spool:
             mentions = [pickle.loads(body) for body in bodies]
             one = _merged(mentions)
             shared += one.split != "train" and any(each.split == "train" for each in mentions)
-            if len(one.boxes) > examples.MAX_OBJECTS:
+            if len(one.boxes) > examples.MAX_OBJECTS and not is_for_tiles:
                 raise InputError(
                     f"{one.image} has more than the limit of {examples.MAX_OBJECTS:,} objects in "
-                    "one image. Cut the image into tiles."
+                    "one image. Work in tiles, with --tile_size."
                 )
             file = file if isinstance(one.image, Path) else None
             row = (one.split, one.label, _place(one.name, seed), file)
@@ -85,8 +88,9 @@ class Spool:
     def close(self) -> None:
         self._table.close()
 
+    @functools.cached_property
     def digest(self) -> str:
-        """Returns a hash of the examples' names, splits and sizes in bytes, wherever they lie."""
+        """A hash of the given examples' names, splits and sizes in bytes, wherever they lie."""
         digest, query = hashlib.sha256(), "SELECT place, split, file FROM examples ORDER BY place"
         for place, split, file in self._table.execute(query):
             digest.update(place + split.encode())
@@ -94,15 +98,40 @@ class Spool:
                 digest.update(b"%d" % os.path.getsize(file or b""))  # noqa: PTH202
         return digest.hexdigest()[:16]
 
-    def separate(self, skip: readings.Skip) -> None:
-        """Makes sure that there is a val split, and that no copy of a held-out image is learnt."""
-        digest, twins = self.digest(), copies.Twins(self._table)
+    def separate(self, skip: readings.Skip, least_strip: int | None = None) -> None:
+        """Makes sure that there is a val split, and that no copy of a held-out image is learnt.
+
+        With `least_strip`, a lone training image may give a strip of at least that many pixels.
+        """
+        digest = self.digest
+        twins = copies.Twins(self._table)
         self.warnings += twins.find_conflicts()
         self.warnings += twins.remove_leaks(skip)
         self.warnings += twins.find_renamed_leaks()
         if "train" in (counts := self.counts()) and "val" not in counts:
-            self.held_out = manifest.HeldOut(self._seed, digest)
-            self._hold_out(twins.group())
+            if counts["train"] == 1 and least_strip is not None:
+                self._hold_out_strip(least_strip)
+            else:
+                self._hold_out(twins.group())
+            is_strip = counts["train"] == 1 and "val" in self.counts()
+            self.held_out = manifest.HeldOut(self._seed, digest, is_strip)
+
+    def _hold_out_strip(self, least_side: int) -> None:
+        if not (parts := strips.split(next(self.shuffled("train")), least_side)):
+            return
+        train, strip = map(pickle.dumps, parts)
+        (row,) = self._table.execute("SELECT rowid FROM examples WHERE split = 'train'").fetchone()
+        self._table.execute("UPDATE bodies SET body = ? WHERE rowid = ?", (train, row))
+        added = self._table.execute("INSERT INTO bodies VALUES (?)", (strip,)).lastrowid
+        self._table.execute(
+            "INSERT INTO examples (rowid, split, place) SELECT ?, 'val', place FROM examples "
+            "WHERE rowid = ?",
+            (added, row),
+        )
+        self.notes.append(
+            f"There is one training image, so a strip of {strips.SHARE:.0%} of it is held out as "
+            "val. Scores on another scene may well be lower."
+        )
 
     def _hold_out(self, copy_count: int) -> None:
         """Moves a share of each class to `val`. The copies of one photo move together."""

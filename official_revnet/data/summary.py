@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from official_revnet.data import preparation
+from official_revnet.data import pixel_choice, preparation, preview
 from official_revnet.data.audit import ledger
-from official_revnet.images import pixel_scale
 
 _CLASSES_SHOWN = 20
 _FATES = {
@@ -30,7 +29,7 @@ def describe(report: preparation.Report, out: Path) -> Iterator[str]:
             "checkpoint and score it, which flatters the score. For a fair one, add images."
         )
     if report.pixels:
-        yield from _pixels(report.pixels)
+        yield from pixel_choice.describe(report.pixels)
     recipe = report.recipe
     yield "The network's input is {} pixels high and {} wide.".format(*recipe.input_size(census))
     yield from recipe.describe_sizes(census)
@@ -44,7 +43,7 @@ def describe(report: preparation.Report, out: Path) -> Iterator[str]:
         yield f"Skipped {skips.count:,}, all listed in {out / preparation.SKIPPED_FILE}:"
         yield from (f"  {line}" for line in skips.samples())
     yield from (f"Warning: {line}" for line in report.warnings)
-    yield f"Check the labels in {out / preparation.PREVIEW_FILE}."
+    yield f"Check the labels in {out / preview.FILE}."
 
 
 def _classes(report: preparation.Report) -> Iterator[str]:
@@ -58,10 +57,3 @@ def _classes(report: preparation.Report) -> Iterator[str]:
         yield f"{census.labels[label]:>9,} {kind.unit}  {name}"
     if rest := [census.labels[label] for label, _ in classes[_CLASSES_SHOWN:]]:
         yield f"  and {len(rest):,} more classes, with {min(rest):,} to {max(rest):,} each"
-
-
-def _pixels(pixels: pixel_scale.Pixels) -> Iterator[str]:
-    if pixels.bits:
-        yield f"The 16-bit images use {pixels.bits} bits, so {2**pixels.bits - 1:,} is white."
-    if pixels.fourth_band == pixel_scale.IGNORED:
-        yield "The fourth band is hardly ever opaque, so it is no transparency. It is left out."

@@ -13,10 +13,15 @@ FILE, EXPERIMENT_FILE, CLASSES_FILE = "prepared.json", "experiment.yaml", "class
 
 @dataclasses.dataclass(frozen=True)
 class HeldOut:
-    """How `prepare` made a val split: by this seed, from the source that has this digest."""
+    """How `prepare` made a val split: by this seed, from the source that has this digest.
+
+    Attributes:
+      is_strip: Whether it is a part of the one training image.
+    """
 
     seed: int
     source_digest: str
+    is_strip: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Manifest:
       checksum: Of the records. It tells one data set from another of the same name.
       limit: What the images were scaled down to, if any was.
       serving_limit: If none was, what larger ones are to be scaled down to for a trained model.
-      pixels: How the images became 8-bit RGB, if they had 16 bits or a measured fourth band.
+      pixels: How the images became 8-bit RGB, unless they were read as photos are.
       pieces: If the training images were cut into pieces, one for each crop, how many those are.
     """
 

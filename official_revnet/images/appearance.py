@@ -21,7 +21,7 @@ _JPEG_MARGIN, _LEAST_SHARE_BLACK_OR_WHITE = 24, 0.9
 
 def judge(image: ImageSource) -> str | None:
     """Returns what is odd about an image, if anything."""
-    rgb = image.read()
+    rgb = image.sample()
     if not _has_contrast_in_a_sample(rgb):
         counts = rgb.convert("L").histogram()
         most = _NEARLY_ALL * sum(counts)
@@ -50,12 +50,15 @@ def _has_contrast_in_a_sample(rgb: Image.Image) -> bool:
 def is_like_a_mask(path: Path) -> bool:
     """Says whether an image has few colours, or is nearly all black and white."""
     try:
-        image = image_files.load(path)
+        raster = image_files.open_raster(path, pages_are_bands=True)
+        if not (image := raster.picture):
+            values = np.vstack([*raster.samples()])
+            if raster.is_deep:
+                return len(np.unique(values)) <= _COLOURS_OF_A_MASK
+            image = pixel_scale.convert(values, raster, pixel_scale.Pixels())
     except errors.UnreadableImageError:
         return False
-    is_jpeg = image.format == "JPEG"
-    if (values := pixel_scale.deep_values(image)) is not None:
-        return len(np.unique(values)) <= _COLOURS_OF_A_MASK
+    is_jpeg = not raster.is_lossless
     if not is_jpeg and image.convert("RGBA").getcolors(_COLOURS_OF_A_MASK):
         return True
     counts, margin = image.convert("L").histogram(), _JPEG_MARGIN if is_jpeg else 1

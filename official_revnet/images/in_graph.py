@@ -1,8 +1,10 @@
 """Does in TensorFlow's ops what `image_sources` does, for a SavedModel to carry with it."""
 
+import numpy as np
 import tensorflow as tf
 
 from official_revnet.images import pixel_scale, size_limit
+from official_revnet.images.pixel_scale import Pixels
 
 # Where a PNG's header has its bits per band, and the number that says which bands there are.
 _PNG_DEPTH, _PNG_BANDS = 24, 25
@@ -12,16 +14,46 @@ _ORIENTATION_TAGS = (b"\1\x12\0\3\0\0\0\1\0", b"\x12\1\3\0\1\0\0\0")
 _MOST_BYTES_OF_EXIF = 2**16
 
 
-def decode(encoded: tf.Tensor, pixels: pixel_scale.Pixels | None, turns: bool) -> tf.Tensor:
-    """Returns a JPEG, PNG, BMP, GIF or WebP file as 8-bit RGB. `turns` follows a JPEG's EXIF."""
+def decode(encoded: tf.Tensor, pixels: Pixels | None, is_original: bool) -> tf.Tensor:
+    """Returns a JPEG, PNG, BMP, GIF or WebP file as 8-bit RGB, at its full size.
+
+    Unless it `is_original`, it may come from a record. It is then not turned, and if it has 8 bits,
+    it has been converted already.
+    """
+    rule = pixels or Pixels()
+    for_8_bits = rule if is_original else Pixels(fourth_band=rule.fourth_band)
 
     def from_jpeg() -> tf.Tensor:
         rgb = tf.io.decode_jpeg(encoded, 3, dct_method="INTEGER_ACCURATE")  # As Pillow does.
-        return _upright(rgb, encoded) if turns else rgb
+        rgb = _colours(rgb, for_8_bits) if for_8_bits.changes_8_bits else rgb
+        return _upright(rgb, encoded) if is_original else rgb
 
-    rule = pixels or pixel_scale.Pixels()
-    rgb = tf.cond(tf.io.is_jpeg(encoded), from_jpeg, lambda: _from_other_format(encoded, rule))
+    def from_other_format() -> tf.Tensor:
+        return tf.cond(
+            _is_png_with(encoded, _PNG_DEPTH, b"\x10"),
+            lambda: _to_rgb(tf.io.decode_png(encoded, dtype=tf.uint16), encoded, rule),
+            lambda: _to_rgb(
+                tf.io.decode_image(encoded, expand_animations=False), encoded, for_8_bits
+            ),
+        )
+
+    rgb = tf.cond(tf.io.is_jpeg(encoded), from_jpeg, from_other_format)
     return tf.ensure_shape(rgb, [None, None, 3])
+
+
+def downsampled(images: tf.Tensor, factor: int) -> tf.Tensor:
+    """Gives one 8-bit image or a batch the mean of each square of `factor` a side."""
+    if factor == 1:
+        return images
+    batch = tf.cast(images if images.shape.rank == 4 else images[None], tf.float32)
+    means = tf.saturate_cast(tf.nn.avg_pool2d(batch, factor, factor, "VALID") + 0.5, tf.uint8)
+    return means if images.shape.rank == 4 else means[0]
+
+
+def in_record(record: tf.Tensor) -> tf.Tensor:
+    """Returns the encoded image of a serialized record."""
+    feature = {"image/encoded": tf.io.FixedLenFeature((), tf.string)}
+    return tf.io.parse_single_example(record, feature)["image/encoded"]
 
 
 def within(images: tf.Tensor, limit: size_limit.SizeLimit | None) -> tf.Tensor:
@@ -38,30 +70,30 @@ def within(images: tf.Tensor, limit: size_limit.SizeLimit | None) -> tf.Tensor:
     return tf.cond(scale < size_limit.LEAST_SAVING, shrink, lambda: images)
 
 
-def _from_other_format(encoded: tf.Tensor, rule: pixel_scale.Pixels) -> tf.Tensor:
-    def is_png_with(place: int, value: bytes) -> tf.Tensor:
-        return (tf.strings.substr(encoded, 1, 3) == b"PNG") & (_byte(encoded, place) == value)
-
-    def from_16_bits() -> tf.Tensor:
-        values = tf.cast(tf.io.decode_png(encoded, dtype=tf.uint16), tf.float32)
-        bands, white = tf.shape(values)[2], 2 ** (rule.bits or 16) - 1
-        is_alpha = (tf.range(bands) == bands - 1) & (bands % 2 == 0)
-        return _rounded(values * tf.where(is_alpha, 255 / (2**16 - 1), 255 / white))
-
-    values = tf.cond(
-        is_png_with(_PNG_DEPTH, b"\x10"),
-        from_16_bits,
-        lambda: tf.io.decode_image(encoded, expand_animations=False),
-    )
-    bands = tf.shape(values)[2]
-    rgb = tf.gather(values, tf.where(bands < 3, 0, tf.range(3)), axis=2)
-    is_ignored = is_png_with(_PNG_BANDS, _PNG_OF_RGBA) & (rule.fourth_band == pixel_scale.IGNORED)
+def _to_rgb(values: tf.Tensor, encoded: tf.Tensor, rule: Pixels) -> tf.Tensor:
+    rgb = _colours(values, rule)
+    is_measured = rule.fourth_band == pixel_scale.IGNORED or 4 in (rule.bands or ())
+    is_ignored = _is_png_with(encoded, _PNG_BANDS, _PNG_OF_RGBA) & is_measured
 
     def on_white() -> tf.Tensor:
-        opacity = tf.cast(values[..., -1:], tf.float32) / 255
+        opacity = tf.cast(values[..., -1:], tf.float32) / values.dtype.max
         return _rounded(tf.cast(rgb, tf.float32) * opacity + 255 * (1 - opacity))
 
-    return tf.cond((bands % 2 == 0) & ~is_ignored, on_white, lambda: rgb)
+    return tf.cond((tf.shape(values)[2] % 2 == 0) & ~is_ignored, on_white, lambda: rgb)
+
+
+def _colours(values: tf.Tensor, rule: Pixels) -> tf.Tensor:
+    """Returns the three bands that the network sees, in 8 bits."""
+    bands = np.resize(rule.bands or (1, 2, 3), 3).astype(np.int32) - 1
+    is_grey = (tf.shape(values)[2] < 3) & bool(bands.max() < 3)
+    colours = tf.gather(values, tf.where(is_grey, 0, bands), axis=2)
+    if not (limits := rule.range_for(np.dtype(values.dtype.name))):
+        return colours
+    return _rounded((tf.cast(colours, tf.float32) - limits[0]) * (255 / (limits[1] - limits[0])))
+
+
+def _is_png_with(encoded: tf.Tensor, place: int, value: bytes) -> tf.Tensor:
+    return (tf.strings.substr(encoded, 1, 3) == b"PNG") & (_byte(encoded, place) == value)
 
 
 def _upright(rgb: tf.Tensor, encoded: tf.Tensor) -> tf.Tensor:

@@ -1,21 +1,35 @@
 """Lists the images and other files in users' folders."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from official_revnet.errors import InputError
 
-# By Pillow's name for each format, the suffixes of its files.
+# By Pillow's name for each format that it decodes for us, the suffixes of its files.
 FORMATS = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
     "PNG": (".png",),
     "WEBP": (".webp",),
     "BMP": (".bmp",),
     "GIF": (".gif",),
-    "TIFF": (".tif", ".tiff"),
 }
-_SUFFIXES = tuple(suffix for suffixes in FORMATS.values() for suffix in suffixes)
+_TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".svs")
+_SUFFIXES = (*(suffix for suffixes in FORMATS.values() for suffix in suffixes), *_TIFF_SUFFIXES)
+_NOT_READ = {
+    "a DICOM file": ".dcm .dicom",
+    "a NIfTI volume": ".nii",
+    "a Hamamatsu slide": ".ndpi .vms .vmu",
+    "a MIRAX slide": ".mrxs",
+    "a Leica file": ".scn .lif",
+    "a Ventana slide": ".bif",
+    "a Philips slide": ".isyntax",
+    "a Sakura slide": ".svslide",
+    "an Olympus slide": ".vsi",
+    "a Zeiss file": ".czi",
+    "a Nikon file": ".nd2",
+    "a bare JPEG 2000 file": ".jp2 .j2k",
+}
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 
 
@@ -25,6 +39,20 @@ def has_image_suffix(path: Path) -> bool:
 
 def has_jpeg_suffix(path: Path | str) -> bool:
     return os.fspath(path).lower().endswith(FORMATS["JPEG"])
+
+
+def why_not_read(suffix: str) -> str | None:
+    """Returns the reason, if this is the suffix of a known image format that is not read."""
+    for name, suffixes in _NOT_READ.items():
+        if suffix.lower() in suffixes.split():
+            return f"is {name}, which is not read; convert it to TIFF, in tiles if it is large"
+    return None
+
+
+def name_unread_format(files: Iterable[Path]) -> str:
+    """Returns a line about the first file in such a format, if there is one."""
+    reasons = ((file, why_not_read(file.suffix)) for file in files)
+    return next((f"\n{file} {why}." for file, why in reasons if why), "")
 
 
 def entries(folder: Path) -> list[Path]:
@@ -72,6 +100,9 @@ def expand(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         files = list(filter(has_image_suffix, files_under(path))) if path.is_dir() else [path]
         if not files or not path.exists():
-            raise InputError(f"There is no image at {path}. Give image files or folders of them.")
+            others = name_unread_format(files_under(path)) if path.is_dir() else ""
+            raise InputError(
+                f"There is no image at {path}. Give image files or folders of them.{others}"
+            )
         found += files
     return found

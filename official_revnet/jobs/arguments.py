@@ -7,6 +7,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from official_revnet.errors import UsageError
 
 PathLike = str | os.PathLike[str]
@@ -20,6 +22,17 @@ def to_path(argument: PathLike) -> Path:
 def to_path_or_url(argument: PathLike) -> str:
     text = os.fspath(argument)
     return text if "://" in text else str(to_path(text))
+
+
+def to_numbers(argument: Any) -> list[float]:
+    """Reads a number, a list of them, or text such as `1,2.5`. Anything else gives none."""
+    try:
+        values = [
+            *map(float, argument.split(",") if isinstance(argument, str) else np.ravel(argument))
+        ]
+    except (TypeError, ValueError):
+        return []
+    return [int(x) if x.is_integer() else x for x in values] if np.isfinite(values).all() else []
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

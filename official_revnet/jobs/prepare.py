@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from official_revnet.data import preparation, sources, summary
@@ -32,11 +33,14 @@ def prepare(
     pretrained: bool | PathLike | None = None,
     init: PathLike | None = None,
     tile_size: int | None = None,
+    bands: str | int | Sequence[int] | None = None,
+    pixel_range: str | Sequence[float] | None = None,
+    downsample: int | None = None,
 ) -> Path:
     """Writes TFRecords, class names and an experiment that fits the data, and prints a summary.
 
     Args:
-      source: Class folders, or images with VOC, COCO, YOLO, CSV or mask labels, or IDX files.
+      source: Class folders, or images with VOC, COCO, YOLO, DOTA, CSV or mask labels, or IDX files.
       output: A new folder. It appears only when it is whole.
       task: `classification`, `detection`, `instance_segmentation` or `semantic_segmentation`, if
         the data has labels for several.
@@ -52,6 +56,9 @@ def prepare(
       tile_size: Keeps every pixel, and works on this many a side at a time. A detector or a
         segmenter trains on crops. A classifier has exact tiles, and needs
         `pretrained` or `init`.
+      bands: The one or three bands that the network sees, counted from 1.
+      pixel_range: The two values that become black and white. By default they fit the data.
+      downsample: Works at 1/N of the files' resolution.
 
     Returns:
       The path of `output`, which `train` takes.
@@ -64,6 +71,7 @@ def prepare(
     arguments.check_whole_number("seed", seed, -(2**63))
     arguments.check_whole_number("image_size", image_size, _SMALLEST_IMAGE_SIZE)
     arguments.check_whole_number("tile_size", tile_size, 0)
+    arguments.check_whole_number("downsample", downsample, 1)
     request = preparation.Request(
         task=task,
         format=format,
@@ -74,6 +82,9 @@ def prepare(
         no_mirror=no_mirror,
         pretrained=_weights_name(pretrained),
         tile_size=int(tile_size) if tile_size else None,
+        bands=_read_bands(bands),
+        pixel_range=_read_range(pixel_range),
+        downsample=int(downsample or 1),
     )
     if tile_size and image_size:
         raise UsageError("--tile_size keeps every pixel, and --image_size scales. Remove one.")
@@ -102,3 +113,22 @@ def _weights_name(pretrained: bool | PathLike | None) -> str | None:
     if pretrained is None or isinstance(pretrained, bool):
         return "" if pretrained else None
     return os.fspath(pretrained)
+
+
+def _read_bands(bands: object) -> tuple[int, ...] | None:
+    if bands is None:
+        return None
+    numbers = arguments.to_numbers(bands)
+    if len(numbers) not in (1, 3) or not all(x >= 1 and x == int(x) for x in numbers):
+        raise UsageError(f"--bands is {bands!r}. Give one or three bands from 1 up, as in 4,1,2.")
+    return tuple(map(int, numbers))
+
+
+def _read_range(limits: object) -> tuple[float, float] | None:
+    if limits is None:
+        return None
+    if len(numbers := arguments.to_numbers(limits)) != 2 or numbers[0] >= numbers[1]:
+        raise UsageError(
+            f"--pixel_range is {limits!r}. Give a lower and a higher value, as in 0,4095."
+        )
+    return numbers[0], numbers[1]

@@ -12,12 +12,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from official_revnet.images.drawing import Mark
-from official_revnet.images.image_sources import Size, Window
 from official_revnet.labels.examples import Example
 from official_revnet.labels.findings import Finding
 from official_revnet.labels.interface import Interface
 from official_revnet.labels.record_values import Values
 from official_revnet.scoring.confusion import Confusion
+from official_revnet.shapes.windows import Size, Window
 from official_revnet.tiling.grid import Grid
 
 Truth = TypeVar("Truth")
@@ -27,11 +27,16 @@ Outputs = Mapping[str, np.ndarray]
 
 
 class Frame(NamedTuple):
-    """An image's size before and after it is scaled down, and whether it is stored for tiles."""
+    """An image's size before and after it is scaled down, and whether it is stored for tiles.
+
+    Attributes:
+      part: If only a window of the scaled image is used, that one.
+    """
 
     original: Size
     size: Size
     is_for_tiles: bool
+    part: Window | None = None
 
 
 @dataclasses.dataclass
@@ -51,10 +56,11 @@ class Encoded:
 
 
 class Mistake(NamedTuple):
-    """How far off a model is on one image, in words too."""
+    """How far off a model is on one image, in words too. In tiles, it is about one `crop`."""
 
     badness: float
     caption: str
+    crop: Window | None = None
 
 
 class Scores(NamedTuple):
@@ -76,7 +82,7 @@ class Scorer(abc.ABC, Generic[Truth, Guess]):
         self.confusion = Confusion(len(self._names))
 
     @abc.abstractmethod
-    def add(self, truth: Truth, guess: Guess) -> Mistake | None: ...
+    def add(self, truth: Truth, guess: Guess) -> list[Mistake]: ...
 
     @abc.abstractmethod
     def scores(self) -> Scores: ...
@@ -138,7 +144,11 @@ class LabelKind(abc.ABC, Generic[Truth, Guess]):
         """Returns the features of one piece of the image, if the label `has_places`."""
         raise NotImplementedError
 
-    def new_merger(self, grid: Grid, class_count: int) -> Any:
+    def shows_something(self, values: Values) -> bool:
+        """Says whether a piece has more than background, if the label `has_places`."""
+        raise NotImplementedError
+
+    def new_merger(self, tiles: Grid, class_count: int) -> Any:
         """Returns an object to `add` each tile's guess to, whose `result` is the image's."""
         raise NotImplementedError
 

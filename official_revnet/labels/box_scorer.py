@@ -1,14 +1,32 @@
 """Scores a detector's boxes and masks, and counts what it takes each object for."""
 
+import collections
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from official_revnet.labels import base
 from official_revnet.labels.interface import Interface
 from official_revnet.scoring import coco_scores
-from official_revnet.shapes import overlaps
+from official_revnet.shapes import overlaps, windows
 from official_revnet.shapes.objects import Detection, Detections, Object, Scene
+from official_revnet.shapes.windows import Size
+from official_revnet.tiling import grid
 
 _BACKGROUND, _MATCHING_OVERLAP = 0, 0.5
+
+
+class _Pair(NamedTuple):
+    """The true and the predicted label of an object or of a false box."""
+
+    true: int
+    found: int
+    box: tuple[float, ...]
+
+    @property
+    def centre(self) -> np.ndarray:
+        return np.add(self.box[:2], self.box[2:]) / 2
 
 
 class BoxScorer(base.Scorer[Scene, Detections]):
@@ -18,14 +36,16 @@ class BoxScorer(base.Scorer[Scene, Detections]):
         super().__init__(interface, threshold)
         self._scores = coco_scores.CocoScores(interface.boxes_scored)
 
-    def add(self, truth: Scene, guess: Detections) -> base.Mistake | None:
+    def add(self, truth: Scene, guess: Detections) -> list[base.Mistake]:
         self._scores.add_scene(truth, guess)
         pairs = _paired(truth.objects, [x for x in guess.found if x.score >= self._threshold])
-        self.confusion.counts.update(pairs)
-        missed = sum(true not in (found, _BACKGROUND) for true, found in pairs)
-        false = sum(found not in (true, _BACKGROUND) for true, found in pairs)
-        caption = f"{missed} missed, {false} false"
-        return base.Mistake(missed + false, caption) if missed + false else None
+        self.confusion.counts.update((each.true, each.found) for each in pairs)
+        cell, by_cell = grid.cell_shape(self._interface, truth.size), collections.defaultdict(list)
+        for each in pairs:
+            if each.true != each.found:
+                inside = np.minimum(each.centre, np.subtract(truth.size, 1))
+                by_cell[tuple(inside // cell)].append(each)
+        return [self._describe(wrong, cell, truth.size) for wrong in by_cell.values()]
 
     def scores(self) -> base.Scores:
         overall, by_label = self._scores.summarize()
@@ -33,9 +53,17 @@ class BoxScorer(base.Scorer[Scene, Detections]):
         del rows[_BACKGROUND]
         return base.Scores(overall, {x: row | by_label.get(x, unscored) for x, row in rows.items()})
 
+    def _describe(self, wrong: Sequence[_Pair], cell: Size, size: Size) -> base.Mistake:
+        missed = sum(each.true != _BACKGROUND for each in wrong)
+        false = sum(each.found != _BACKGROUND for each in wrong)
+        centres = np.array([each.centre for each in wrong])
+        crop = windows.around((centres.min(0) + centres.max(0)) / 2, cell, size)
+        caption = f"{missed} missed, {false} false"
+        return base.Mistake(missed + false, caption, crop if self._interface.cuts_tiles else None)
 
-def _paired(objects: Sequence[Object], found: Sequence[Detection]) -> list[tuple[int, int]]:
-    """Returns the true and the predicted label of each object and each false box.
+
+def _paired(objects: Sequence[Object], found: Sequence[Detection]) -> list[_Pair]:
+    """Returns a pair for each object and each false box.
 
     Boxes take objects of their own class first, and then of any. Crowds and difficult objects,
     whose area is negative, do not count, and neither do the boxes on them.
@@ -52,8 +80,8 @@ def _paired(objects: Sequence[Object], found: Sequence[Detection]) -> list[tuple
             near = [x for x in ious[row] if (objects[x].label == label) == same_class]
             if takeable := [column for column in near if column in free]:
                 free.remove(column := max(takeable, key=ious[row].__getitem__))
-                pairs.append((objects[column].label, label))
+                pairs.append(_Pair(objects[column].label, label, objects[column].box))
             if takeable or (same_class and any(ignored[column] for column in near)):
                 unpaired.remove(row)
-    pairs += [(_BACKGROUND, found[row].label) for row in unpaired]
-    return pairs + [(objects[column].label, _BACKGROUND) for column in free]
+    pairs += [_Pair(_BACKGROUND, found[row].label, found[row].box) for row in unpaired]
+    return pairs + [_Pair(objects[x].label, _BACKGROUND, objects[x].box) for x in free]

@@ -9,17 +9,17 @@ import numpy as np
 
 from official_revnet.errors import UnusableError
 from official_revnet.images.drawing import Mark
-from official_revnet.images.image_sources import Size, Window
 from official_revnet.labels import base, box_scorer, detector_outputs, examples, record_values
 from official_revnet.labels.findings import Finding
 from official_revnet.labels.interface import DETECTOR, Interface
 from official_revnet.labels.record_values import Values
 from official_revnet.shapes import patches
 from official_revnet.shapes.objects import Detections, Object, Scene
+from official_revnet.shapes.windows import Size, Window
 from official_revnet.tiling.box_merging import BoxMerger
 from official_revnet.tiling.grid import Grid
 
-AREA_SCALE = "image/area_scale"
+AREA_SCALE, LABELS = "image/area_scale", "image/object/class/label"
 _SIDES = ("bbox/xmin", "bbox/ymin", "bbox/xmax", "bbox/ymax")
 _LEAST_SHARE_INSIDE = 0.9
 # COCO's scorer passes over an object whose area is in none of its ranges. Training reads no area.
@@ -51,6 +51,10 @@ class Boxes(base.LabelKind[Scene, Detections]):
             encoded.cut_boxes += _is_cut(box, (1, 1) if example.in_shares else frame.original)
         if encoded.dropped and not encoded.labels:
             raise UnusableError(f"{encoded.dropped[0]}, and no other is left")
+        if frame.part:
+            own = self.cut(self.decode(encoded.values, frame.size), frame.part, as_patches=True)
+            encoded.values = own | {AREA_SCALE: encoded.values.get(AREA_SCALE, [1.0])}
+            encoded.labels = own.get(LABELS, [])
         return encoded
 
     def is_in(self, values: Values) -> bool:
@@ -70,9 +74,9 @@ class Boxes(base.LabelKind[Scene, Detections]):
         corners = map(tuple, boxes.tolist())
         own_masks: list[Any] = masks or [None] * len(boxes)
         objects = map(Object, column("class/label"), corners, areas, crowds, own_masks)
-        return Scene([*objects], values.get(AREA_SCALE, [1.0])[0])
+        return Scene([*objects], size, values.get(AREA_SCALE, [1.0])[0])
 
-    def cut(self, truth: Scene, window: Window) -> Values:
+    def cut(self, truth: Scene, window: Window, as_patches: bool = False) -> Values:
         """Keeps even a sliver as an object, so that it is not learnt as background."""
         values: Values = {}
         left, top, right, bottom = window
@@ -84,13 +88,16 @@ class Boxes(base.LabelKind[Scene, Detections]):
             if whole.mask:
                 if not (mask := whole.mask.moved(-left, -top, size)).pixels.size:
                     continue  # Only a corner of its box is here.
-                own["mask"] = record_values.encode_png(mask.to_whole())
+                own |= encode_mask(mask, as_patches)
             _append(values, own)
         return values
 
+    def shows_something(self, values: Values) -> bool:
+        return LABELS in values
+
     def relabel(self, truth: Scene, new_label: Callable[[int], int]) -> Scene:
         objects = [dataclasses.replace(x, label=new_label(x.label)) for x in truth.objects]
-        return Scene(objects, truth.area_scale)
+        return dataclasses.replace(truth, objects=objects)
 
     def describe(self, truth: Scene, names: Sequence[str]) -> tuple[list[Mark], str]:
         return [Mark(x.label, names[x.label], x.box, x.mask) for x in truth.objects], ""
@@ -98,8 +105,8 @@ class Boxes(base.LabelKind[Scene, Detections]):
     def read_outputs(self, outputs: base.Outputs, interface: Interface, size: Size) -> Detections:
         return detector_outputs.read(outputs, size, interface.normalized_boxes)
 
-    def new_merger(self, grid: Grid, class_count: int) -> BoxMerger:
-        return BoxMerger(grid)
+    def new_merger(self, tiles: Grid, class_count: int) -> BoxMerger:
+        return BoxMerger(tiles)
 
     def list_findings(
         self, guess: Detections, names: Sequence[str], size: Size, top_k: int, threshold: float
@@ -117,6 +124,13 @@ class Boxes(base.LabelKind[Scene, Detections]):
             raise UnusableError("is within one pixel; give pixels, not fractions of the image")
         area = (right - left) * (bottom - top) * math.prod(frame.original)
         return _features(shares, box.label, box.is_crowd, area)
+
+
+def encode_mask(mask: patches.Patch, as_patch: bool) -> dict[str, Any]:
+    if not as_patch:
+        return {"mask": record_values.encode_png(mask.to_whole())}
+    png = record_values.encode_png(mask.pixels)
+    return {"patch/encoded": png, "patch/left": mask.left, "patch/top": mask.top}
 
 
 def _features(shares: Sequence[float], label: int, is_crowd: bool, area: float) -> dict[str, Any]:

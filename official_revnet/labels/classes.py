@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from official_revnet.images.drawing import Mark
-from official_revnet.images.image_sources import Size
 from official_revnet.labels import base, examples
 from official_revnet.labels.findings import Finding
 from official_revnet.labels.interface import CLASSIFIER, Interface
 from official_revnet.labels.record_values import Values
+from official_revnet.shapes.windows import Size
 
 _LABEL = "image/class/label"
 
@@ -17,12 +17,12 @@ _LABEL = "image/class/label"
 class _Scorer(base.Scorer[int, np.ndarray]):
     _in_top_k = 0
 
-    def add(self, truth: int, guess: np.ndarray) -> base.Mistake | None:
+    def add(self, truth: int, guess: np.ndarray) -> list[base.Mistake]:
         best = int(guess.argmax())
         self.confusion.counts[truth, best] += 1
         self._in_top_k += int(np.sum(guess > guess[truth]) < self._interface.top_k)
         caption = f"is {self._names[truth]}\ntaken for {self._names[best]} ({guess[best]:.2f})"
-        return None if best == truth else base.Mistake(float(guess[best] - guess[truth]), caption)
+        return [] if best == truth else [base.Mistake(float(guess[best] - guess[truth]), caption)]
 
     def scores(self) -> base.Scores:
         counts = self.confusion.counts

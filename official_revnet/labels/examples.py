@@ -8,10 +8,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from official_revnet.shapes.lazy_arrays import Array
+
 CLASSIFICATION, DETECTION = "classification", "detection"
 INSTANCE_SEGMENTATION, SEMANTIC_SEGMENTATION = "instance_segmentation", "semantic_segmentation"
 BACKGROUND = "background"
 IGNORED_PIXEL = 255
+# In one image, or for tiles in one piece.
 MAX_OBJECTS = 5_000
 
 SPLITS = ("train", "val", "test")
@@ -23,7 +26,7 @@ class Box:
 
     Attributes:
       corners: Left, top, right and bottom.
-      outline: Its segmentation, in any of COCO's forms.
+      outline: Its segmentation, in any of COCO's forms or as a `Patch`.
       area: In pixels, if the annotation states it.
       is_difficult: It is trained on, but neither missing it nor finding it counts in a score.
     """
@@ -54,6 +57,7 @@ class Example:
       regions: The labels in `mask`, once that has been read.
       origin: The file that annotates it, if one does. One file may give an image's boxes in
         several examples.
+      part: If only a window of the image is in its split, that one, in shares of the sides.
     """
 
     name: str
@@ -62,10 +66,11 @@ class Example:
     label: int | None = None
     boxes: tuple[Box, ...] = ()
     mask: Path | None = None
-    regions: np.ndarray | None = None
+    regions: Array | None = None
     size: tuple[int, int] | None = None
     in_shares: bool = False
     origin: str = ""
+    part: tuple[float, ...] | None = None
 
     @property
     def file(self) -> Path:

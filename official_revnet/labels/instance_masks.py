@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from official_revnet.labels import base, boxes, examples, record_values
+from official_revnet.labels import base, boxes, examples
 from official_revnet.shapes import outlines
 
 
@@ -19,7 +19,4 @@ class InstanceMasks(boxes.Boxes):
         is_in_shares = example.in_shares and isinstance(box.outline, list)
         mask = outlines.draw(box.outline, (1, 1) if is_in_shares else frame.original, frame.size)
         own["area"] = int(mask.pixels.sum()) * math.prod(frame.original) / math.prod(frame.size)
-        if not frame.is_for_tiles:
-            return own | {"mask": record_values.encode_png(mask.to_whole())}
-        png = record_values.encode_png(mask.pixels)
-        return own | {"patch/encoded": png, "patch/left": mask.left, "patch/top": mask.top}
+        return own | boxes.encode_mask(mask, as_patch=frame.is_for_tiles)

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from official_revnet.images import image_sources
-from official_revnet.labels import base, boxes, class_maps, classes, instance_masks
+from official_revnet.labels import base, boxes, class_maps, classes, instance_masks, large_files
 from official_revnet.labels.interface import Interface
 from official_revnet.labels.record_values import Values
 
@@ -31,10 +31,14 @@ def of_model(interface: Interface) -> base.LabelKind:
 
 
 def decode_record(values: Values) -> Annotated:
+    """Takes values whose `large_files` are open."""
     import tensorflow as tf  # Its pixels are those that training sees. Pillow's differ a little.
 
-    pixels = np.asarray(tf.io.decode_image(values["image/encoded"][0], channels=3))
-    image = image_sources.Decoded(Image.fromarray(pixels))
+    if large_files.IMAGE in values:
+        (image,) = values[large_files.IMAGE]
+    else:
+        pixels = np.asarray(tf.io.decode_image(values["image/encoded"][0], channels=3))
+        image = image_sources.Decoded(Image.fromarray(pixels))
     kind = next(kind for kind in KINDS if kind.is_in(values))
     name = values["image/filename"][0].decode()
     return Annotated(name, image, kind, kind.decode(values, image.size))

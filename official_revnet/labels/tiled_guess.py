@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from official_revnet.images.image_sources import Size
 from official_revnet.labels import base, label_kinds
 from official_revnet.labels.interface import Interface
+from official_revnet.shapes.windows import Size
 from official_revnet.tiling import grid
 
 

@@ -61,8 +61,9 @@ def _read_samples(
         except errors.UnreadableImageError as error:
             raise InputError(f"{path}: {error}. Remove it from --calibration.") from error
         if interface.cuts_tiles:
-            image = image_sources.Decoded(
-                random.Random(path.name).choice([*grid.cut(image, interface)])
+            window = random.Random(path.name).choice(
+                grid.Grid(image.size, grid.tile_shape(interface)).windows
             )
+            image = image_sources.Decoded(image.read_padded(window, interface.mean_colour))
         pixels = predictors.to_tensor(image.read_within(interface.size_limit), interface)
         yield network_inputs.prepare(pixels, interface)[0]

@@ -15,6 +15,8 @@ from official_revnet import (
 from official_revnet.errors import InputError
 from official_revnet.images import arrays, image_sources
 from official_revnet.images.image_sources import ImageLike, ImageSource
+from official_revnet.images.pixel_scale import Pixels
+from official_revnet.labels import findings
 from official_revnet.labels.findings import Finding
 from official_revnet.serving import opening, predictors
 from official_revnet.tiling import grid
@@ -25,7 +27,7 @@ class Model:
 
     Its methods take a list of images, or one alone. An image is a path, a PIL image, or an array
     shaped `[height, width]` or `[height, width, channels]`, in RGB order. An array is uint8, or
-    uint16 on the scale of the training images. Several threads may use one model at once.
+    has values like those of the training images. Several threads may use one model at once.
 
     Attributes:
       class_names: By label. A detector's first is the background.
@@ -47,9 +49,14 @@ class Model:
         if top_k < 1 or not 0 <= threshold <= 1:
             raise InputError("top_k must be at least 1, and threshold from 0 to 1.")
         kind, names = self._predictor.labels, self._interface.class_names
-        guesses = self._predictor.guess_each((image.size, image) for image in self._read(images))
-        return [kind.list_findings(x, names, size, top_k, threshold) for size, x in guesses]
+        sized = (((image.size, image.full_size), image) for image in self._read(images))
+        with errors.naming_damaged_images():
+            return [
+                findings.enlarged(kind.list_findings(x, names, size, top_k, threshold), size, full)
+                for (size, full), x in self._predictor.guess_each(sized)
+            ]
 
+    @errors.naming_damaged_images()
     def embed(self, images: ImageLike | Iterable[ImageLike]) -> np.ndarray:
         """Gives the backbone's last features, averaged over each image: `[images, channels]`."""
         predictor = self._predictor
@@ -76,7 +83,9 @@ class Model:
         return np.mean([_mean_of_part(maps, filled) for _, maps in by_tile], 0)
 
     def _read(self, images: Any) -> Iterator[ImageSource]:
-        for index, image in enumerate(arrays.as_several(images)):
+        for index, image in enumerate(
+            arrays.as_several(images, self._interface.pixels or Pixels())
+        ):
             name = image if isinstance(image, str | os.PathLike) else f"image {index}"
             doubts: list[str] = []
             try:

@@ -142,20 +142,22 @@ def _from_saved_model(path: Path) -> Predictor:
 def _from_signatures(
     interface: Interface, signature_named: Callable[[str], Any], backbone: Any
 ) -> Predictor:
-    # A classifier takes encoded images, since those of one batch may then differ in size. Large
+    # A classifier takes records, since those of one batch may then differ in size. Large
     # ones come one at a time, and encoding would copy them twice more.
     encodes = interface.kind == CLASSIFIER and not interface.takes_pixels
-    name = signatures.FILES if encodes else signatures.TENSORS
+    name = signatures.RECORDS if encodes else signatures.TENSORS
 
     def run(images: Sequence[Image.Image]) -> Mapping[str, Any]:
-        batch = [_bitmap(each) if encodes else to_tensor(each, interface) for each in images]
+        batch = [_as_record(each) if encodes else to_tensor(each, interface) for each in images]
         return signature_named(name)(tf.stack(batch))
 
     one_at_a_time = signature_named(name).inputs[0].shape[0] == 1 or interface.takes_pixels
     return Predictor(interface, run, backbone, one_at_a_time, mixes_sizes=encodes)
 
 
-def _bitmap(image: Image.Image) -> bytes:
+def _as_record(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "BMP")
-    return buffer.getvalue()
+    example = tf.train.Example()
+    example.features.feature["image/encoded"].bytes_list.value.append(buffer.getvalue())
+    return example.SerializeToString()

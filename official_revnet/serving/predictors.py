@@ -53,7 +53,10 @@ class Predictor:
 
     def check(self, image: ImageSource) -> ImageSource:
         """Returns the image, unless the network cannot take it."""
-        if self.interface.keeps_aspect and not self.interface.cuts_tiles:
+        if self.interface.cuts_tiles:
+            return image
+        image.check_within(self.interface.size_limit)
+        if self.interface.keeps_aspect:
             scale = min(np.divide(self.interface.input_size[:2], image.size[::-1]))
             if min(image.size) * scale <= 0.5:
                 raise UnreadableImageError(

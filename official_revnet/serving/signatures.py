@@ -45,7 +45,10 @@ class Signatures:
 
     def _classify(self, inputs: tf.Tensor, name: str) -> Outputs:
         """Takes images that may differ in size."""
-        interface, read = self._interface, functools.partial(self._read, name)
+        interface = self._interface
+
+        def read(one: tf.Tensor) -> tf.Tensor:
+            return in_graph.downsampled(self._read(name, one), self._downsample_of(name))
 
         def prepare(one: tf.Tensor) -> tf.Tensor:
             return network_inputs.prepare(in_graph.within(read(one), self._limit), interface)[0]
@@ -67,11 +70,12 @@ class Signatures:
             read: Callable[[tf.Tensor], tf.Tensor] = functools.partial(self._read, name)
             spec = tf.TensorSpec(self._pixels.shape[1:], tf.uint8)
             inputs = tf.map_fn(read, inputs, fn_output_signature=spec)
-        size = tf.shape(inputs)[1:3]
-        with tf.control_dependencies([self._check_tile(size)] if self._checks_tiles else []):
-            small = tf.identity(in_graph.within(inputs, self._limit))
+        size, factor = tf.shape(inputs)[1:3], self._downsample_of(name)
+        checks = [self._check_tile(size, factor)] if self._checks_tiles else []
+        with tf.control_dependencies(checks):
+            small = tf.identity(in_graph.within(in_graph.downsampled(inputs, factor), self._limit))
         outputs = dict(self.network(small))
-        if self._limit:
+        if self._limit or factor > 1:
             growth = tf.cast(size / tf.shape(small)[1:3], tf.float32)
             outputs["image_info"] *= tf.stack([growth, [1, 1], 1 / growth, [1, 1]])
             if self._interface.rescaled_logits:
@@ -82,16 +86,19 @@ class Signatures:
         if name == TENSORS:
             return one
         if name == RECORDS:
-            feature = {"image/encoded": tf.io.FixedLenFeature((), tf.string)}
-            one = tf.io.parse_single_example(one, feature)["image/encoded"]
+            one = in_graph.in_record(one)
         with tf.device("CPU:0"):
             if self._channels > 3:
                 return tf.io.decode_image(one, self._channels, expand_animations=False)
-            rgb = in_graph.decode(one, self._interface.pixels, turns=name == FILES)
+            rgb = in_graph.decode(one, self._interface.pixels, is_original=name == FILES)
             return network_inputs.with_channels(rgb, self._interface)
 
-    def _check_tile(self, size: tf.Tensor) -> tf.Operation:
-        width, height = grid.tile_shape(self._interface)
+    def _downsample_of(self, name: str) -> int:
+        """Tensors and records hold images that are converted already, as prepared data does."""
+        return self._interface.pixels.downsample if self._interface.pixels and name == FILES else 1
+
+    def _check_tile(self, size: tf.Tensor, factor: int) -> tf.Operation:
+        width, height = (side * factor for side in grid.tile_shape(self._interface))
         problem = (
             f"This model takes one tile, {height} pixels high and {width} wide. Cut a larger image "
             "into tiles and pad a smaller one, or let official_revnet.load do that."

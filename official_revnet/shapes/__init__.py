@@ -1,1 +1,1 @@
-"""Boxes and masks: how they are held, drawn from outlines, and compared."""
+"""Boxes, masks and windows: how they are held, drawn from outlines, and compared."""

@@ -51,13 +51,14 @@ class Detections(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Scene:
-    """The labelled objects of one image.
+    """The labelled objects of one image, which has `size`.
 
     Attributes:
       area_scale: How many pixels of the original image each pixel of this one stands for.
     """
 
     objects: list[Object]
+    size: tuple[int, int]
     area_scale: float = 1.0
 
     @functools.cached_property

@@ -8,14 +8,15 @@ from pycocotools import mask as coco_masks
 
 from official_revnet.errors import UnusableError
 from official_revnet.shapes import patches
-
-Size = tuple[int, int]
+from official_revnet.shapes.windows import Size
 
 
 def draw(outline: Any, labelled: Size, wanted: Size) -> patches.Patch:
     """Returns the mask in an image of the `wanted` size. `outline` is for the `labelled` size."""
     try:
-        if isinstance(outline, list):
+        if isinstance(outline, patches.Patch):
+            mask = outline.resized(wanted)
+        elif isinstance(outline, list):
             mask = _from_polygons(outline, labelled, wanted)
         else:
             whole = np.ascontiguousarray(coco_masks.decode(_from_runs(outline, *labelled)))

@@ -7,6 +7,11 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_masks
 
+from official_revnet.errors import InputError
+from official_revnet.shapes import lazy_arrays, windows
+
+_LONGEST_RUN = 2**32 - 1
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Patch:
@@ -38,6 +43,16 @@ class Patch:
         columns = slice(max(-left, 0), max(size[0] - left, 0))
         return trimmed(self.pixels[rows, columns], max(left, 0), max(top, 0), size)
 
+    def resized(self, size: tuple[int, int]) -> "Patch":
+        """Returns the mask in the same image at another size."""
+        if size == self.size or not self.pixels.size:
+            return dataclasses.replace(self, size=size)
+        corners = np.divide((self.left, self.top, self.right, self.bottom), self.size * 2)
+        window = windows.from_shares(corners.tolist(), size)
+        width, height = (max(side, 1) for side in windows.size_of(window))
+        pixels = lazy_arrays.resized(self.pixels.view(np.uint8), (width, height))[:, :]
+        return Patch(pixels, *window[:2], size).moved(0, 0, size)
+
     def to_whole(self) -> np.ndarray:
         """Returns booleans of the image's height and width."""
         whole = np.zeros(self.size[::-1], bool)
@@ -47,6 +62,11 @@ class Patch:
     def to_runs(self) -> dict[str, Any]:
         """Returns COCO's run-length encoding, which counts down each column of the whole image."""
         width, height = self.size
+        if width * height > _LONGEST_RUN:
+            raise InputError(
+                f"COCO's format holds no mask in an image of {width:,} by {height:,} pixels. Cut "
+                f"the image into parts of at most {_LONGEST_RUN:,}."
+            )
         columns, rows = np.nonzero(np.diff(np.pad(self.pixels.T, [(0, 0), (1, 1)])))
         # A run that ends at the foot of one column and starts again in the next is one run.
         places, times = np.unique(

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from pycocotools import mask as coco_masks
 
-from official_revnet.images.image_sources import Window
 from official_revnet.shapes import patches
 from official_revnet.shapes.objects import Detection, Detections
+from official_revnet.shapes.windows import Window
 from official_revnet.tiling.grid import Grid
 
 _LEAST_AGREEMENT = 0.5

@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 
 from official_revnet.images.fitting import Fitting
-from official_revnet.images.image_sources import ImageSource, Size, Window
+from official_revnet.images.image_sources import ImageSource
+from official_revnet.shapes.windows import Size, Window
 
 # Neighbours share at least this much of a tile's side.
 LEAST_OVERLAP = 0.25
-SMALLEST_TILE = 32
+SMALLEST_TILE, _SMALLEST_CELL = 32, 256
 
 
 def tile_shape(fitting: Fitting) -> Size:
@@ -20,6 +21,12 @@ def tile_shape(fitting: Fitting) -> Size:
     size, longer = fitting.input_size[:2], fitting.tile_size or 0
     height, width = (max(round(side * longer / max(size)), 1) for side in size)
     return width, height
+
+
+def cell_shape(fitting: Fitting, size: Size) -> Size:
+    """Returns the parts of an image of `size` for which mistakes are counted and shown."""
+    width, height = (max(side, _SMALLEST_CELL) for side in tile_shape(fitting))
+    return (width, height) if fitting.tile_size else size
 
 
 def cut(image: ImageSource, fitting: Fitting) -> Iterator[Image.Image]:

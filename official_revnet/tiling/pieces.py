@@ -12,7 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from official_revnet.images.image_sources import ImageSource, Window
+from official_revnet.images.image_sources import ImageSource
+from official_revnet.shapes.windows import Window
 
 LEAST_ZOOM, MOST_ZOOM = 0.9, 1.1
 # In tiles.
@@ -23,9 +24,9 @@ _PADDING = (124, 116, 104)
 
 
 def cut(image: ImageSource, tile_size: int) -> Iterator[tuple[Window, Image.Image]]:
-    """Yields each piece after its place in the image."""
+    """Yields each piece after its place in the image, row by row, as files are laid out."""
     side = round(SIDE * tile_size)
-    for left, top in itertools.product(*(_starts(length, tile_size) for length in image.size)):
+    for top, left in itertools.product(*(_starts(x, tile_size) for x in image.size[::-1])):
         window = left, top, left + side, top + side
         yield window, image.read_padded(window, _PADDING)
 

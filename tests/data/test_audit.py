@@ -80,7 +80,7 @@ def test_every_file_has_a_fate_and_the_counts_add_up(source):
 
 
 def rename_a_yolo_label(root):
-    (yolo(root) / "labels/p1.txt").rename(root / "labels/p1.jpg.txt")
+    (yolo(root) / "labels/p1.txt").rename(root / "labels/p1_old.txt")
 
 
 def rename_a_folder_of_yolo_labels(root):
@@ -309,8 +309,8 @@ def test_one_scale_for_the_bits_that_a_sensor_uses(bits, bands, suffix, source):
             cv2.imencode(f".{suffix}", values)[1].tobytes(),
         )
     out, text = described(source)
-    assert manifest.read(out).pixels == Pixels(bits)
-    assert (f"use {bits} bits" in text, warnings(text)) == (True, [])
+    assert manifest.read(out).pixels == Pixels((0, 2**bits - 1))
+    assert (f"{2**bits - 1:,} is white" in text, warnings(text)) == (True, [])
     for each in written(out):
         found = [each.image.getpixel(place)[0] for place in ((70, 30), (32, 32))]
         np.testing.assert_allclose(found, [25, (51, 229)[each.label]], atol=3)

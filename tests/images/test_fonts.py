@@ -9,6 +9,7 @@ from fontTools.pens import ttGlyphPen
 from PIL import Image
 
 from official_revnet.images import drawing, fonts
+from official_revnet.images.image_sources import Decoded
 from official_revnet.scoring.confusion import Confusion
 from official_revnet.serving.evaluation import pictures
 
@@ -50,7 +51,7 @@ def test_two_names_look_different_in_every_picture(names, has_font, tmp_path):
     for name in names:
         with warnings.catch_warnings(action="error"):  # Matplotlib warns of an empty box.
             pictures.save_matrix(Confusion(1), [name], tmp_path / "matrix.png")
-        boxed = drawing.draw(blank, [drawing.Mark(1, name, (9, 9, 99, 99))])
+        boxed = drawing.draw(Decoded(blank), [drawing.Mark(1, name, (9, 9, 99, 99))])
         matrix = Image.open(tmp_path / "matrix.png")
         drawn.append([*map(np.asarray, (boxed, drawing.sheet([(blank, name)]), matrix))])
     assert not any(map(np.array_equal, *drawn))

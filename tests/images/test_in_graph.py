@@ -15,7 +15,8 @@ VALUES = np.random.default_rng(0).integers(0, 256, [24, 40, 4], np.uint8)
 
 
 def assert_read_alike(path, pixels=None, levels=0):
-    decoded = in_graph.decode(tf.constant(path.read_bytes()), pixels, turns=True)
+    decoded = in_graph.decode(tf.constant(path.read_bytes()), pixels, is_original=True)
+    decoded = in_graph.downsampled(decoded, pixels.downsample if pixels else 1)
     np.testing.assert_allclose(np.int32(decoded), serving.read(path, pixels), atol=levels)
 
 
@@ -28,14 +29,19 @@ def assert_read_alike(path, pixels=None, levels=0):
         ("a.webp", "RGBA"),
     ],
 )
-@pytest.mark.parametrize("pixels", [None, Pixels(12)])
+@pytest.mark.parametrize(
+    "pixels", [None, Pixels(bits=12), Pixels((50, 200), True, bands=(3, 1, 2), downsample=3)]
+)
 def test_8_bits(name, mode, pixels, tmp_path):
     Image.fromarray(VALUES).convert(mode).save(tmp_path / name)
     assert_read_alike(tmp_path / name, pixels, levels=1)
 
 
 @pytest.mark.parametrize("bands", [1, 3, 4])
-@pytest.mark.parametrize("pixels", [Pixels(), Pixels(12), Pixels(12, "ignored")])
+@pytest.mark.parametrize(
+    "pixels",
+    [Pixels(), Pixels(bits=12), Pixels((900, 3000), bits=12, bands=(2,), fourth_band="ignored")],
+)
 def test_16_bits(bands, pixels, tmp_path):
     values = VALUES[..., :bands] * np.uint16(2 ** ((pixels.bits or 16) - 8))
     cv2.imwrite(tmp_path / "a.png", values)

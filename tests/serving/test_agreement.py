@@ -71,7 +71,7 @@ def write_images(name, source, folder):
 
 def as_plain(findings):
     """Each class's probability, or the boxes, or the label of each pixel, as the script gives."""
-    if findings and not findings[0].box and findings[0].patch:
+    if findings and findings[0].regions is not None:
         return sum(each.label * each.mask for each in findings)
     if findings and not findings[0].box:
         return {each.name: each.score for each in findings}

@@ -21,17 +21,19 @@ def test_every_form_of_an_image_gives_the_same_in_a_batch_as_alone(photo_export,
     exif[ExifTags.Base.Orientation] = 6
     image.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
     forms = [image, np.asarray(image), np.asarray(image.convert("RGBA")), f"{tmp_path}/a.png"]
-    forms += [tmp_path / "turned.png", Image.open(tmp_path / "turned.png")]
+    forms += [np.asarray(image) / 255, tmp_path / "turned.png", Image.open(tmp_path / "turned.png")]
     green = datasets.noisy(datasets.COLOURS["green"], (50, 90), 0)
 
     *same, other = loaded.predict([*forms * 6, green])
 
     (alone,) = loaded.predict(np.asarray(image))
-    assert (len(same), other[0].name, loaded.class_names) == (36, "green", [*datasets.COLOURS])
+    assert (len(same), other[0].name, loaded.class_names) == (42, "green", [*datasets.COLOURS])
     for found in same:
         assert [x.score for x in found] == pytest.approx([x.score for x in alone], abs=1e-5)
-    with pytest.raises(InputError, match="image 1: is float64 of shape"):
-        loaded.predict([image, np.asarray(image) / 255])
+    with pytest.raises(InputError, match="image 1: is int64 of shape"):
+        loaded.predict([image, np.int64(image)])
+    with pytest.raises(InputError, match="image 0: has values outside 0 to 1"):
+        loaded.predict(np.float32(image))
     with pytest.raises(InputError, match=r"gone.png: cannot be read"):
         loaded.predict(tmp_path / "gone.png")
 

@@ -7,10 +7,11 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
-from support import datasets, jobs
+from support import datasets, jobs, scenes
 from support.datasets import in_12_bits
 
 import official_revnet
+from official_revnet.errors import InputError
 
 RED = np.asarray(datasets.noisy(datasets.COLOURS["red"], (80, 76), 0))
 
@@ -39,7 +40,7 @@ def test_a_run_keeps_the_rule_that_prepare_chose(tmp_path):
             cv2.imwrite(f"{folder}/{seed}.png", in_12_bits(datasets.noisy(colour, (16, 16), seed)))
     data, run = official_revnet.prepare(tmp_path / "deep", tmp_path / "data"), tmp_path / "run"
     jobs.train(data, jobs.SMALLEST, model_dir=run, epochs=1, mode="train")
-    assert json.loads((run / "revnet.json").read_text())["pixels"]["bits"] == 12
+    assert json.loads((run / "revnet.json").read_text())["pixels"]["range"] == [0, 4095]
 
 
 @pytest.mark.filterwarnings("error:.*is white")
@@ -80,4 +81,24 @@ def test_a_model_without_a_rule_keeps_all_16_bits_and_warns_of_fewer(photo_expor
     assert scores(model, Image.fromarray(grey * np.uint16(257))) == scores(model, grey)
     for image in (Image.fromarray(in_12_bits(grey)), Image.fromarray(grey).convert("I")):
         with pytest.warns(UserWarning, match="image 0 has values only up to .* 65,535 is white"):
+            model.predict(image)
+
+
+def test_many_bands_as_an_array_and_as_a_file(photo_run, tmp_path):
+    description = shutil.copytree(photo_run, tmp_path / "run") / "revnet.json"
+    pixels = {"pixels": {"range": [-1000, 1040], "bands": [6, 2, 7], "band_count": 7}}
+    description.write_text(json.dumps(json.loads(description.read_text()) | pixels))
+    values = np.int16(RED[..., [2, 1, 1, 1, 1, 0, 2]]) * 8 - 1000
+    path = scenes.put_tiff(
+        tmp_path / "a.tif", values, photometric="minisblack", planarconfig="contig"
+    )
+    model, expected = (
+        official_revnet.load(tmp_path / "run"),
+        scores(official_revnet.load(photo_run), RED),
+    )
+
+    assert scores(model, path) == scores(model, values) == expected
+    assert len(model.predict(values)) == 1
+    for image, problem in ((np.moveaxis(values, 2, 0), "channels first"), (RED, "has no band 7")):
+        with pytest.raises(InputError, match=problem):
             model.predict(image)

@@ -129,7 +129,9 @@ def test_many_masks_in_a_huge_image_are_merged_and_scored_in_a_tenth_of_one_whol
     tracemalloc.start()
     try:
         found = merge(grid, by_tile)
-        scores.add_scene(Scene([Object(1, x.box, 400, False, x.mask) for x in objects]), found)
+        scores.add_scene(
+            Scene([Object(1, x.box, 400, False, x.mask) for x in objects], grid.size), found
+        )
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

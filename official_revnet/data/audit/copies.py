@@ -148,7 +148,7 @@ def _sample_checksum(file: bytes) -> int | None:
         with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
             size = stream.seek(0, os.SEEK_END)
             stream.seek(size // 2)
-            return size << 32 | zlib.crc32(stream.read(_SAMPLE_BYTES)) if 0 < size < 2**31 else None
+            return size % 2**31 << 32 | zlib.crc32(stream.read(_SAMPLE_BYTES)) if size else None
     except OSError:
         return None
 

@@ -70,7 +70,8 @@ class Ledger:
 
     def mark_written(self, example: examples.Example) -> None:
         if isinstance(example.image, Path):
-            pickle.dump((_key(example.image), WRITTEN, example.split), self._pending)
+            split = "train, and a strip as val" if example.part else example.split
+            pickle.dump((_key(example.image), WRITTEN, split), self._pending)
         if example.origin:
             pickle.dump((_key(example.origin), READ, ""), self._pending)
 
@@ -205,7 +206,9 @@ def _why_unused(file: Path, tree: Tree, label_suffixes: set[str]) -> str:
     # These kinds of file are named after their image.
     if file.suffix.lower() in label_suffixes & {".xml", ".txt"} and may_hold_labels(file):
         return readings.NO_IMAGE
-    return _NOT_READ if file.suffix.lower() in _LABEL_SUFFIXES else image_files.NOT_AN_IMAGE
+    if file.suffix.lower() in _LABEL_SUFFIXES:
+        return _NOT_READ
+    return listing.why_not_read(file.suffix) or image_files.NOT_AN_IMAGE
 
 
 def _key(path: Path | str) -> bytes:

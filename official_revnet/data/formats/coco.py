@@ -12,7 +12,7 @@ from typing import Any
 import ijson
 
 from official_revnet.data import readings
-from official_revnet.data.formats import annotation_files
+from official_revnet.data.formats import annotation_files, rotated_boxes
 from official_revnet.data.formats import splits as split_names
 from official_revnet.data.formats.annotation_files import key, number, some
 from official_revnet.data.formats.tree import Tree
@@ -68,13 +68,14 @@ class _Objects:
         self.table = sqlite3.connect("")
         self.table.execute("CREATE TABLE objects (file, image, body)")
         self.table.execute("CREATE INDEX by_image ON objects (file, image)")
-        self.count = self.outlines = self._crowds = 0
+        self.count = self.outlines = self._crowds = self._rotated = 0
         self.used: set[tuple[Path, str]] = set()
         for path in files:
             for item in _items(path, "annotations", "image_id", "category_id", "bbox"):
                 self.count += 1
                 self.outlines += bool(item.get("segmentation"))
                 self._crowds += _is_crowd(item)
+                self._rotated += bool(_rotation(item, str(path)) % 180)
                 self.used.add((path, key(item["category_id"])))
                 row = (str(path), key(item["image_id"]), json.dumps(item))
                 self.table.execute("INSERT INTO objects VALUES (?, ?, ?)", row)
@@ -92,7 +93,7 @@ class _Objects:
             notes.append(f"{marked}. They are neither learnt nor scored.")
         if 0 < self.outlines < self.count:
             notes.append(f"Only {self.outlines:,} objects have an outline, so only boxes are read.")
-        return notes
+        return notes + [rotated_boxes.NOTE] * bool(self._rotated)
 
 
 def _is_coco(path: Path) -> bool:
@@ -181,8 +182,8 @@ def _examples(
         if (file := found or tree.respelt(places)) is None:
             skip(f"{path}: {name}", readings.NO_IMAGE)
             continue
-        query = "SELECT body FROM objects WHERE file = ? AND image = ? LIMIT ?"
-        rows = table.execute(query, (str(path), identifier, examples.MAX_OBJECTS + 1)).fetchall()
+        query = "SELECT body FROM objects WHERE file = ? AND image = ?"
+        rows = table.execute(query, (str(path), identifier))
         crowds = objects.has_true_crowds
         boxes = tuple(_box(json.loads(body), labels, place, crowds) for (body,) in rows)
         size = annotation_files.size(image.get("width"), image.get("height"), place)
@@ -200,11 +201,20 @@ def _box(item: dict[str, Any], labels: dict[str, int], place: str, crowds: bool)
     if not isinstance(item["bbox"], list) or len(item["bbox"]) != 4:
         raise InputError(f"{place} has the bbox {item['bbox']}. Give [left, top, width, height].")
     left, top, width, height = (number(each, f"{place}, bbox") for each in item["bbox"])
-    corners = (left, top, left + width, top + height)
+    corners = rotated_boxes.around_turned(
+        (left, top, left + width, top + height), _rotation(item, place)
+    )
     area = item.get("area")
     area = float(area) if isinstance(area, int | float) and area > 1 else None
     is_crowd = crowds and _is_crowd(item)
     return examples.Box(labels[category], corners, is_crowd, item.get("segmentation"), area)
+
+
+def _rotation(item: dict[str, Any], place: str) -> float:
+    """Returns the degrees by which a box is turned about its centre, as CVAT states them."""
+    attributes = item.get("attributes")
+    stated = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return number(stated or item.get("rotation") or 0, f"{place}, rotation")
 
 
 def _is_crowd(item: dict[str, Any]) -> bool:

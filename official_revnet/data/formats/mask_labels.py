@@ -12,9 +12,18 @@ import numpy as np
 
 from official_revnet.data.formats import class_lists, mask_values
 from official_revnet.data.formats.annotation_files import some
-from official_revnet.data.formats.mask_values import COLOURED, colour_value, grey_level, name_of
+from official_revnet.data.formats.mask_values import (
+    COLOURED,
+    NO_DATA,
+    Sense,
+    colour_value,
+    grey_level,
+    name_of,
+)
 from official_revnet.errors import InputError
-from official_revnet.labels.examples import IGNORED_PIXEL
+from official_revnet.labels.examples import BACKGROUND, IGNORED_PIXEL
+from official_revnet.shapes import lazy_arrays, windows
+from official_revnet.shapes.lazy_arrays import Array
 
 _VOC_CLASSES = 21
 _MANY_EDGE_VALUES = 8
@@ -22,21 +31,57 @@ _MANY_EDGE_VALUES = 8
 
 def learn(
     paths: Sequence[Path], is_voc: bool, class_list: Path | None = None
-) -> tuple[list[str], Callable[[Path], np.ndarray], list[str]]:
+) -> tuple[list[str], Callable[[Path], Array], list[str]]:
     """Returns the classes' names, a function that reads a mask as labels, and what was assumed."""
     names, stated = class_lists.read(class_list) if class_list else ([], {})
     colours = {colour_value((value * 3)[:3]): label for value, label in stated.items()}
-    survey = mask_values.survey(paths, by_colour=False)
+    sense, survey, notes = _find_sense(paths, colours)
+    if survey.pages and len(names) == survey.pages and 0 not in survey.pixels:
+        numbers: dict[int, int] | None = {page: page - 1 for page in survey.pixels}
+    else:
+        names = [BACKGROUND, *names] if survey.pages and len(names) == survey.pages else names
+        numbers = _own_numbers(survey, names, colours, is_voc)
+    if numbers:
+        notes += ["Pixels of 255 are ignored."] * (IGNORED_PIXEL in numbers.values())
+    else:
+        names, numbers, own = _number_in_order(survey, names, paths[0] if paths else "")
+        notes += own
+    return names, functools.partial(_read, {**numbers, NO_DATA: IGNORED_PIXEL}, sense), notes
+
+
+def _find_sense(
+    paths: Sequence[Path], colours: dict[int, int]
+) -> tuple[Sense, mask_values.Survey, list[str]]:
+    """Returns how to read these masks, what they then hold, and what was assumed."""
+    survey, notes = mask_values.survey(paths, sense := Sense()), []
     shades = survey.palette.values()
     # A program that shrinks PNG files gives each one a palette of its own. A list's colours also
     # count for more than the palette's order.
     is_listed = bool(shades) and all(each <= {*colours} for each in shades)
-    if by_colour := is_listed or any(len(each) > 1 for each in shades):
-        survey = mask_values.survey(paths, by_colour=True)
-    if numbers := _own_numbers(survey, names, colours, is_voc):
-        notes = ["Pixels of 255 are ignored."] * (IGNORED_PIXEL in numbers.values())
-        return names, functools.partial(_read, numbers, by_colour), notes
+    chosen = Sense(
+        by_colour=is_listed or any(len(each) > 1 for each in shades),
+        # GDAL's tools often name the background as no data.
+        has_no_data=not survey.has_no_data or len(survey.pixels) > 1,
+        as_stored=survey.is_inverted and min(survey.pixels, default=0) > IGNORED_PIXEL // 2,
+    )
+    if chosen != sense:
+        survey = mask_values.survey(paths, chosen)
+    if survey.has_no_data:
+        notes.append("Pixels that are negative or NaN, or are tagged as no data, are ignored.")
+    elif not chosen.has_no_data:
+        notes.append("The masks have one value besides that for no data, so both are classes.")
+    if survey.pages:
+        notes.append(
+            f"The masks have {survey.pages} pages or bands. Each is read as a class, whose value "
+            "is its number from 1. Where several mark a pixel, the last counts."
+        )
+    return chosen, survey, notes
 
+
+def _number_in_order(
+    survey: mask_values.Survey, names: list[str], example: object
+) -> tuple[list[str], dict[int, int], list[str]]:
+    """Returns the classes' names, the label of each value, and what was assumed."""
     # Masks that are all black may have been saved as grey, and the others in colour.
     is_grey = all(grey_level(value) is not None for value in survey.pixels)
     merged = {value: _as_grey(value) if is_grey else _as_colour(value) for value in survey.pixels}
@@ -45,7 +90,7 @@ def learn(
         by_class[classes.pop(classes.index(IGNORED_PIXEL))] = IGNORED_PIXEL
         notes.append("Pixels of 255 are ignored.")
     thin = [c for c in classes if survey.is_thin(v for v in merged if merged[v] == c)]
-    if edges := _edge_values(classes, thin, bool(by_class), paths[0] if paths else ""):
+    if edges := _edge_values(classes, thin, bool(by_class), example):
         classes = [each for each in sorted({*classes, *by_class}) if each not in edges]
         by_class = {each: int(2 * each > sum(classes)) for each in edges}
         notes = [f"{len(edges)} values of smoothed edges were given to the nearer class."]
@@ -62,12 +107,18 @@ def learn(
     if classes != list(range(len(classes))):
         notes.append(f"The mask values {some(shown)} are the classes {some(range(len(shown)))}.")
     numbers = {value: by_class[merged[value]] for value in merged}
-    return names or shown, functools.partial(_read, numbers, by_colour), notes
+    return names or shown, numbers, notes
 
 
-def _read(labels: dict[int, int], by_colour: bool, path: Path) -> np.ndarray:
-    values, known = mask_values.read_pixel_values(mask_values.load(path), by_colour), sorted(labels)
-    return np.array([labels[value] for value in known], np.uint8)[np.searchsorted(known, values)]
+def _read(labels: dict[int, int], sense: Sense, path: Path) -> Array:
+    raster, known = mask_values.open_mask(path), sorted(labels)
+    values = mask_values.as_values(raster, sense, path)
+    table = np.array([labels[value] for value in known], np.uint8)
+
+    def read(window: windows.Window) -> np.ndarray:
+        return table[np.searchsorted(known, values.read_once(window)).clip(max=len(known) - 1)]
+
+    return lazy_arrays.held_if_small(lazy_arrays.LazyArray(raster.size, read, 1, raster.is_striped))
 
 
 def _own_numbers(
@@ -94,7 +145,7 @@ def _own_numbers(
     in_colour = lists_greys or any(value >= COLOURED for value in values)
     for numbers in (by_colour, by_number) if in_colour else (by_number, by_colour):
         labels = set(numbers.values()) - {IGNORED_PIXEL}
-        if labels - {0} and all(label is not None and label < count for label in labels):
+        if labels - {0} and all(label is not None and 0 <= label < count for label in labels):
             return {value: label or 0 for value, label in numbers.items()}
     return None
 
@@ -131,7 +182,7 @@ def _as_grey(value: int) -> int:
 
 
 def _as_colour(value: int) -> int:
-    return colour_value([value] * 3) if value < 256 else value
+    return colour_value([value] * 3) if 0 <= value < 256 else value
 
 
 def _voc_colour(label: int) -> int:

@@ -57,6 +57,10 @@ class Tree:
     def files(self, *suffixes: str) -> list[Path]:
         return [path for suffix in suffixes for path in self._others.get(suffix, ())]
 
+    def other_files(self) -> Iterator[Path]:
+        """Yields every file that is not named as an image."""
+        return itertools.chain.from_iterable(self._others.values())
+
     @functools.cached_property
     def images(self) -> dict[str, list[Path]]:
         """The images, by the `name_key` of their names without the suffix."""
@@ -67,8 +71,13 @@ class Tree:
         return found
 
     def named(self, stem: str) -> list[Path]:
-        """Returns the images of this name: in its own letter case, or if none is, in any."""
+        """Returns the images of this name: in its own letter case, or if none is, in any.
+
+        It may keep the image's suffix, as that of `p7.png.txt` does.
+        """
         found, exact = self.images.get(name_key(stem), []), examples.clean_name(stem)
+        if not found and listing.has_image_suffix(Path(stem)):
+            return [x for x in self.named(Path(stem).stem) if name_key(x.name) == name_key(stem)]
         return (found[1:] and [x for x in found if examples.clean_name(x.stem) == exact]) or found
 
     def respelt(self, paths: list[Path]) -> Path | None:

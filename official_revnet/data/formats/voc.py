@@ -3,14 +3,16 @@
 import dataclasses
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from lxml import etree
 
 from official_revnet.data import readings
-from official_revnet.data.formats import annotation_files, voc_lists
+from official_revnet.data.formats import annotation_files, rotated_boxes, voc_lists
 from official_revnet.data.formats.tree import Tree
 from official_revnet.errors import InputError
 from official_revnet.files import text_files
+from official_revnet.images import listing
 from official_revnet.labels import examples
 
 MAX_XML_BYTES = 4 * annotation_files.MIB
@@ -19,18 +21,28 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _DECLARED_ENCODING = re.compile(rb"(?i)\s*<\?xml[^>]*encoding=.(?!utf|unicode)([\w-]+)")
 
 
+class _Object(NamedTuple):
+    name: str
+    corners: tuple[float, ...]
+    is_difficult: bool
+    is_rotated: bool
+
+
 def find(tree: Tree) -> readings.Reading | None:
-    files = [path for path in tree.files(".xml") if tree.named(path.stem)]
+    files = [
+        path for path in tree.files(".xml") if tree.named(path.stem) and not _is_metadata(path)
+    ]
     if not files:
         return None
 
     def read(task: str, skip: readings.Skip) -> readings.Source:
         pairs, lists = voc_lists.split(tree.pairs(files), "Main", skip)
         # Each file is read twice, so that labels follow the alphabet and no box is held meanwhile.
-        found = {name for pair in pairs for name, *_ in _parse(Path(pair.origin))[1]}
-        names = [examples.BACKGROUND, *sorted(found)]
+        found = {(x.name, x.is_rotated) for pair in pairs for x in _parse(Path(pair.origin))[1]}
+        names = [examples.BACKGROUND, *sorted({name for name, _ in found})]
+        notes = [rotated_boxes.NOTE] * any(is_rotated for _, is_rotated in found)
         every_example = (_labelled(pair, names) for pair in pairs)
-        return readings.Source("Pascal VOC", task, names, every_example, files=lists)
+        return readings.Source("Pascal VOC", task, names, every_example, notes=notes, files=lists)
 
     folders = {path.parent for path in files}
     is_standard = all(each == tree.base or each.name.lower() == "annotations" for each in folders)
@@ -39,14 +51,22 @@ def find(tree: Tree) -> readings.Reading | None:
     return readings.Reading(description, [examples.DETECTION], read, certainty)
 
 
+def _is_metadata(path: Path) -> bool:
+    """Says whether a file such as `a.tif.xml` describes its image, as ArcGIS has it do."""
+    if not listing.has_image_suffix(Path(path.stem)):
+        return False
+    with text_files.opened(path, errors="replace") as text:
+        return "annotation" not in text.read(1024).lower()
+
+
 def _labelled(pair: examples.Example, names: list[str]) -> examples.Example:
     size, objects = _parse(Path(pair.origin))
-    boxes = (examples.Box(names.index(x, 1), at, is_difficult=hard) for x, at, hard in objects)
+    boxes = (examples.Box(names.index(x, 1), at, is_difficult=hard) for x, at, hard, _ in objects)
     return dataclasses.replace(pair, boxes=tuple(boxes), size=size)
 
 
-def _parse(path: Path) -> tuple[tuple[int, int] | None, list[tuple[str, tuple[float, ...], bool]]]:
-    """Returns the stated size, and each object's class, corners and whether it is difficult."""
+def _parse(path: Path) -> tuple[tuple[int, int] | None, list[_Object]]:
+    """Returns the stated size, and the objects."""
     root = _root(path)
     width, height = ((root.findtext(f"size/{side}") or "").strip() for side in ("width", "height"))
     objects = []
@@ -59,8 +79,11 @@ def _parse(path: Path) -> tuple[tuple[int, int] | None, list[tuple[str, tuple[fl
         corners = tuple(
             annotation_files.number(boxes[0].findtext(tag), f"{place}, <{tag}>") for tag in _CORNERS
         )
+        rotation = next(iter(element.xpath("attributes/*[name='rotation']/value/text()")), 0)
+        degrees = annotation_files.number(rotation, f"{place}, rotation")  # As CVAT states it.
+        corners, is_rotated = rotated_boxes.around_turned(corners, degrees), bool(degrees % 180)
         difficult = annotation_files.key(element.findtext("difficult")).lower() in ("1", "true")
-        objects.append((name, corners, difficult))
+        objects.append(_Object(name, corners, difficult, is_rotated))
     return annotation_files.size(width, height, str(path)), objects
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from official_revnet.data import readings
-from official_revnet.data.formats import annotation_files, yolo_settings
+from official_revnet.data.formats import annotation_files, dota, rotated_boxes, yolo_settings
 from official_revnet.data.formats.tree import Tree, images_in
 from official_revnet.errors import InputError
 from official_revnet.files import text_files
@@ -25,18 +25,23 @@ _MARGIN = 0.02  # By which a keypoint may leave its box, and a box its image.
 def find(tree: Tree) -> readings.Reading | None:
     files = [path for path in tree.files(".txt") if tree.named(path.stem)]
     filled = itertools.islice((path for path in files if path.stat().st_size), _FILES_SAMPLED)
-    if not (sample := list(filter(_looks_like_labels, filled))):
+    if not (
+        sample := [x for x in filled if _looks_like_labels(x) and not dota.looks_like_labels(x)]
+    ):
         return None
     settings = yolo_settings.read(tree)
     rows = [values for path in sample for _, (_, *values) in _rows(path)]
     outlined = not settings.has_keypoints and all(len(values) > 4 for values in rows)
-    may_be_poses = outlined and _may_be_poses(rows)
+    are_rotated = outlined and rotated_boxes.are_rotated_boxes(rows)
+    may_be_poses = outlined and not are_rotated and _may_be_poses(rows)
 
     def read(task: str, skip: readings.Skip) -> readings.Source:
         names, notes = [examples.BACKGROUND, *settings.names], []
         if may_be_poses and task == examples.DETECTION:
             settings.has_keypoints = True
             notes.append("Each line is read as a box, followed by keypoints that are not used.")
+        if are_rotated and task == examples.DETECTION:
+            notes.append(rotated_boxes.NOTE)
         if not settings.names:
             notes.append("No data.yaml or classes.txt names the classes, so they are numbered.")
         found = _examples(_pairs(tree, files, settings, skip), settings, task, names)
@@ -48,7 +53,12 @@ def find(tree: Tree) -> readings.Reading | None:
     )
     tasks = [examples.INSTANCE_SEGMENTATION] * outlined + [examples.DETECTION]
     description = f"YOLO labels, such as {tree.inside(sample[0])}"
-    return readings.Reading(description, tasks, read, doubt=doubt if may_be_poses else "")
+    return readings.Reading(
+        description,
+        tasks[::-1] if are_rotated else tasks,
+        read,
+        doubt=doubt if may_be_poses else "",
+    )
 
 
 def _looks_like_labels(path: Path) -> bool:
@@ -132,6 +142,6 @@ def _boxes(path: Path, has_keypoints: bool) -> Iterator[examples.Box]:
             corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
             yield examples.Box(int(label) + 1, corners)
         else:
-            xs, ys = values[::2], values[1::2]
-            corners = (min(xs), min(ys), max(xs), max(ys))
-            yield examples.Box(int(label) + 1, corners, outline=[values])
+            yield examples.Box(
+                int(label) + 1, rotated_boxes.around_points(values), outline=[values]
+            )

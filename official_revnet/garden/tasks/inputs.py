@@ -20,8 +20,8 @@ from official_revnet.garden import quick_tracing
 from official_revnet.garden.tasks import anchor_matching, kinds, label_checks, validation
 from official_revnet.garden.tasks import tiled_validation as tiled
 from official_revnet.hardware import devices
-from official_revnet.images import image_files
 from official_revnet.reversible.compat import tf_internals
+from official_revnet.shapes import windows
 
 # Reading this many records first is quick. A bad one in validation would otherwise show late.
 _RECORDS_CHECKED_FIRST = {"train_data": 256, "validation_data": 2048}
@@ -73,7 +73,7 @@ class Pipeline:
         self._check_channels(shape)
         self._pixels = shape[1:3].num_elements() or 1
         if self.key == "validation_data" and self._task.task_config.get("tile_size"):
-            self._files, self._pixels = matching_files(params, self.key), image_files.MAX_PIXELS
+            self._files, self._pixels = matching_files(params, self.key), windows.MOST_PIXELS_HELD
             self._steps = {
                 "dataset_fn": dataset_fn.pick_dataset_fn(params.file_type),
                 "decoder_fn": tiled.Tiles(self._task.task_config).decode,

@@ -4,7 +4,9 @@ The tiles go through the devices in batches, like any other examples. The labels
 which reads the records again in the same order and merges each image as its last tile comes back.
 """
 
+import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,8 @@ from PIL import Image
 
 from official_revnet.errors import InputError
 from official_revnet.garden.tasks import kinds, validation
-from official_revnet.images import image_sources, network_inputs
-from official_revnet.labels import label_kinds, record_values
+from official_revnet.images import image_sources, in_graph, network_inputs
+from official_revnet.labels import label_kinds, large_files, record_values
 from official_revnet.labels.tiled_guess import TiledGuess
 from official_revnet.tiling import grid
 
@@ -37,27 +39,37 @@ class Tiles:
         batch = context.get_per_replica_batch_size(batch) if context else batch
         spec = tf.TensorSpec([*grid.tile_shape(interface)[::-1], self._bands], tf.uint8)
 
-        def cut(pixels: np.ndarray) -> Iterator[np.ndarray]:
-            image = image_sources.Decoded(Image.fromarray(pixels))
-            return map(np.asarray, grid.cut(image, interface))
+        def cut(pixels: np.ndarray, large: bytes, records: bytes) -> Iterator[tuple[Any, Any]]:
+            image: image_sources.ImageSource
+            if large:
+                image = large_files.open_image(Path(os.fsdecode(records)).parent / large.decode())
+            else:
+                image = image_sources.Decoded(Image.fromarray(pixels))
+            return ((np.asarray(tile), image.size) for tile in grid.cut(image, interface))
 
-        def tiles_of(record: tf.Tensor) -> tf.data.Dataset:
-            pixels = self.decode(record)
-            size = tf.shape(pixels)[1::-1]
-            tiles = tf.data.Dataset.from_generator(cut, args=[pixels], output_signature=spec)
-            return tiles.map(lambda tile: (network_inputs.with_channels(tile, interface), size))
+        def tiles_of(record: tf.Tensor, file: tf.Tensor) -> tf.data.Dataset:
+            arguments = [self.decode(record), _name_of_large_image(record), file]
+            signature = spec, tf.TensorSpec([2], tf.int32)
+            return tf.data.Dataset.from_generator(cut, args=arguments, output_signature=signature)
 
         def prepare(tile: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-            inputs, info = network_inputs.prepare(tile, interface)
+            inputs, info = network_inputs.prepare(
+                network_inputs.with_channels(tile, interface), interface
+            )
             return tf.cast(inputs, params.dtype), {"size": size, "image_info": info}
 
         tiles = _records(params).flat_map(tiles_of).map(prepare)
         return tiles.batch(batch, params.drop_remainder).prefetch(params.prefetch_buffer_size or 1)
 
     def decode(self, record: tf.Tensor) -> tf.Tensor:
-        feature = {"image/encoded": tf.io.FixedLenFeature((), tf.string)}
-        encoded = tf.io.parse_single_example(record, feature)["image/encoded"]
-        return tf.io.decode_image(encoded, self._bands, expand_animations=False)
+        """Returns the pixels, or none for an image that is in a file of its own."""
+        return tf.cond(
+            _name_of_large_image(record) == b"",
+            lambda: tf.io.decode_image(
+                in_graph.in_record(record), self._bands, expand_animations=False
+            ),
+            lambda: tf.zeros([0, 0, self._bands], tf.uint8),
+        )
 
     def run(self, batch: Any, model: tf_keras.Model) -> dict[str, tf.Tensor]:
         """Returns what `Scores.add` needs for a batch of `read`."""
@@ -86,7 +98,11 @@ class Scores:
             self._guess = self._guess or TiledGuess(self._interface, (width, height))
             self._guess.add(tile)
             if not self._guess.tiles_left:
-                truth = self._kind.decode(record_values.parse(next(self._records)), (width, height))
+                record, file = next(self._records)
+                values = large_files.open_all(
+                    record_values.parse(record), Path(os.fsdecode(file)).parent
+                )
+                truth = self._kind.decode(values, (width, height))
                 self._scorer.add(self._kind.relabel(truth, self._checked), self._guess.result())
                 self._guess, self._images = None, self._images + 1
 
@@ -112,5 +128,12 @@ class Scores:
 
 
 def _records(params: Any) -> tf.data.Dataset:
-    files = sorted(input_reader.match_files(params.input_path))
-    return dataset_fn.pick_dataset_fn(params.file_type)(files)
+    """Returns each record with the path of its file."""
+    files = tf.data.Dataset.from_tensor_slices(sorted(input_reader.match_files(params.input_path)))
+    read = dataset_fn.pick_dataset_fn(params.file_type)
+    return files.flat_map(lambda file: read(file).map(lambda record: (record, file)))
+
+
+def _name_of_large_image(record: tf.Tensor) -> tf.Tensor:
+    feature = {large_files.IMAGE: tf.io.FixedLenFeature((), tf.string, b"")}
+    return tf.io.parse_single_example(record, feature)[large_files.IMAGE]

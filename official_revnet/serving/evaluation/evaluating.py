@@ -16,6 +16,7 @@ from official_revnet.serving.evaluation import pictures, truth
 MATRIX_FILE, MISTAKES_FILE = "confusion_matrix.png", "worst_mistakes.jpg"
 
 
+@errors.naming_damaged_images()
 def evaluate(
     predictor: predictors.Predictor,
     source: Path,
@@ -40,8 +41,7 @@ def evaluate(
         guesses = predictor.guess_each(map(checked, images))
         for one, guess in status.counting(guesses, "evaluating", "images"):
             count += 1
-            if mistake := scorer.add(one.truth, guess):
-                worst.add(one, guess, mistake)
+            worst.add(one, guess, scorer.add(one.truth, guess))
     if not count:
         raise InputError(f"{source} has no usable image to score. Mend those that were skipped.")
     try:

@@ -27,24 +27,31 @@ class WorstMistakes:
         self._names, self._threshold, self._order = class_names, threshold, itertools.count()
         self._heap: list[tuple[float, int, list[tuple[Image.Image, str]]]] = []
 
-    def add(self, one: Annotated, guess: Any, mistake: Mistake) -> None:
-        if len(self._heap) == _MISTAKES_SHOWN and mistake.badness <= self._heap[0][0]:
-            return
-        caption = f"{mistake.caption}\n{one.name[-40:]}"
-        views = [(one.kind.describe(one.truth, self._names)[0], caption)]
-        if one.kind.has_places:
-            found = one.kind.list_findings(guess, self._names, one.image.size, 1, self._threshold)
-            views = [(views[0][0], "the truth"), ([each.as_mark() for each in found], caption)]
-        side = drawing.thumbnail_side(views[0][0])
-        drawn = [(drawing.draw(one.image.read(), marks, side), text) for marks, text in views]
-        heapq.heappush(self._heap, (mistake.badness, next(self._order), drawn))
-        if len(self._heap) > _MISTAKES_SHOWN:
-            heapq.heappop(self._heap)
+    def add(self, one: Annotated, guess: Any, mistakes: Sequence[Mistake]) -> None:
+        marks: list[list[drawing.Mark]] = []
+        for mistake in heapq.nlargest(_MISTAKES_SHOWN, mistakes, lambda x: x.badness):
+            if len(self._heap) == _MISTAKES_SHOWN and mistake.badness <= self._heap[0][0]:
+                return
+            marks = marks or self._list_marks(one, guess)
+            captions = ["the truth", f"{mistake.caption}\n{one.name[-40:]}"][-len(marks) :]
+            pictures = (drawing.thumbnail(one.image, each, mistake.crop) for each in marks)
+            drawn = [*zip(pictures, captions, strict=True)]
+            heapq.heappush(self._heap, (mistake.badness, next(self._order), drawn))
+            if len(self._heap) > _MISTAKES_SHOWN:
+                heapq.heappop(self._heap)
 
     def save(self, path: Path) -> None:
         drawn = [each for *_, own in sorted(self._heap, reverse=True) for each in own]
         blank = (Image.new("RGB", (1, 1), "white"), "There are no mistakes.")
         drawing.sheet(drawn or [blank]).save(path, quality=90, subsampling=0)
+
+    def _list_marks(self, one: Annotated, guess: Any) -> list[list[drawing.Mark]]:
+        """Returns the marks of each picture."""
+        true = one.kind.describe(one.truth, self._names)[0]
+        if not one.kind.has_places:
+            return [true]
+        found = one.kind.list_findings(guess, self._names, one.image.size, 1, self._threshold)
+        return [true, [each.as_mark() for each in found]]
 
 
 def save_matrix(confusion: Confusion, class_names: Sequence[str], path: Path) -> None:

@@ -83,10 +83,15 @@ def _from_source(
         say(f"Skipped {what}: {why}")
 
     interface, held_out = model.interface, model.interface.held_out
-    source = _read_source(path, request, model, skip)
-    with contextlib.closing(Spool(source.examples, held_out.seed if held_out else 0)) as spool:
-        if held_out and spool.digest() == held_out.source_digest:
-            spool.separate(lambda what, why: None)  # It is split as it was for the training.
+    source, is_strip = (
+        _read_source(path, request, model, skip),
+        bool(held_out and held_out.is_strip),
+    )
+    spool = Spool(source.examples, held_out.seed if held_out else 0, interface.cuts_tiles)
+    with contextlib.closing(spool):
+        if held_out and spool.digest == held_out.source_digest:
+            # It is split as it was for the training.
+            spool.separate(lambda what, why: None, 0 if is_strip else None)
         for note in (*source.notes, *source.warnings, *spool.notes):
             say(note)
         present = [*spool.counts()]
@@ -110,7 +115,7 @@ def _from_source(
 
 def _fingerprint(example: examples.Example) -> bytes | None:
     with contextlib.suppress(OSError):  # It is reported when its turn comes.
-        return fingerprints.of_image(example.image, example.name)
+        return features.fingerprint_of(example)
     return None
 
 
@@ -133,19 +138,27 @@ def _check_images_are_whole(
 
 
 def _compare_pixels(path: Path, interface: Interface, say: Callable[[str], None]) -> None:
-    """Warns if the records were made 8-bit in another way than the model's training images."""
+    """Refuses records that were made 8-bit in another way than the model's training images."""
     prepared = manifest.read(path)
     theirs, own = (prepared and prepared.pixels) or Pixels(), interface.pixels or Pixels()
-    # Without `bits`, the records came from 8-bit images or do not say: there is no telling.
-    if theirs.bits not in (None, own.bits or 16) or theirs.fourth_band != own.fourth_band:
+    fix = "Give the folder of original images, to read them as the model's."
+    # Without a range, the images had 8 bits or do not say: there is no telling.
+    ranges = theirs.stated_range or own.stated_range, own.stated_range or theirs.stated_range
+    for flag, (given, wanted) in {
+        "--pixel_range": ranges,
+        "--bands": (theirs.bands or (1, 2, 3), own.bands or (1, 2, 3)),
+        "--downsample": ((theirs.downsample,), (own.downsample,)),
+    }.items():
+        if given != wanted:
+            first, second = (f"{flag}={','.join(map(str, x or ()))}" for x in (given, wanted))
+            raise InputError(
+                f"{path} was prepared with {first}, and the model's images with {second}. {fix}"
+            )
+    if theirs.fourth_band != own.fourth_band:
         say(
-            f"warning: {path} was prepared with {_describe(theirs)}, and the model's images with "
-            f"{_describe(own)}. Give the folder of original images, to read them as the model's."
+            f"warning: {path} was prepared with a fourth band as {theirs.fourth_band}, and the "
+            f"model's images with one as {own.fourth_band}. {fix}"
         )
-
-
-def _describe(pixels: Pixels) -> str:
-    return f"{pixels.bits or 16} bits in 16-bit files and a fourth band as {pixels.fourth_band}"
 
 
 def _values(converted: Iterable[features.Features], say: Say) -> Iterator[Values]:
