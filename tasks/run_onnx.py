@@ -47,8 +47,13 @@ def open_onnx(path: str) -> tuple[Network, Facts]:
     return network, json.loads(session.get_modelmeta().custom_metadata_map["revnet.json"])
 
 
-def predict(network: Network, facts: Facts, path: str, threshold: float = 0.5) -> Any:
-    """Returns each class's probability, or the boxes, or the label of each pixel."""
+def predict(network: Network, facts: Facts, path: str, threshold: float | None = None) -> Any:
+    """Returns each class's probability, or the boxes, or the label of each pixel.
+
+    With two classes, the second counts if its probability reaches `facts["threshold"]`. With
+    several labels an image, each does.
+    """
+    threshold = facts.get("threshold", 0.5) if threshold is None else threshold
     (image, full_size), in_tiles = read_image(path, facts), facts.get("tile_size")
     if facts["kind"] == "classifier":
         probabilities = run(network, facts, image)[0]["probs"]

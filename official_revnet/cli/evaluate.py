@@ -22,12 +22,8 @@ def main(arguments: Sequence[str]) -> None:
         if as_json:
             console.say(json.dumps(results, indent=2))
         else:
-            from official_revnet.serving.evaluation import evaluating
-
             console.say(_text(results))
-            folder = flags["output_dir"]
-            files = (folder / evaluating.MATRIX_FILE, folder / evaluating.MISTAKES_FILE)
-            console.say("Drew {} and {}.".format(*files))
+            console.say(f"Wrote {', '.join(results['files'])}.")
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -54,14 +50,23 @@ def _text(results: dict[str, Any]) -> str:
         for row in results["classes"]
     ]
     scores = [
-        f"{name} {value:.4f}"
+        f"{name} {value:.4f}{_interval(name, results)}"
         for name, value in results.items()
-        if name.endswith(("accuracy", "AP", "AP50", "mean_iou"))
+        if name.endswith(("accuracy", "auc", "AP", "AP50", "f1", "mean_iou", "threshold"))
+        and value != -1
     ]
     if "max_detections" in results:
         scores.append(f"up to {results['max_detections']:,} boxes an image")
+    if "accuracy_low" in results:
+        scores.append("95% intervals in brackets")
     step = "" if results["step"] is None else f" at step {results['step']}"
     title = f"evaluation of {results['examples']:,} examples{step}"
     table = tabulate(rows, "keys", floatfmt=".3f", disable_numparse=[0])
     notes = (f"note: {note}" for note in results["notes"])
     return "\n".join([table, "", " | ".join([title, *scores]), *notes])
+
+
+def _interval(name: str, results: dict[str, Any]) -> str:
+    if f"{name}_low" not in results:
+        return ""
+    return f" ({results[f'{name}_low']:.2f} to {results[f'{name}_high']:.2f})"

@@ -33,7 +33,7 @@ def add_threshold_flag(parser: argparse.ArgumentParser) -> None:
         return float(text)
 
     parser.add_argument(
-        "--threshold", type=share, default=0.5, help="least score of a box (default: 0.5)"
+        "--threshold", type=share, help="least score of a box or a class (default: the model's own)"
     )
 
 

@@ -13,7 +13,7 @@ from official_revnet.errors import ConflictError, InputError
 from official_revnet.files import manifest
 from official_revnet.garden import garden_internals
 from official_revnet.garden.fields import backbone_fields, trainer_fields
-from official_revnet.garden.tasks import kinds
+from official_revnet.garden.tasks import class_validation, kinds
 from official_revnet.hardware import devices, precision
 from official_revnet.modeling import layouts, options
 from official_revnet.runs import descriptions, layering, model_dirs
@@ -204,6 +204,8 @@ def _keep_best(config: config_definitions.ExperimentConfig) -> None:
     trainer.best_checkpoint_export_subdir = trainer.best_checkpoint_export_subdir or "best"
     if not trainer.best_checkpoint_eval_metric:
         name, better = (kind.labels.main_score, "higher") if kind else ("validation_loss", "lower")
+        if kinds.classifies(config.task) and not class_validation.is_scored(config.task):
+            name = "accuracy"
         trainer.best_checkpoint_eval_metric, trainer.best_checkpoint_metric_comp = name, better
 
 

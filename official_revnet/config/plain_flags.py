@@ -7,6 +7,7 @@ from typing import Any
 
 from official.core.config_definitions import ExperimentConfig
 
+from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.garden.tasks import counting
 from official_revnet.runs import layering
@@ -80,6 +81,8 @@ def apply(
             _stretch(
                 trainer, steps, overridden, keeps_intervals=bool(step and trainer.get("patience"))
             )
+            if not trainer.get("patience"):
+                _thin_out_validations(config, overridden)
     if flags.patience and examples:
         trainer.patience = flags.patience
         epoch = math.ceil(examples / max(batch, 1))
@@ -143,6 +146,16 @@ def _stretch(
         if (old := trainer.get(name)) and not keeps_intervals
     }
     _set_intervals(trainer, intervals, overridden)
+
+
+def _thin_out_validations(config: ExperimentConfig, overridden: Container[str]) -> None:
+    """Keeps validation from swamping a run that has been made short."""
+    trainer = config.trainer
+    count = batches.affordable_validations(
+        trainer.train_steps, counting.steps_for_validation(config)
+    )
+    if 0 < (trainer.validation_interval or 0) < (least := math.ceil(trainer.train_steps / count)):
+        _set_intervals(trainer, {"validation_interval": least}, overridden)
 
 
 def _set_intervals(trainer: Any, intervals: dict[str, int], overridden: Container[str]) -> None:

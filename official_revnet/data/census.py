@@ -20,6 +20,7 @@ class Census:
       cut_boxes: How many boxes lost much of their area to the image's edges.
       largest: The greatest height and the greatest width of the images as they are stored.
       pixels: Of all those images together.
+      inputs: By split, how many images or tiles the network gets to score it.
       pieces: How many the training images were cut into, if they were.
       most_objects: In one image, or if there are pieces, in one piece.
       region_sides: Those of the regions in a few masks.
@@ -37,6 +38,7 @@ class Census:
         self.first_doubt = ""
         self.largest, self.pixels, self.has_png = [0, 0], 0, False
         self.pieces = self.records = 0
+        self.inputs = collections.Counter[str]()
         self.fingerprints = collections.defaultdict[str, bytearray](bytearray)
         self.region_sides: list[float] = []
 
@@ -46,6 +48,7 @@ class Census:
         self.labels.update(ready.labels.labels)
         self.labels_by_split[example.split].update(ready.labels.labels)
         self.fingerprints[example.split] += ready.fingerprint
+        self.inputs[example.split] += ready.inputs
         self.pieces += len(ready.pieces or ())
         self.region_sides += ready.region_sides
         self.shrunk += ready.is_shrunk
@@ -72,3 +75,7 @@ class Census:
     @property
     def validation_split(self) -> str:
         return "val" if self.examples["val"] else "test"
+
+    @property
+    def validation_inputs(self) -> int:
+        return self.inputs[self.validation_split]

@@ -23,7 +23,7 @@ from official_revnet.labels import base, boxes, examples, label_kinds, large_fil
 from official_revnet.labels.record_values import Values
 from official_revnet.shapes import lazy_arrays, windows
 from official_revnet.shapes.windows import Size
-from official_revnet.tiling import pieces
+from official_revnet.tiling import grid, pieces
 
 _MOST_THREADS, _PIXELS_FOR_THREADS = 16, 2**27
 # TensorFlow decodes no larger JPEG.
@@ -64,6 +64,7 @@ class Features:
       values: Its record. That of an image that is cut into pieces lacks the pixels.
       doubts: Why the image may have been misread.
       look: What is odd about the image, as `appearance.judge` says.
+      inputs: How many the network gets to score it: its tiles, or just the image.
       pieces: If there are any, they are written in place of `values`.
       region_sides: In pixels before any scaling. Only the first few masks are measured, and none
         for tiles, which shrink nothing.
@@ -76,6 +77,7 @@ class Features:
     is_shrunk: bool
     doubts: list[str]
     look: str | None = None
+    inputs: int = 1
     pieces: piece_files.Pieces | None = None
     region_sides: list[float] = dataclasses.field(default_factory=list)
 
@@ -158,6 +160,8 @@ def _convert(
     if example.regions is not None and identifier <= _MASKS_MEASURED and not storage.tile_size:
         scale = max(image.size) / max(image.full_size)
         features.region_sides = [scale * x for x in survey.measure_regions(example.regions)]
+    if storage.tile_size:
+        features.inputs = len(grid.Grid(size, (storage.tile_size,) * 2).windows)
     if storage.tile_size and example.split == "train":
         cut = _cut(image, kind, kind.decode(values, size), storage.tile_size, is_png, go_on)
         features.pieces = piece_files.Pieces((header | x for x in cut), identifier, storage.folder)

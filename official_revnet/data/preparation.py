@@ -20,6 +20,7 @@ from official_revnet.data.census import Census
 from official_revnet.data.recipes import catalogue, sides
 from official_revnet.data.recipes.recipe import INIT_FOLDER, Recipe
 from official_revnet.data.recipes.recipe_options import Config, RecipeOptions
+from official_revnet.data.splitting import groups
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
 from official_revnet.files import fingerprints, manifest, staging
@@ -37,7 +38,7 @@ _PATTERN_CHARACTERS = ",*?[]"
 
 
 @dataclasses.dataclass(frozen=True)
-class Request(sources.Choices, pixel_choice.PixelOptions, RecipeOptions):
+class Request(readings.Choices, pixel_choice.PixelOptions, RecipeOptions, manifest.SplitOptions):
     """Everything that the user has said. `seed` is for the shuffle and the split."""
 
     seed: int = 0
@@ -114,12 +115,13 @@ def prepare(
         status = stack.enter_context(waiting.Status(progress))
         status.begin("listing the files")
         source = sources.read_into(ledger, path, request)
+        plan = groups.plan(source, request)
         labelled = status.counting(source.examples, "reading the labels", "images")
         kind = label_kinds.BY_TASK[source.task]
         tile = request.tile_size if kind.has_places else None
         spool = stack.enter_context(contextlib.closing(Spool(labelled, request.seed, bool(tile))))
         status.begin("looking for copies, and splitting")
-        spool.separate(ledger.skip, tile and tile * request.downsample // 2)
+        spool.separate(ledger.skip, plan, tile and tile * request.downsample // 2)
         source.notes.extend(spool.notes)
         warnings = [*source.warnings, *spool.warnings]
         _check_some_are_for_training(counts := spool.counts(), ledger)
@@ -170,6 +172,7 @@ def prepare(
             pixels=pixels,
             pieces=census.pieces or None,
             held_out=spool.held_out,
+            validation_inputs=census.validation_inputs,
         ).write(folder)
         for split, joined in census.fingerprints.items():
             fingerprints.file_of(folder, split).write_bytes(joined)

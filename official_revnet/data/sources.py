@@ -1,6 +1,7 @@
 """Recognises which kind of data a path holds, and refuses to guess between two."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from official_revnet.data import readings
 from official_revnet.data.audit.ledger import Ledger, may_hold_labels
 from official_revnet.data.formats import class_folders, coco, dota, mask_folders, tables, voc, yolo
 from official_revnet.data.formats.tree import TABLE_SUFFIXES, Tree, images_in
-from official_revnet.data.readings import Certainty, Reading
+from official_revnet.data.readings import Certainty, Choices, Reading
 from official_revnet.errors import InputError
 from official_revnet.files import idx
 from official_revnet.images import listing
@@ -17,15 +18,6 @@ from official_revnet.labels import examples
 FORMATS = ("idx", "voc", "masks", "coco", "yolo", "dota", "csv", "split_folders", "class_folders")
 _OF_FOLDERS = ("split_folders", "class_folders")
 _UNUSED_FILES_REPORTED = 5
-
-
-@dataclasses.dataclass(frozen=True)
-class Choices:
-    """What the user has said about a source. Each narrows the ways in which it may be read."""
-
-    task: str | None = None
-    format: str | None = None
-    label_column: str | None = None
 
 
 class OtherTaskError(InputError):
@@ -46,7 +38,7 @@ def read_into(ledger: Ledger, path: Path, choices: Choices) -> readings.Source:
         raise InputError(f"--label_column is for CSV files, but --format is {wanted}. Remove one.")
     imagenet = path / class_folders.IMAGENET_IMAGES
     tree = Tree(imagenet if imagenet.is_dir() else path)
-    if not (readings := _readings(tree, wanted, choices.label_column)):
+    if not (readings := _readings(tree, wanted, choices)):
         raise InputError(_no_layout(path, wanted) + _unmatched(tree))
     name = _choose(path, tree, readings, choices.task, is_named=bool(wanted))
     if readings[name].doubt and not choices.task:
@@ -55,10 +47,11 @@ def read_into(ledger: Ledger, path: Path, choices: Choices) -> readings.Source:
     for other, reading in readings.items():
         if other not in (name, *_OF_FOLDERS) and reading.certainty:
             source.notes.append(f"Left out: {reading.description}. --format={other} reads those.")
-    return ledger.follow(source, path, tree)
+    find_column = functools.partial(tables.find_column, tree, choices, name == "csv")
+    return ledger.follow(dataclasses.replace(source, find_column=find_column), path, tree)
 
 
-def _readings(tree: Tree, wanted: str | None, label_column: str | None) -> dict[str, Reading]:
+def _readings(tree: Tree, wanted: str | None, choices: Choices) -> dict[str, Reading]:
     finders: list[Callable[[Tree], Reading | None]] = [
         _find_idx,
         voc.find,
@@ -66,7 +59,7 @@ def _readings(tree: Tree, wanted: str | None, label_column: str | None) -> dict[
         coco.find,
         yolo.find,
         dota.find,
-        lambda tree: tables.find(tree, label_column),
+        lambda tree: tables.find(tree, choices),
         class_folders.as_splits,
         class_folders.as_classes,
     ]

@@ -11,16 +11,17 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from official_revnet.data import readings, strips
+from official_revnet.data import readings
 from official_revnet.data.audit import copies
 from official_revnet.data.formats import annotation_files
+from official_revnet.data.splitting import strips
+from official_revnet.data.splitting.groups import Plan
+from official_revnet.data.splitting.splitter import Splitter
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
 from official_revnet.labels import examples
 
-# Beside a test split, val only chooses the checkpoint, so it may be smaller.
-_HELD_OUT, _HELD_OUT_BESIDE_TEST = 0.2, 0.1
-_MOST_HELD_OUT = 50_000
+_NO_CLASS = -1
 
 
 class Spool:
@@ -43,7 +44,8 @@ class Spool:
         table.execute("CREATE TABLE given (file, body)")
         rows = ((_file_of(each), pickle.dumps(each)) for each in every_example)
         table.executemany("INSERT INTO given VALUES (?, ?)", rows)
-        table.execute("CREATE TABLE examples (split, label, place, file, content, photo)")
+        table.execute("CREATE TABLE examples (split, label, place, file, content, photo, grp)")
+        table.execute("CREATE TABLE classes (id, class)")
         table.execute("CREATE TABLE bodies (body)")  # Apart, by rowid, so that scans stay short.
         given = table.execute("SELECT file, body FROM given ORDER BY file, rowid")
         shared = 0
@@ -59,7 +61,9 @@ class Spool:
                 )
             file = file if isinstance(one.image, Path) else None
             row = (one.split, one.label, _place(one.name, seed), file)
-            table.execute("INSERT INTO examples VALUES (?, ?, ?, ?, NULL, NULL)", row)
+            added = table.execute("INSERT INTO examples VALUES (?, ?, ?, ?, NULL, NULL, NULL)", row)
+            classes = [(added.lastrowid, each) for each in one.classes or [_NO_CLASS]]
+            table.executemany("INSERT INTO classes VALUES (?, ?)", classes)
             table.execute(
                 "INSERT INTO bodies VALUES (?)",
                 (bodies[0] if one is mentions[0] else pickle.dumps(one),),
@@ -98,23 +102,37 @@ class Spool:
                 digest.update(b"%d" % os.path.getsize(file or b""))  # noqa: PTH202
         return digest.hexdigest()[:16]
 
-    def separate(self, skip: readings.Skip, least_strip: int | None = None) -> None:
-        """Makes sure that there is a val split, and that no copy of a held-out image is learnt.
+    def separate(self, skip: readings.Skip, plan: Plan, least_strip: int | None = None) -> None:
+        """Makes sure that there is a val split, and that nothing like a held-out image is learnt.
 
         With `least_strip`, a lone training image may give a strip of at least that many pixels.
         """
-        digest = self.digest
+        digest, splitter = self.digest, Splitter(self._table, plan)
+        self.notes += splitter.mark_groups()
+        folds = [*splitter.apply_given_folds()]
         twins = copies.Twins(self._table)
         self.warnings += twins.find_conflicts()
         self.warnings += twins.remove_leaks(skip)
+        self.warnings += splitter.remove_leaks(skip)
         self.warnings += twins.find_renamed_leaks()
-        if "train" in (counts := self.counts()) and "val" not in counts:
-            if counts["train"] == 1 and least_strip is not None:
-                self._hold_out_strip(least_strip)
-            else:
-                self._hold_out(twins.group())
-            is_strip = counts["train"] == 1 and "val" in self.counts()
-            self.held_out = manifest.HeldOut(self._seed, digest, is_strip)
+        self.notes += folds
+        lacks_val = "train" in (counts := self.counts()) and "val" not in counts
+        is_strip = lacks_val and counts["train"] == 1 and not plan.options.folds
+        if is_strip and least_strip is not None:
+            self._hold_out_strip(least_strip)
+        elif lacks_val:
+            copy_count = twins.group()
+            self.notes += splitter.hold_out()
+            if copy_count:
+                self.notes.append(
+                    "Images that are copies of others, by their bytes or their names: "
+                    f"{copy_count:,}. The copies of one photo are in one split."
+                )
+        if lacks_val or folds:
+            fields = dataclasses.fields(manifest.SplitOptions)
+            options = {each.name: getattr(plan.options, each.name) for each in fields}
+            is_strip = is_strip and "val" in self.counts()
+            self.held_out = manifest.HeldOut(self._seed, digest, is_strip, **options)
 
     def _hold_out_strip(self, least_side: int) -> None:
         if not (parts := strips.split(next(self.shuffled("train")), least_side)):
@@ -132,42 +150,6 @@ class Spool:
             f"There is one training image, so a strip of {strips.SHARE:.0%} of it is held out as "
             "val. Scores on another scene may well be lower."
         )
-
-    def _hold_out(self, copy_count: int) -> None:
-        """Moves a share of each class to `val`. The copies of one photo move together."""
-        counts = self.counts()
-        has_test = "test" in counts
-        usual = _HELD_OUT_BESIDE_TEST if has_test else _HELD_OUT
-        share = min(usual, _MOST_HELD_OUT / counts["train"])
-        photos = (
-            "SELECT MIN(label) AS class, COALESCE(photo, rowid) AS id, COUNT(*) AS size, "
-            "MIN(substr(place, 9)) AS turn FROM examples WHERE split = 'train' GROUP BY id"
-        )
-        sizes = dict(self._table.execute(f"SELECT class, SUM(size) FROM ({photos}) GROUP BY class"))
-        taken, chosen = dict.fromkeys(sizes, 0), []
-        for label, photo, size, _ in self._table.execute(f"{photos} ORDER BY turn"):
-            wanted, after = max(round(sizes[label] * share), 1), taken[label] + size
-            # A large group may overshoot, but must leave half of its class for training.
-            most = min(max(wanted, sizes[label] / 2), sizes[label] - 1)
-            if taken[label] < wanted and after <= most:
-                taken[label] = after
-                chosen.append((photo,))
-        self._table.execute("CREATE TABLE chosen (id PRIMARY KEY)")
-        self._table.executemany("INSERT INTO chosen VALUES (?)", chosen)
-        self._table.execute(
-            "UPDATE examples SET split = 'val' WHERE split = 'train' "
-            "AND COALESCE(photo, rowid) IN chosen"
-        )
-        if chosen:
-            lacking, of_what = ("val", " of train") if has_test else ("val or test", "")
-            self.notes.append(
-                f"There is no {lacking} split, so {share:.0%}{of_what} is held out as val."
-            )
-        if copy_count:
-            self.notes.append(
-                f"Images that are copies of others, by their bytes or their names: {copy_count:,}. "
-                "The copies of one photo are in one split."
-            )
 
 
 def _file_of(example: examples.Example) -> bytes:
@@ -189,7 +171,8 @@ def _merged(mentions: list[examples.Example]) -> examples.Example:
         origins = annotation_files.some(dict.fromkeys(each.origin for each in mentions))
         raise InputError(
             f"{first.image} is labelled more than once, and differently, in {origins}. Keep one "
-            "label or one file for it, or give that one CSV or COCO file as the source."
+            "label or one file for it, or give that one CSV or COCO file as the source. For "
+            "several labels an image, add --task=multilabel_classification."
         )
     boxes = tuple(next(iter(by_origin.values()), {}).values())
     split = min((each.split for each in mentions), key=("val", "test", "train").index)

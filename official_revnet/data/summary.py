@@ -36,6 +36,7 @@ def describe(report: preparation.Report, out: Path) -> Iterator[str]:
     if census.shrunk:
         yield f"{census.shrunk:,} images were scaled down to suit it. --keep_size keeps them."
     yield recipe.describe_augmentation()
+    yield from recipe.describe_weights(census, report.class_names)
     files = report.files
     fates = ", ".join(f"{files[fate]:,} {text}" for fate, text in _FATES.items() if files[fate])
     yield f"{files.total():,} files, listed in {out / preparation.FILES_FILE}: {fates}."

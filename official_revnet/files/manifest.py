@@ -11,8 +11,19 @@ from official_revnet.images.size_limit import SizeLimit
 FILE, EXPERIMENT_FILE, CLASSES_FILE = "prepared.json", "experiment.yaml", "classes.txt"
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SplitOptions:
+    """What the user has said of the split. The fields are `prepare`'s flags."""
+
+    group_column: str | None = None
+    group_pattern: str | None = None
+    no_groups: bool = False
+    folds: int | None = None
+    fold: int | None = None
+
+
 @dataclasses.dataclass(frozen=True)
-class HeldOut:
+class HeldOut(SplitOptions):
     """How `prepare` made a val split: by this seed, from the source that has this digest.
 
     Attributes:
@@ -35,6 +46,7 @@ class Manifest:
       limit: What the images were scaled down to, if any was.
       serving_limit: If none was, what larger ones are to be scaled down to for a trained model.
       pixels: How the images became 8-bit RGB, unless they were read as photos are.
+      validation_inputs: How many images or tiles the network gets in one validation.
       pieces: If the training images were cut into pieces, one for each crop, how many those are.
     """
 
@@ -47,6 +59,7 @@ class Manifest:
     pixels: pixel_scale.Pixels | None = None
     pieces: int | None = None
     held_out: HeldOut | None = None
+    validation_inputs: int = 0
 
     def write(self, folder: Path) -> None:
         (folder / FILE).write_text(stored_json.to_text(self), encoding="utf-8")

@@ -35,3 +35,8 @@ def _as_text(file: io.BufferedReader, errors: str, encoding: str | None = None) 
         return io.TextIOWrapper(file, encoding or json.detect_encoding(file.peek(4)), errors)
     except LookupError as error:
         raise UnicodeError(error) from error
+
+
+def as_cell(text: str, guard: str) -> str:
+    """Puts `guard` before a text that a spreadsheet would take for a formula."""
+    return guard + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

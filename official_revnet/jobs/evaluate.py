@@ -19,7 +19,7 @@ def evaluate(
     format: str | None = None,
     label_column: str | None = None,
     checkpoint: str | int | None = None,
-    threshold: float = 0.5,
+    threshold: float | None = None,
     output_dir: PathLike = "evaluation",
     tile_size: int | None = None,
 ) -> dict[str, Any]:
@@ -33,8 +33,9 @@ def evaluate(
       format: The source's format, if it can be read in two ways.
       label_column: The classes' column in a CSV file.
       checkpoint: For a model directory: `"best"`, `"last"` or a step.
-      threshold: The least score of a box, for precision, recall and the pictures.
-      output_dir: The folder for the confusion matrix and the worst mistakes.
+      threshold: The least score of a box, of the second of two classes, or of each of several.
+        By default that which was fitted on the model's validation images.
+      output_dir: The folder for the pictures, and the table of each image's scores.
       tile_size: Works in tiles of this size, in place of the model's own. 0 turns tiles off.
 
     Returns:
@@ -46,7 +47,7 @@ def evaluate(
     arguments.check_choice("split", split, examples.SPLITS)
     arguments.check_choice("format", format, sources.FORMATS)
     arguments.check_whole_number("tile_size", tile_size, 0)
-    if not (isinstance(threshold, numbers.Real) and 0 <= threshold <= 1):
+    if threshold is not None and not (isinstance(threshold, numbers.Real) and 0 <= threshold <= 1):
         raise UsageError(f"--threshold must be from 0 to 1. It is {threshold!r}.")
     if not (path := arguments.to_path(source)).exists():
         raise InputError(f"{path} does not exist. Give a folder of labelled images.")

@@ -1,7 +1,9 @@
 """Turns a folder of labelled images into records and an experiment: `official_revnet.prepare`."""
 
 import dataclasses
+import math
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -36,14 +38,19 @@ def prepare(
     bands: str | int | Sequence[int] | None = None,
     pixel_range: str | Sequence[float] | None = None,
     downsample: int | None = None,
+    group_column: str | None = None,
+    group_pattern: str | None = None,
+    no_groups: bool = False,
+    folds: int | None = None,
+    fold: int | None = None,
 ) -> Path:
     """Writes TFRecords, class names and an experiment that fits the data, and prints a summary.
 
     Args:
       source: Class folders, or images with VOC, COCO, YOLO, DOTA, CSV or mask labels, or IDX files.
       output: A new folder. It appears only when it is whole.
-      task: `classification`, `detection`, `instance_segmentation` or `semantic_segmentation`, if
-        the data has labels for several.
+      task: `classification`, `multilabel_classification`, `detection`, `instance_segmentation` or
+        `semantic_segmentation`, if the data has labels for several.
       format: How to read the source, if it can be read in two ways.
       label_column: The classes' column in a CSV file.
       seed: For the shuffle and the split.
@@ -59,6 +66,13 @@ def prepare(
       bands: The one or three bands that the network sees, counted from 1.
       pixel_range: The two values that become black and white. By default they fit the data.
       downsample: Works at 1/N of the files' resolution.
+      group_column: A table's column, whose images of one value stay in one split. By default that
+        for a patient, a slide or the like.
+      group_pattern: Groups the images by what this regular expression's first group finds in their
+        names. By default slices of one scene are grouped.
+      no_groups: Groups no images, except copies.
+      folds: Divides the images into this many folds, for cross-validation.
+      fold: The one to hold out, counted from 0. Without `folds`, it is of a table's `fold` column.
 
     Returns:
       The path of `output`, which `train` takes.
@@ -72,6 +86,9 @@ def prepare(
     arguments.check_whole_number("image_size", image_size, _SMALLEST_IMAGE_SIZE)
     arguments.check_whole_number("tile_size", tile_size, 0)
     arguments.check_whole_number("downsample", downsample, 1)
+    arguments.check_whole_number("folds", folds, 2)
+    arguments.check_whole_number("fold", fold, 0, folds - 1 if folds else math.inf)
+    _check_groups(group_column, group_pattern, no_groups)
     request = preparation.Request(
         task=task,
         format=format,
@@ -85,6 +102,11 @@ def prepare(
         bands=_read_bands(bands),
         pixel_range=_read_range(pixel_range),
         downsample=int(downsample or 1),
+        group_column=group_column,
+        group_pattern=group_pattern,
+        no_groups=no_groups,
+        folds=folds and int(folds),
+        fold=fold if fold is None else int(fold),
     )
     if tile_size and image_size:
         raise UsageError("--tile_size keeps every pixel, and --image_size scales. Remove one.")
@@ -113,6 +135,17 @@ def _weights_name(pretrained: bool | PathLike | None) -> str | None:
     if pretrained is None or isinstance(pretrained, bool):
         return "" if pretrained else None
     return os.fspath(pretrained)
+
+
+def _check_groups(column: str | None, pattern: str | None, no_groups: bool) -> None:
+    if sum(map(bool, (column, pattern, no_groups))) > 1:
+        raise UsageError("Give only one of --group_column, --group_pattern and --no_groups.")
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise UsageError(
+            f"--group_pattern is no regular expression ({error}). Correct it."
+        ) from error
 
 
 def _read_bands(bands: object) -> tuple[int, ...] | None:

@@ -63,6 +63,13 @@ class Mistake(NamedTuple):
     crop: Window | None = None
 
 
+class Result(NamedTuple):
+    """How a model did on one image. `row` has its cells in the table of all, by column."""
+
+    row: dict[str, Any]
+    mistakes: list[Mistake]
+
+
 class Scores(NamedTuple):
     """`overall` has the names of `metrics.json`. A score is -1 where there is nothing to score."""
 
@@ -74,18 +81,27 @@ class Scorer(abc.ABC, Generic[Truth, Guess]):
     """Compares a model's guesses with the truth, one image at a time.
 
     Args:
-      threshold: The least score of a box that counts in `confusion`.
+      threshold: As that of an `Interface`.
     """
 
     def __init__(self, interface: Interface, threshold: float) -> None:
         self._interface, self._names, self._threshold = interface, interface.class_names, threshold
         self.confusion = Confusion(len(self._names))
+        self.has_matrix = not interface.has_several_labels
 
     @abc.abstractmethod
-    def add(self, truth: Truth, guess: Guess) -> list[Mistake]: ...
+    def add(self, truth: Truth, guess: Guess) -> Result: ...
 
     @abc.abstractmethod
     def scores(self) -> Scores: ...
+
+    def fit_threshold(self) -> float | None:
+        """Returns a detector's best threshold for these images. Call it before `scores`."""
+        return None
+
+    def ranked(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Returns a classifier's truth and probabilities, by image and class, for its curves."""
+        return None
 
 
 class LabelKind(abc.ABC, Generic[Truth, Guess]):
@@ -138,7 +154,7 @@ class LabelKind(abc.ABC, Generic[Truth, Guess]):
     def list_findings(
         self, guess: Guess, names: Sequence[str], size: Size, top_k: int, threshold: float
     ) -> list[Finding]:
-        """Returns the findings, the best first. `top_k` limits classes, and `threshold` boxes."""
+        """Returns the findings, the best first. `top_k` limits a single label's classes."""
 
     def cut(self, truth: Truth, window: Window) -> Values:
         """Returns the features of one piece of the image, if the label `has_places`."""
@@ -155,3 +171,11 @@ class LabelKind(abc.ABC, Generic[Truth, Guess]):
     def named_classes(self, names: Sequence[str]) -> dict[int, str]:
         """Returns the classes by label, without the background."""
         return dict(list(enumerate(names))[self.has_places :])
+
+
+def unique_names(names: Sequence[str]) -> dict[str, int]:
+    """Returns each label by its class's name. A name that is taken gets the label after it."""
+    labels: dict[str, int] = {}
+    for label, name in enumerate(names):
+        labels[f"{name} ({label})" if name in labels else name] = label
+    return labels

@@ -36,7 +36,7 @@ class BoxScorer(base.Scorer[Scene, Detections]):
         super().__init__(interface, threshold)
         self._scores = coco_scores.CocoScores(interface.boxes_scored)
 
-    def add(self, truth: Scene, guess: Detections) -> list[base.Mistake]:
+    def add(self, truth: Scene, guess: Detections) -> base.Result:
         self._scores.add_scene(truth, guess)
         pairs = _paired(truth.objects, [x for x in guess.found if x.score >= self._threshold])
         self.confusion.counts.update((each.true, each.found) for each in pairs)
@@ -45,21 +45,37 @@ class BoxScorer(base.Scorer[Scene, Detections]):
             if each.true != each.found:
                 inside = np.minimum(each.centre, np.subtract(truth.size, 1))
                 by_cell[tuple(inside // cell)].append(each)
-        return [self._describe(wrong, cell, truth.size) for wrong in by_cell.values()]
+        row = _count(pairs) | {"best_score": guess.found[0].score if guess.found else 0}
+        return base.Result(row, [self._describe(x, cell, truth.size) for x in by_cell.values()])
+
+    def fit_threshold(self) -> float:
+        return self._scores.fit_threshold()
 
     def scores(self) -> base.Scores:
         overall, by_label = self._scores.summarize()
         rows, unscored = self.confusion.by_label(), dict.fromkeys(overall, -1.0)
         del rows[_BACKGROUND]
+        counts = self.confusion.counts
+        right = sum(counts[label, label] for label in rows)
+        either = sum(count * (bool(true) + bool(found)) for (true, found), count in counts.items())
+        overall |= {"f1": 2 * right / max(either, 1), "threshold": self._threshold}
         return base.Scores(overall, {x: row | by_label.get(x, unscored) for x, row in rows.items()})
 
     def _describe(self, wrong: Sequence[_Pair], cell: Size, size: Size) -> base.Mistake:
-        missed = sum(each.true != _BACKGROUND for each in wrong)
-        false = sum(each.found != _BACKGROUND for each in wrong)
+        missed, false = (_count(wrong)[name] for name in ("missed", "false"))
         centres = np.array([each.centre for each in wrong])
         crop = windows.around((centres.min(0) + centres.max(0)) / 2, cell, size)
         caption = f"{missed} missed, {false} false"
         return base.Mistake(missed + false, caption, crop if self._interface.cuts_tiles else None)
+
+
+def _count(pairs: Sequence[_Pair]) -> dict[str, float]:
+    return {
+        "objects": sum(each.true != _BACKGROUND for each in pairs),
+        "found": sum(each.true == each.found for each in pairs),
+        "missed": sum(each.true not in (each.found, _BACKGROUND) for each in pairs),
+        "false": sum(each.found not in (each.true, _BACKGROUND) for each in pairs),
+    }
 
 
 def _paired(objects: Sequence[Object], found: Sequence[Detection]) -> list[_Pair]:

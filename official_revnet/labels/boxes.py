@@ -30,7 +30,7 @@ class Boxes(base.LabelKind[Scene, Detections]):
     """Any masks in a record or in a model's outputs come along with their boxes."""
 
     task, model, main_score = examples.DETECTION, DETECTOR, "AP"
-    scorer, class_scores = box_scorer.BoxScorer, ("AP", "AP50", "mask_AP", "mask_AP50")
+    scorer, class_scores = box_scorer.BoxScorer, ("f1", "AP", "AP50", "mask_AP", "mask_AP50")
     unit, strong_imbalance = "objects", 25
 
     def encode(self, example: examples.Example, frame: base.Frame) -> base.Encoded:

@@ -30,14 +30,15 @@ _REGIONS = "image/segmentation/class/encoded"
 class _Scorer(base.Scorer[Array, Array]):
     """Counts pixels as Model Garden's validation does: at the network's size, unless in tiles."""
 
-    def add(self, truth: Array, guess: Array) -> list[base.Mistake]:
+    def add(self, truth: Array, guess: Array) -> base.Result:
         guess, ignored = _labels_of(guess), {examples.IGNORED_PIXEL, self._interface.ignored_label}
         true = lazy_arrays.resized(truth, size := lazy_arrays.size_of(guess))
         cell, mistakes = grid.cell_shape(self._interface, size), []
+        counts = collections.Counter[tuple[int, int]]()
         for window in windows.split(windows.whole(size), cell):
             index = windows.slices(window)
             pairs = pixel_scores.count_pairs(true[index], guess[index], len(self._names), ignored)
-            self.confusion.counts.update(pairs)
+            counts.update(pairs)
             crop = windows.around(np.add(window[:2], window[2:]) / 2, cell, size)
             wrong = sum(count for pair, count in pairs.items() if pair[0] != pair[1])
             if share := wrong / math.prod(windows.size_of(crop)):
@@ -45,7 +46,14 @@ class _Scorer(base.Scorer[Array, Array]):
                 mistakes.append(
                     base.Mistake(share, caption, crop if self._interface.cuts_tiles else None)
                 )
-        return mistakes
+        self.confusion.counts.update(counts)
+        own = pixel_scores.summarize(counts, len(self._names))
+        ious = {
+            f"iou {name}": own[f"iou/{x}"] for name, x in base.unique_names(self._names).items()
+        }
+        return base.Result(
+            {"pixels": counts.total(), "mean_iou": own["mean_iou"], **ious}, mistakes
+        )
 
     def scores(self) -> base.Scores:
         overall = pixel_scores.summarize(self.confusion.counts, len(self._names))

@@ -12,6 +12,7 @@ from official_revnet.shapes.lazy_arrays import Array
 
 CLASSIFICATION, DETECTION = "classification", "detection"
 INSTANCE_SEGMENTATION, SEMANTIC_SEGMENTATION = "instance_segmentation", "semantic_segmentation"
+MULTILABEL_CLASSIFICATION = "multilabel_classification"
 BACKGROUND = "background"
 IGNORED_PIXEL = 255
 # In one image, or for tiles in one piece.
@@ -57,6 +58,7 @@ class Example:
       regions: The labels in `mask`, once that has been read.
       origin: The file that annotates it, if one does. One file may give an image's boxes in
         several examples.
+      labels: Its classes, if it may have several. With a `mask`, those that it holds.
       part: If only a window of the image is in its split, that one, in shares of the sides.
     """
 
@@ -70,7 +72,14 @@ class Example:
     size: tuple[int, int] | None = None
     in_shares: bool = False
     origin: str = ""
+    labels: tuple[int, ...] | None = None
     part: tuple[float, ...] | None = None
+
+    @property
+    def classes(self) -> set[int]:
+        """Every class that its label names."""
+        own = () if self.label is None else (self.label,)
+        return {*own, *(self.labels or ()), *(box.label for box in self.boxes)}
 
     @property
     def file(self) -> Path:

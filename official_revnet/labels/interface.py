@@ -5,6 +5,7 @@ import dataclasses
 from official_revnet.files import manifest, stored_json
 from official_revnet.images.fitting import Fitting
 from official_revnet.labels import examples
+from official_revnet.scoring import thresholds
 
 FILE_NAME = "revnet.json"
 CLASSIFIER, DETECTOR, SEGMENTER = "classifier", "detector", "segmenter"
@@ -17,6 +18,8 @@ class Interface(Fitting):
     Attributes:
       normalized_boxes: Boxes are shares of the image, not pixels of the network's input.
       rescaled_logits: A segmenter's output has the image's size, not the input's.
+      has_several_labels: A classifier's probabilities are each class's own, and need not add up.
+      threshold: The least score of a box, of the second of two classes, or of each of several.
       top_k: That of a classifier's top-k accuracy.
       boxes_scored: How many boxes of a class count for AP, if the run set that itself.
       ignored_label: Pixels that have it are not scored.
@@ -30,6 +33,8 @@ class Interface(Fitting):
     class_names: list[str]
     normalized_boxes: bool = False
     rescaled_logits: bool = False
+    has_several_labels: bool = False
+    threshold: float = thresholds.USUAL
     top_k: int = 5
     boxes_scored: int | None = None
     ignored_label: int = examples.IGNORED_PIXEL

@@ -6,14 +6,23 @@ import numpy as np
 from PIL import Image
 
 from official_revnet.images import image_sources
-from official_revnet.labels import base, boxes, class_maps, classes, instance_masks, large_files
+from official_revnet.labels import (
+    base,
+    boxes,
+    class_maps,
+    classes,
+    instance_masks,
+    large_files,
+    several_classes,
+)
 from official_revnet.labels.interface import Interface
 from official_revnet.labels.record_values import Values
 
 CLASSES, CLASS_MAPS = classes.Classes(), class_maps.ClassMaps()
 BOXES, INSTANCE_MASKS = boxes.Boxes(), instance_masks.InstanceMasks()
+SEVERAL_CLASSES = several_classes.SeveralClasses()
 # Where several fit a model or a record, the first is taken.
-KINDS: tuple[base.LabelKind, ...] = (CLASSES, CLASS_MAPS, BOXES, INSTANCE_MASKS)
+KINDS: tuple[base.LabelKind, ...] = (SEVERAL_CLASSES, CLASSES, CLASS_MAPS, BOXES, INSTANCE_MASKS)
 BY_TASK = {kind.task: kind for kind in KINDS}
 
 
@@ -27,7 +36,8 @@ class Annotated(NamedTuple):
 
 
 def of_model(interface: Interface) -> base.LabelKind:
-    return next(kind for kind in KINDS if kind.model == interface.kind)
+    fitting = (kind for kind in KINDS if (kind is SEVERAL_CLASSES) == interface.has_several_labels)
+    return next(kind for kind in fitting if kind.model == interface.kind)
 
 
 def decode_record(values: Values) -> Annotated:

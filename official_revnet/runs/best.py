@@ -150,6 +150,13 @@ def is_kept(model_dir: str, settings: Any) -> bool:
     )
 
 
+def read_threshold(model_dir: str, settings: Any) -> float | None:
+    """Returns the one that was fitted for the best checkpoint."""
+    return _info(posixpath.join(model_dir, settings.best_checkpoint_export_subdir or "")).get(
+        "threshold"
+    )
+
+
 def find(model_dir: str, settings: Any) -> tuple[str, int] | None:
     """Returns the path and the step of a run's best checkpoint, whichever trainer kept it."""
     folder = posixpath.join(model_dir, settings.best_checkpoint_export_subdir or "")

@@ -13,7 +13,15 @@ from typing import Any
 import tensorflow as tf
 
 from official_revnet.files import fingerprints, manifest
-from official_revnet.runs import best, curves, descriptions, history, layering, model_dirs
+from official_revnet.runs import (
+    best,
+    curves,
+    descriptions,
+    history,
+    layering,
+    model_dirs,
+    thresholds,
+)
 
 _DESCRIPTIONS = [descriptions.PARAMS_FILE, descriptions.FILE, history.FILE, model_dirs.LEARNT_FILE]
 
@@ -58,7 +66,7 @@ def set_aside_leftovers(model_dir: str, settings: Any, say: Callable[[str], None
     """Moves an earlier run's results into a folder of their own, before a new run starts there."""
     stored = (model_dirs.stored_params(model_dir) or {}).get("trainer") or {}
     bests = (settings.best_checkpoint_export_subdir, stored.get("best_checkpoint_export_subdir"))
-    results = [*dict.fromkeys(filter(None, bests)), model_dirs.METRICS_FILE]
+    results = [*dict.fromkeys(filter(None, bests)), model_dirs.METRICS_FILE, thresholds.FILE]
     if not _present(model_dir, results):
         return
     summaries = ["train", settings.validation_summary_subdir, curves.FILE]

@@ -19,6 +19,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from scipy import sparse
 
+from official_revnet.scoring import thresholds
 from official_revnet.shapes import overlaps
 from official_revnet.shapes.objects import Detection, Detections, Scene
 
@@ -112,6 +113,19 @@ class CocoScores:
         scale = scene.area_scale
         self.add(
             true, given.found, model_limit=given.limit, with_masks=with_masks, area_scale=scale
+        )
+
+    def fit_threshold(self) -> float:
+        """Returns the least score of a box that gives the best F1, at an overlap of 0.5."""
+        right, wrong, count = [np.zeros(0)], [np.zeros(0)], 0
+        for (body,) in self._table.execute("SELECT body FROM matches WHERE kind = ?", (_BOXES,)):
+            own = pickle.loads(body)[_ALL_SIZES]
+            counts, is_match = ~own["dtIgnore"][0], own["dtMatches"][0]
+            right.append(own["dtScores"][counts & is_match])
+            wrong.append(own["dtScores"][counts & ~is_match])
+            count += int(np.sum(own["gtIgnore"] == 0))
+        return thresholds.fit(
+            [(np.concatenate(right), np.concatenate(wrong), count)], thresholds.f1
         )
 
     def summarize(self) -> Summary:
@@ -253,10 +267,13 @@ def _figures(evaluation: COCOeval) -> dict[str, float]:
     """Returns COCO's summary of one class. pycocotools' own gives no AP at a limit but 100."""
     # By overlap threshold, (recall,) class, object size and limit.
     precision, recall = evaluation.eval["precision"][..., -1], evaluation.eval["recall"]
-    thresholds, limits = evaluation.params.iouThrs, evaluation.params.maxDets
+    overlaps_needed, limits = evaluation.params.iouThrs, evaluation.params.maxDets
     cells = {
         "AP": precision[..., _ALL_SIZES],
-        **{f"AP{x}": precision[np.isclose(thresholds, x / 100), ..., _ALL_SIZES] for x in (50, 75)},
+        **{
+            f"AP{x}": precision[np.isclose(overlaps_needed, x / 100), ..., _ALL_SIZES]
+            for x in (50, 75)
+        },
         **{f"AP{name}": precision[..., size] for name, size in _SIZES.items()},
         **{f"ARmax{limit}": recall[..., _ALL_SIZES, index] for index, limit in enumerate(limits)},
         **{f"AR{name}": recall[..., size, -1] for name, size in _SIZES.items()},

@@ -17,7 +17,7 @@ class Confusion:
         self._labels = range(class_count)
 
     def by_label(self) -> dict[int, dict[str, float]]:
-        """Returns each label's count, precision and recall. A score without cases is 0."""
+        """Returns each label's count, precision, recall and F1. A score without cases is 0."""
         true, predicted = collections.Counter[int](), collections.Counter[int]()
         for (label, guess), count in self.counts.items():
             true[label] += count
@@ -27,6 +27,7 @@ class Confusion:
                 "count": true[label],
                 "precision": self.counts[label, label] / max(predicted[label], 1),
                 "recall": self.counts[label, label] / max(true[label], 1),
+                "f1": 2 * self.counts[label, label] / max(true[label] + predicted[label], 1),
             }
             for label in self._labels
         }

@@ -31,21 +31,27 @@ class Model:
 
     Attributes:
       class_names: By label. A detector's first is the background.
+      threshold: The least score of a box, of the second of two classes, or of each of several.
     """
 
     def __init__(self, predictor: predictors.Predictor) -> None:
         self._predictor, self._interface = predictor, predictor.interface
         self.class_names = list(self._interface.class_names)
+        self.threshold = self._interface.threshold
 
     def predict(
-        self, images: ImageLike | Iterable[ImageLike], top_k: int = 3, threshold: float = 0.5
+        self,
+        images: ImageLike | Iterable[ImageLike],
+        top_k: int = 3,
+        threshold: float | None = None,
     ) -> list[list[Finding]]:
         """Gives a list of findings for each image, the best first.
 
         Args:
-          top_k: How many classes a classifier gives.
-          threshold: The least score of a detector's box.
+          top_k: How many classes a classifier gives, unless an image may have several.
+          threshold: In place of the model's own.
         """
+        threshold = self.threshold if threshold is None else threshold
         if top_k < 1 or not 0 <= threshold <= 1:
             raise InputError("top_k must be at least 1, and threshold from 0 to 1.")
         kind, names = self._predictor.labels, self._interface.class_names

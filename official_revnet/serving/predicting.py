@@ -22,7 +22,7 @@ def predict_files(
     warn: Callable[[str], None],
     *,
     top_k: int,
-    threshold: float,
+    threshold: float | None,
     heat_map: bool,
     output_dir: Path,
 ) -> Iterator[dict[str, Any]]:
@@ -30,10 +30,11 @@ def predict_files(
     if heat_map:
         heat_maps.check_supported(predictor)
     interface, kind = predictor.interface, predictor.labels
+    least = interface.threshold if threshold is None else threshold
     folder = picture_files.PictureFolder(output_dir)
 
     def report(path: Path, image: ImageSource, guess: Any) -> dict[str, Any]:
-        found = kind.list_findings(guess, interface.class_names, image.size, top_k, threshold)
+        found = kind.list_findings(guess, interface.class_names, image.size, top_k, least)
         is_huge = _is_read_late(image) and windows.is_large(image.full_size)
         regions = found[0].regions if found else None
         with_masks = regions is None or not is_huge
@@ -54,7 +55,12 @@ def predict_files(
                 result["class_map"] = str(folder.save_class_map(regions, saved, image, factor))
         elif heat_map:
             result["picture"] = str(
-                folder.save(heat_maps.draw(predictor, image, found[0].label), path)
+                folder.save(
+                    heat_maps.draw(
+                        predictor, image, found[0].label if found else int(guess.argmax())
+                    ),
+                    path,
+                )
             )
         return result
 

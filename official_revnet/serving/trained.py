@@ -16,7 +16,7 @@ from official_revnet.garden.fields import backbone_fields
 from official_revnet.garden.tasks import kinds
 from official_revnet.hardware import devices
 from official_revnet.labels.interface import CLASSIFIER, DETECTOR, Interface
-from official_revnet.runs import checkpoints, choosing, descriptions, model_dirs
+from official_revnet.runs import best, checkpoints, choosing, descriptions, model_dirs, thresholds
 from official_revnet.serving import export_modules
 from official_revnet.tiling import grid
 
@@ -70,6 +70,13 @@ def load(
         config, tile_size = _at_the_same_scale(config, tile_size)
     checkpoint, step, is_best = choosing.choose(model_dir, config.trainer, which, warn)
     interface = _describe(description, config, step)
+    fitted = (
+        best.read_threshold(model_dir, config.trainer)
+        if is_best
+        else thresholds.read(model_dir, step)
+    )
+    if fitted is not None:
+        interface = dataclasses.replace(interface, threshold=fitted)
     if cuts_tiles:
         interface = dataclasses.replace(interface, tile_size=tile_size or None)
     if is_best:

@@ -1,5 +1,6 @@
 """Shows how training is going: a bar on a terminal, and plain lines elsewhere."""
 
+import math
 import time
 from typing import TextIO
 
@@ -22,6 +23,8 @@ class Progress:
         self._timed_steps, self._timed_seconds = 0, 0.0
         self._last_update: float | None = None
         self._last_line = -float("inf")
+        self._interval, self._validation_steps = 0, 0.0
+        self._validation_start, self._validation_seconds = 0.0, 0.0
 
     def say(self, line: str) -> None:
         """Prints a line, above the bar if there is one."""
@@ -42,6 +45,10 @@ class Progress:
             )
         self.status.begin("tracing and running the first step")
 
+    def expect_validations(self, interval: int | None, cost_in_steps: float) -> None:
+        """Counts them in the time left: by their estimated cost, until one has been timed."""
+        self._interval, self._validation_steps = interval or self._steps, cost_in_steps
+
     def update(self, step: int, loss: float) -> None:
         self.status.end()
         now = time.monotonic()
@@ -60,12 +67,14 @@ class Progress:
         """Shows how many batches an evaluation has done. It begins with 0."""
         if not batches:
             self.status.begin("validating", "batches", self._validation_batches)
+            self._validation_start = time.monotonic()
         self.status.count = batches
 
     def validated(self) -> None:
         """Ends an evaluation, and leaves its time out of the speed."""
         self.status.end()
         self._validation_batches, self._last_update = self.status.count, None
+        self._validation_seconds = time.monotonic() - self._validation_start
 
     def stop(self) -> None:
         self.status.end()
@@ -78,5 +87,13 @@ class Progress:
             speed = self._timed_steps / self._timed_seconds
             images = speed * self._batch
             fields.append(f"{images:.{1 if images >= 1 else 3}f} images/s")
-            fields.append(f"{tqdm.format_interval((self._steps - self._step) / speed)} left")
+            fields.append(f"{tqdm.format_interval(self._seconds_left(speed))} left")
         return " | ".join(fields)
+
+    def _seconds_left(self, speed: float) -> float:
+        count = (
+            self._interval
+            and math.ceil(self._steps / self._interval) - (self._step - 1) // self._interval
+        )
+        each = self._validation_seconds or self._validation_steps / speed
+        return (self._steps - self._step) / speed + count * each

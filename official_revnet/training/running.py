@@ -19,6 +19,7 @@ from official_revnet.errors import InputError, Stopped
 from official_revnet.files import manifest
 from official_revnet.garden import garden_internals, pretrained
 from official_revnet.garden.step import TrainStep
+from official_revnet.garden.tasks import counting
 from official_revnet.hardware import devices, precision
 from official_revnet.runs import (
     best,
@@ -32,12 +33,22 @@ from official_revnet.runs import (
     recording,
     reruns,
     resuming,
+    thresholds,
 )
 from official_revnet.scoring import coco_scores
 from official_revnet.training import advice, budget, drift, faults, progress, seeding, trainer
 
 MODES = ("train", "eval", "train_and_eval", "train_and_post_eval", "continuous_eval")
-_HEADLINE_METRICS = ("accuracy", "top_5_accuracy", "AP", "AP50", "mask_AP", "mean_iou")
+_HEADLINE_METRICS = (
+    "accuracy",
+    "top_5_accuracy",
+    "balanced_accuracy",
+    "auc",
+    "AP",
+    "AP50",
+    "mask_AP",
+    "mean_iou",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -175,6 +186,8 @@ class _Run:
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
         train_step = TrainStep.build(config, scratch_dir)
         self.release = train_step.release
+        if request.mode == "eval" and step is not None:  # Its data may be a test split.
+            train_step.task.threshold = thresholds.read(request.model_dir, step)
         pretrained.load_into(train_step.model, config, published, display.say)
         self._trainer = trainer.Trainer(
             config,
@@ -264,6 +277,10 @@ class _Run:
         if request.trains:
             batch = config.task.train_data.global_batch_size
             display.start(self._trainer.step, config.trainer.train_steps, batch)
+            if "eval" in request.mode:
+                is_repeated = request.mode == "train_and_eval"
+                interval = config.trainer.validation_interval if is_repeated else None
+                display.expect_validations(interval, counting.steps_for_validation(config))
         try:
             if request.mode == "continuous_eval":  # Mostly waiting, and with nothing to save.
                 self._runner.run()
@@ -365,10 +382,13 @@ class _Run:
         self._display.say(" | ".join([title, *_headline(self._metrics)]))
         if self._is_chief:
             model_dirs.write_json(self._request.model_dir, model_dirs.METRICS_FILE, self._metrics)
+        is_new = "threshold" in scalars and thresholds.read(self._request.model_dir, step) is None
+        if self._is_chief and "threshold" in scalars and (is_new or step > self._first_step):
+            thresholds.write(self._request.model_dir, step, scalars["threshold"])
 
 
 def _headline(metrics: Mapping[str, float]) -> list[str]:
-    names = [name for name in _HEADLINE_METRICS if name in metrics]
+    names = [name for name in _HEADLINE_METRICS if metrics.get(name, -1) >= 0]
     # Tasks that compute no validation loss report 0.
     names += ["validation_loss"] if metrics.get("validation_loss") else []
     return [f"{name} {metrics[name]:.4f}" for name in names]

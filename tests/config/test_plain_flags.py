@@ -50,7 +50,7 @@ def test_a_stepwise_schedule_keeps_its_shape_on_data_without_a_manifest(photo_da
 def test_patience_counts_epochs_and_keeps_the_best():
     config = loading.load("revnet_digits", plain=PlainFlags(patience=3, batch_size=100))
     assert config.trainer.validation_interval == 15  # 1,437 images.
-    assert config.trainer.best_checkpoint_eval_metric == "accuracy"
+    assert config.trainer.best_checkpoint_eval_metric == "balanced_skill"
 
 
 @pytest.mark.parametrize(

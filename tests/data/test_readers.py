@@ -8,7 +8,7 @@ from PIL import Image
 from support import datasets, prepared
 from support.datasets import put, scene
 
-from official_revnet.data import sources
+from official_revnet.data import readings, sources
 from official_revnet.errors import InputError
 
 KINDS = ["blue", "crème"]
@@ -17,7 +17,7 @@ DOT = Image.new("RGB", (96, 64))
 
 def read(path, **choices):
     """By each image's stem, its split and its class or its sorted objects."""
-    source = sources.read(path, sources.Choices(**choices), lambda what, why: None)
+    source = sources.read(path, readings.Choices(**choices), lambda what, why: None)
     every, found = list(source.examples), {}
     for each in every:
         _, labels = found.setdefault(each.image.stem, (each.split, []))
@@ -279,7 +279,7 @@ def test_yolo_s_path(file, path, tmp_path):
 
 def test_yolo_s_number_of_classes(tmp_path):
     put(ultralytics(tmp_path) / "data.yaml", "nc: 4\n")
-    source = sources.read(tmp_path, sources.Choices(), print)
+    source = sources.read(tmp_path, readings.Choices(), print)
     assert (len([*source.examples]), source.class_names[1:]) == (6, ["0", "1", "2", "3"])
     put(tmp_path / "classes.txt", "blue\nred\n")
     with pytest.raises(InputError, match="says that there are 4 classes, but 2 are named"):
@@ -333,7 +333,7 @@ def test_names_in_a_file_beside_the_masks(name, text, tmp_path):
     for index in range(6):
         put(tmp_path / f"masks/p{index}.png", scene(index)[1])
     put(images(tmp_path) / name, text)
-    source = sources.read(tmp_path, sources.Choices(), print)
+    source = sources.read(tmp_path, readings.Choices(), print)
     assert source.class_names == ["ground", "#1", "red"]
     np.testing.assert_array_equal(source.read_mask(tmp_path / "masks/p0.png"), scene(0)[1])
 

@@ -36,7 +36,11 @@ def written(out, *splits):
 
 def as_fields(one):
     """Names the truth for its kind: `label`, `objects` or `regions`."""
-    field = {label_kinds.CLASSES: "label", label_kinds.CLASS_MAPS: "regions"}.get(one.kind)
+    field = {
+        label_kinds.CLASSES: "label",
+        label_kinds.SEVERAL_CLASSES: "labels",
+        label_kinds.CLASS_MAPS: "regions",
+    }.get(one.kind)
     truth = {field: one.truth} if field else vars(one.truth)
     fields = {"label": None, "objects": [], "regions": None, **truth}
     return types.SimpleNamespace(name=one.name, image=one.image.read(), **fields)

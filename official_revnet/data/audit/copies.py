@@ -96,7 +96,7 @@ class Twins:
             )
 
     def group(self) -> int:
-        """Gives all copies of a photo one `photo`. Returns how many are copies of another."""
+        """Gives all copies of a photo, and all of one `grp`, one `photo`. Counts the copies."""
         leaders: dict[int, int] = {}
 
         def leader(row: int) -> int:
@@ -104,18 +104,20 @@ class Twins:
                 leaders[row], row = leaders.get(above, above), above
             return row
 
-        for query in (
-            "SELECT rowid, content FROM examples WHERE content NOT NULL ORDER BY content",
-            f"SELECT id, name, label FROM {_NAMED} ORDER BY name, label",
-        ):
+        def join(query: str) -> None:
             for _, rows in itertools.groupby(self._table.execute(query), lambda row: row[1:]):
                 first = leader(next(rows)[0])
                 for row, *_ in rows:  # noqa: B031
                     if (other := leader(row)) != first:
                         leaders[other] = first
+
+        join("SELECT rowid, content FROM examples WHERE content NOT NULL ORDER BY content")
+        join(f"SELECT id, name, label FROM {_NAMED} ORDER BY name, label")
+        copy_count = len(leaders)
+        join("SELECT rowid, grp FROM examples WHERE grp NOT NULL ORDER BY grp")
         rows_and_leaders = [(leader(row), row) for row in leaders]
         self._table.executemany("UPDATE examples SET photo = ? WHERE rowid = ?", rows_and_leaders)
-        return len(leaders)
+        return copy_count
 
     def _count(self, rows: str) -> int:
         return self._table.execute(f"SELECT COUNT(*) FROM {rows}").fetchone()[0]

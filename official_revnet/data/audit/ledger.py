@@ -87,8 +87,8 @@ class Ledger:
             writer = csv.writer(text, csv.excel_tab, lineterminator="\n")
             writer.writerow(("file", "fate", "split or reason"))
             for path, fate, detail in self._table.execute("SELECT * FROM files"):
-                name = _as_text(os.fsdecode(path.removeprefix(prefix)), guard="./")
-                writer.writerow((name, fate, _as_text(detail, guard="'")))
+                name = text_files.as_cell(os.fsdecode(path.removeprefix(prefix)), guard="./")
+                writer.writerow((name, fate, text_files.as_cell(detail, guard="'")))
                 counts[fate] += 1
         return counts
 
@@ -119,7 +119,11 @@ class Ledger:
             if example.origin:
                 self._set(example.origin, _CLAIMED)
                 label_suffixes.add(example.origin[example.origin.rfind(".") :].lower())
-            if example.label is None and not (example.boxes or example.mask):
+            if (
+                example.label is None
+                and example.labels is None
+                and not (example.boxes or example.mask)
+            ):
                 first_empty, empty = first_empty or str(example.image), empty + 1
                 bare += not example.origin
             yield example
@@ -187,11 +191,6 @@ def may_hold_labels(file: Path) -> bool:
         return True
     with text_files.opened(file, errors="replace") as text:
         return bool(_NUMBERS.match(text.read(100)))
-
-
-def _as_text(cell: str, guard: str) -> str:
-    """Puts `guard` before a cell that a spreadsheet would take for a formula."""
-    return guard + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def _is_document(file: Path) -> bool:

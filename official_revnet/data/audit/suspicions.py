@@ -78,7 +78,7 @@ def _joined_names(names: list[str]) -> Iterator[str]:
     if joined := [repr(x) for x in short if is_joined(words[x]) or re.search(r"\w ?[|;] ?\w", x)]:
         yield (
             f"These classes are named as other classes joined: {some(joined)}. Each is learnt as "
-            "a class of its own, since nothing can have several."
+            "a class of its own. For several labels an image, write them as a|b in a table."
         )
 
 

@@ -167,7 +167,11 @@ def _read(
         found, names = numbered_masks.with_objects(pairs, skip), [*numbered_masks.CLASS_NAMES]
         notes = ["Each value in a mask is read as one object, and all as one class."]
         return readings.Source("images and masks", task, names, found, notes=notes, files=lists)
-    pairs = [dataclasses.replace(pair, mask=Path(pair.origin)) for pair in pairs]
-    names, read, notes = mask_labels.learn([x.mask for x in pairs if x.mask], is_voc, *class_list)
+    paths = [Path(pair.origin) for pair in pairs]
+    names, read, notes, labels = mask_labels.learn(paths, is_voc, *class_list)
+    pairs = [
+        dataclasses.replace(x, mask=path, labels=labels.get(path))
+        for x, path in zip(pairs, paths, strict=True)
+    ]
     name = "Pascal VOC" if is_voc else "images and masks"
     return readings.Source(name, task, names, pairs, read, notes, lists + class_list)

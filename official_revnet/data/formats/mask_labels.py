@@ -7,6 +7,7 @@ Labels that a file names keep their numbers, and so do Pascal VOC's. Other value
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,10 +30,22 @@ _VOC_CLASSES = 21
 _MANY_EDGE_VALUES = 8
 
 
-def learn(
-    paths: Sequence[Path], is_voc: bool, class_list: Path | None = None
-) -> tuple[list[str], Callable[[Path], Array], list[str]]:
-    """Returns the classes' names, a function that reads a mask as labels, and what was assumed."""
+class Learnt(NamedTuple):
+    """How a set of masks is read.
+
+    Attributes:
+      read: Reads a mask as labels.
+      notes: What was assumed.
+      labels: Those that each mask holds.
+    """
+
+    names: list[str]
+    read: Callable[[Path], Array]
+    notes: list[str]
+    labels: dict[Path, tuple[int, ...]]
+
+
+def learn(paths: Sequence[Path], is_voc: bool, class_list: Path | None = None) -> Learnt:
     names, stated = class_lists.read(class_list) if class_list else ([], {})
     colours = {colour_value((value * 3)[:3]): label for value, label in stated.items()}
     sense, survey, notes = _find_sense(paths, colours)
@@ -46,7 +59,9 @@ def learn(
     else:
         names, numbers, own = _number_in_order(survey, names, paths[0] if paths else "")
         notes += own
-    return names, functools.partial(_read, {**numbers, NO_DATA: IGNORED_PIXEL}, sense), notes
+    read = functools.partial(_read, {**numbers, NO_DATA: IGNORED_PIXEL}, sense)
+    held = ((path, {numbers[x] for x in values}) for path, values in survey.by_mask.items())
+    return Learnt(names, read, notes, {path: tuple(x - {IGNORED_PIXEL}) for path, x in held})
 
 
 def _find_sense(

@@ -20,7 +20,7 @@ from official_revnet.shapes.windows import Window
 
 COLOURED = 1 << 24
 NO_DATA = -COLOURED
-_MOST_VALUES = 2**16
+_MOST_VALUES, _MOST_VALUES_NOTED = 2**16, 256
 # Of a real region's pixels, far more lie inside it. A smoothed edge's lie on the edge.
 _LEAST_SHARE_INSIDE = 0.05
 
@@ -47,6 +47,7 @@ class Survey:
       pixels: How many have each value.
       inside: How many of those have the same value on all four sides.
       palette: The colours in which palette images show each index.
+      by_mask: The values that each one has.
       has_no_data: Whether any pixel is `NO_DATA`, which is not among `pixels`.
       pages: The most that a mask has, if it has one for each class.
       is_inverted: Whether zero is white in any.
@@ -55,6 +56,7 @@ class Survey:
     pixels: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     inside: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     palette: dict[int, set[int]] = dataclasses.field(default_factory=dict)
+    by_mask: dict[Path, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     has_no_data: bool = False
     pages: int = 0
     is_inverted: bool = False
@@ -93,6 +95,7 @@ def survey(paths: Sequence[Path], sense: Sense) -> Survey:
             continue
         found.has_no_data |= bool(present.pop(NO_DATA, 0))
         found.pixels.update(present)
+        found.by_mask[path] = tuple(present)[:_MOST_VALUES_NOTED]
         found.inside.update(inside)
         found.pages = max(found.pages, raster.bands * raster.has_layers)
         found.is_inverted |= raster.is_inverted

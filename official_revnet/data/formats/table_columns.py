@@ -2,9 +2,11 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from official_revnet.data.formats import annotation_files, splits
+from official_revnet.data.readings import Choices
 from official_revnet.errors import InputError
 from official_revnet.images import listing
 from official_revnet.labels import examples
@@ -17,6 +19,23 @@ _IMAGE = (
 _CLASS = (r"(class|label|category)name", r"class(es)?|labels?|category|target", r"name")
 _CLASS_NUMBER = r"(class|label|category)(id|index|idx|number)"
 _SPLIT = r".*split.*|set|subset|dataset|partition|usage|phase|stage|fold"
+# What a split must keep together, the widest first.
+GROUPS = tuple(
+    f"{word}(id|no|nr|num|number|name|code)?"
+    for word in (
+        "patient",
+        "subject",
+        "participant",
+        "case",
+        "study",
+        "specimen",
+        "lesion",
+        "slide",
+        "scene",
+        "video",
+    )
+)
+FOLDS = (r"(k|cv)?fold(id|no|number|index)?",)
 _INDEX = r"|index|id|unnamed\d*|row|no"
 _OF_A_BOX = r"(b?box|bb|obj|object|rect|roi)"
 _LEFT, _TOP = r"xmin|minx|x1|left|xtl|b?boxx", r"ymin|miny|y1|top|ytl|b?boxy"
@@ -51,6 +70,7 @@ class Columns:
     box_form: str
     size: list[int]
     split: int | None
+    has_labels: bool = True
     is_plain: bool = True
     problem: str = ""
 
@@ -65,24 +85,27 @@ class Columns:
         text = f"{named([self.image])} is the image and {named(self.labels) or 'nothing'} the class"
         return f"{text}, and {named(self.box)} give {self.box_form}" if self.box else text
 
-    def class_of(self, cells: list[str], place: str) -> str:
-        """Returns the row's class, which is empty if it has none."""
+    def classes_of(self, cells: list[str], place: str, splits_cells: bool) -> list[str]:
+        """Returns the row's classes. With `splits_cells`, `a|b` is two."""
         if self.problem:
             raise InputError(self.problem)
         if any(cells[len(self.header) :]):
             raise InputError(f"{place} has more cells than the header. Quote values with commas.")
         if not self.labels:
-            return "object"
-        if len(self.labels) == 1:
-            name = annotation_files.key(examples.clean_name(cells[self.labels[0]]))
-            return "" if name.lower() in _NO_VALUE else name
-        marked = [self.header[index] for index in self.labels if _flag(cells[index]) not in _NO]
-        if len(marked) > 1:
-            raise InputError(
-                f"{place} marks the classes {annotation_files.some(marked)}. An image can have "
-                "only one. If one column holds the class, name it with --label_column."
-            )
-        return examples.clean_name(marked[0]) if marked else ""
+            return ["object"]
+        if len(self.labels) > 1:
+            marked = (self.header[index] for index in self.labels if _flag(cells[index]) not in _NO)
+            return [*map(examples.clean_name, marked)]
+        parts = cells[self.labels[0]].split("|") if splits_cells else [cells[self.labels[0]]]
+        names = (annotation_files.key(examples.clean_name(each)) for each in parts)
+        return [*dict.fromkeys(name for name in names if name.lower() not in _NO_VALUE)]
+
+    def find(self, patterns: Sequence[str], has_labels: bool) -> int | None:
+        """Finds a column besides that of the image and, if it `has_labels`, those of the labels."""
+        taken = [self.image, self.split, *self.labels * has_labels]
+        among = [index for index in range(len(self.header)) if index not in taken]
+        found = (_find(self.header, pattern, among) for pattern in patterns)
+        return next((index for index in found if index is not None), None)
 
     def corners(self, cells: list[str], place: str) -> tuple[float, ...] | None:
         if all(cells[index].lower() in _NO_VALUE for index in self.box):
@@ -118,10 +141,10 @@ def header_among(rows: list[list[str]], width: int) -> int | None:
 
 
 def identify_columns(
-    path: Path, header: list[str], body: list[list[str]], hits: list[int], label_column: str | None
-) -> Columns | None:
-    """Returns None if there are no labels. `hits` counts the images named in each column."""
-    width = max(map(len, body))
+    path: Path, header: list[str], body: list[list[str]], hits: list[int], choices: Choices
+) -> Columns:
+    """`hits` counts the images that each column names."""
+    width, label_column = max(map(len, body)), choices.label_column
     header = header or next(filter(None, map(_usual_header, body)), [])
     is_headless, header = not header, header or [f"column {n + 1}" for n in range(width)]
     likely = [index for index, count in enumerate(hits) if 2 * count > max(hits)]
@@ -140,8 +163,13 @@ def identify_columns(
     known = f"{_INDEX}|(image|img)?(width|height)|{'|'.join(_IMAGE[:1])}"
     free = [index for index in free if index not in (split, *columns.box)]
     rest = [index for index in free if _find(header, known, [index]) is None]
+    if choices.group_column:
+        rest = [index for index in rest if _plain(header[index]) != _plain(choices.group_column)]
+    # Where nothing else could be the class, a column such as `scene` is.
+    others = [i for i in rest if _find(header, "|".join([*GROUPS, *FOLDS]), [i]) is None]
+    rest = others if others or columns.box else rest
     if label_column is not None:
-        chosen = _find(header, re.escape(_plain(label_column)), free)
+        chosen = _find(header, as_pattern(label_column), free)
         problem = f"{path} has no column {label_column}. Choose from: {', '.join(header)}."
         labels = [] if chosen is None else [chosen]
         return dataclasses.replace(columns, labels=labels, problem="" if labels else problem)
@@ -161,16 +189,22 @@ def identify_columns(
         if (label := _find(header, pattern, rest)) is not None:
             return dataclasses.replace(columns, labels=[label])
     if not rest:
-        return columns if columns.box else None
+        return dataclasses.replace(columns, has_labels=bool(columns.box))
     are_flags = all(values[index] <= {*_YES, *_NO} for index in rest)
     is_plain = bool(columns.box) or (is_headless if len(rest) == 1 else are_flags)
     if not is_plain and body[0][image].isdigit() and _find(header, "|".join(_IMAGE)) != image:
-        return None  # Any table may count its rows, as images may be numbered.
+        # Any table may count its rows, as images may be numbered.
+        return dataclasses.replace(columns, has_labels=False, header=[])
     if len(rest) == 1 or are_flags:
         return dataclasses.replace(columns, labels=rest, is_plain=is_plain)
-    choices = ", ".join(header[index] for index in rest)
-    problem = f"In {path}, the class could be in {choices}. Choose one with --label_column."
+    listed = ", ".join(header[index] for index in rest)
+    problem = f"In {path}, the class could be in {listed}. Choose one with --label_column."
     return dataclasses.replace(columns, is_plain=is_plain, problem=problem)
+
+
+def as_pattern(name: str) -> str:
+    """Returns the pattern for a header that the user has named."""
+    return re.escape(_plain(name))
 
 
 def _holds_splits(name: str, values: set[str]) -> bool:

@@ -5,15 +5,15 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from official_revnet.data import readings
-from official_revnet.data.formats import annotation_files, splits, table_columns
+from official_revnet.data.formats import annotation_files, splits, table_columns, table_labels
 from official_revnet.data.formats.table_columns import Columns
 from official_revnet.data.formats.tree import TABLE_SUFFIXES, Tree
-from official_revnet.data.readings import Certainty
+from official_revnet.data.readings import Certainty, Choices
 from official_revnet.errors import InputError
 from official_revnet.files import text_files
 from official_revnet.labels import examples
@@ -55,24 +55,50 @@ class _Table:
                 ) from error
 
 
-def find(tree: Tree, label_column: str | None) -> readings.Reading | None:
-    files = [path for path in tree.files(*TABLE_SUFFIXES) if "submission" not in path.name.lower()]
-    found = list(filter(None, (_table(tree, path, label_column) for path in files)))
+def find(tree: Tree, choices: Choices) -> readings.Reading | None:
+    found = [each for each in _tables(tree, choices) if each.columns.has_labels]
     # Beside a table that plainly holds labels, another is about something else.
     usable = [each for each in found if not each.columns.problem]
     plain = [x for x in usable or found if x.columns.is_plain or _OF_LABELS.search(x.path.stem)]
     if not (tables := plain or usable or found):
         return None
     certainty = Certainty.LIKELY if plain else Certainty.POSSIBLE
-    if plain and not label_column and _repeats_the_folders(tree, tables):
+    if plain and not choices.label_column and _repeats_the_folders(tree, tables):
         certainty = Certainty.DOUBTFUL
     description = f"labels in {annotation_files.some(tree.inside(each.path) for each in tables)}"
     tasks = sorted({each.columns.task for each in tables}, reverse=True)  # Boxes before classes.
-    return readings.Reading(description, tasks, functools.partial(_read, tree, tables), certainty)
+    tasks += [examples.MULTILABEL_CLASSIFICATION] * (examples.CLASSIFICATION in tasks)
+    read = functools.partial(_read, tree, tables, bool(choices.task))
+    return readings.Reading(description, tasks, read, certainty)
 
 
-def _table(tree: Tree, path: Path, label_column: str | None) -> _Table | None:
-    """Finds the header by where the names of images stand. Returns None if there are no labels.
+def find_column(
+    tree: Tree, choices: Choices, has_labels: bool, patterns: Sequence[str]
+) -> readings.Column | None:
+    """Reads the first kind of column that any table has. `has_labels` if the tables give those."""
+    tables = _tables(tree, choices)
+    for pattern in patterns:
+        found = readings.Column("", {}, [])
+        for table in tables:
+            if (index := table.columns.find([pattern], has_labels)) is not None:
+                found = found._replace(name=table.columns.header[index])
+                found.files.append(table.path)
+                rows = ((image, cells[index]) for _, image, cells in table.rows(tree) if image)
+                found.values.update(
+                    (readings.key_of(x), annotation_files.key(cell)) for x, cell in rows
+                )
+        if found.files:
+            return found
+    return None
+
+
+def _tables(tree: Tree, choices: Choices) -> list[_Table]:
+    files = (path for path in tree.files(*TABLE_SUFFIXES) if "submission" not in path.name.lower())
+    return [*filter(None, (_table(tree, path, choices) for path in files))]
+
+
+def _table(tree: Tree, path: Path, choices: Choices) -> _Table | None:
+    """Finds the header by where the names of images stand. Returns None if it names none.
 
     A damaged file may be unrelated, so it is refused only once its rows are read.
     """
@@ -92,8 +118,8 @@ def _table(tree: Tree, path: Path, label_column: str | None) -> _Table | None:
     above = table_columns.header_among(rows[: rows.index(body[0])], len(body[0]))
     header, header_line = ([], 0) if above is None else (rows[above], sample[above][0])
     hits = [sum(_is_image(tree, row[i]) for row in body if row[i:]) for i in range(len(body[0]))]
-    columns = table_columns.identify_columns(path, header, body, hits, label_column)
-    return _Table(path, delimiter, header_line, columns) if columns else None
+    columns = table_columns.identify_columns(path, header, body, hits, choices)
+    return _Table(path, delimiter, header_line, columns)
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
@@ -121,34 +147,54 @@ def _repeats_the_folders(tree: Tree, tables: list[_Table]) -> bool:
     return len(pairs) == len(folders) > 1 and not all(map(splits.named, folders))
 
 
-def _read(tree: Tree, tables: list[_Table], task: str, skip: readings.Skip) -> readings.Source:
-    tables = [each for each in tables if each.columns.task == task]
-    found, in_shares, notes = set(), set(), []
+def _read(
+    tree: Tree, tables: list[_Table], is_chosen: bool, task: str, skip: readings.Skip
+) -> readings.Source:
+    """Unless the task `is_chosen` by the user, the rows may turn it into that of several labels."""
+    detects = task == examples.DETECTION
+    tables = [each for each in tables if bool(each.columns.box) == detects]
+    splits_cells = task == examples.MULTILABEL_CLASSIFICATION or not (is_chosen or detects)
+    found, tally, in_shares, notes = set(), table_labels.Tally(), set(), []
     for table in tables:  # Once through first, so that labels follow the alphabet.
         largest = 0.0
         for place, image, cells in table.rows(tree):
             if image:
-                found.add(table.columns.class_of(cells, place))
+                found.update(own := table.columns.classes_of(cells, place, splits_cells))
                 largest = max([largest, *(table.columns.corners(cells, place) or ())])
+                if splits_cells:
+                    tally.add(image, own)
         notes.append(f"In {tree.inside(table.path)}, {table.columns.describe()}.")
         if 0 < largest <= 1.5:
             in_shares.add(table.path)
             notes.append(f"The boxes in {table.path.name} are read as shares of the image.")
-    names = sorted(filter(None, found), key=lambda name: (len(name) * name.isdigit(), name))
+    if splits_cells and (is_chosen or tally.has_several()):
+        task = examples.MULTILABEL_CLASSIFICATION
+        count = sum(not each for each in tally.by_image.values())
+        notes.append(f"An image may have several classes. Images that have none: {count:,}.")
+    elif not (is_chosen or detects) and len((columns := tables[0].columns).labels) == 1:
+        table_labels.refuse_measurements(found, columns.header[columns.labels[0]], tables[0].path)
+    names = sorted(found, key=lambda name: (len(name) * name.isdigit(), name))
     names = [examples.BACKGROUND] * (task == examples.DETECTION) + names
     labels = {name: label for label, name in enumerate(names)}
+    several = tally.by_image if task == examples.MULTILABEL_CLASSIFICATION else None
     every_example = (
         example
         for table in tables
-        for example in _examples(tree, table, labels, table.path in in_shares, skip)
+        for example in _examples(tree, table, labels, table.path in in_shares, several, skip)
     )
     files = [table.path for table in tables]
     return readings.Source("CSV", task, names, every_example, notes=notes, files=files)
 
 
 def _examples(
-    tree: Tree, table: _Table, labels: dict[str, int], in_shares: bool, skip: readings.Skip
+    tree: Tree,
+    table: _Table,
+    labels: dict[str, int],
+    in_shares: bool,
+    several: Mapping[Path, Sequence[str]] | None,
+    skip: readings.Skip,
 ) -> Iterator[examples.Example]:
+    """If an image may have `several` classes, each of its rows gives all of them."""
     columns = table.columns
     for place, image, cells in table.rows(tree):
         if image is None:
@@ -157,7 +203,16 @@ def _examples(
         by_name = None if tree.only_file else tree.split_of(table.path)
         split = columns.split_of(cells, place) or by_name or tree.split_of(image.parent) or "train"
         example = examples.Example(str(tree.inside(image)), split, image, origin=str(table.path))
-        name, corners = columns.class_of(cells, place), columns.corners(cells, place)
+        if several is not None:
+            yield dataclasses.replace(example, labels=tuple(labels[x] for x in several[image]))
+            continue
+        name, *more = columns.classes_of(cells, place, splits_cells=False) or [""]
+        if more:
+            raise InputError(
+                f"{place} marks the classes {annotation_files.some([name, *more])}, where only one "
+                "can be read. If one column holds the class, name it with --label_column."
+            )
+        corners = columns.corners(cells, place)
         if columns.task == examples.CLASSIFICATION and name:
             yield dataclasses.replace(example, label=labels[name])
         elif columns.task == examples.CLASSIFICATION:

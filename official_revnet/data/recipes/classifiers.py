@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from official_revnet import batches
 from official_revnet.data.census import Census
-from official_revnet.data.recipes import recipe
-from official_revnet.data.recipes.recipe_options import Config
+from official_revnet.data.recipes import class_weights, recipe
+from official_revnet.data.recipes.recipe_options import Config, RecipeOptions
 from official_revnet.data.recipes.schedules import ADAM, SGD, Schedule
+from official_revnet.data.survey import Survey
 from official_revnet.images.size_limit import SizeLimit
 from official_revnet.labels import label_kinds
+from official_revnet.labels.base import LabelKind
+from official_revnet.scoring import class_scores
 
 _SHARE_OF_THE_IMAGES_SIDE, _LARGEST_SIDE = 0.875, 224
 _SMALLEST_SIDE_OF_A_PHOTO = 64
@@ -23,8 +26,12 @@ _SHRINKING_THAT_HIDES_FINDINGS = 4
 
 
 class Classifier(recipe.Recipe):
-    experiment, labels = "revnet_imagenet", label_kinds.CLASSES
+    experiment = "revnet_imagenet"
     many_images, many_to_fine_tune = 100_000, 10_000
+
+    def __init__(self, data: Survey, options: RecipeOptions, labels: LabelKind) -> None:
+        self.labels = labels
+        super().__init__(data, options)
 
     def size_limit(self) -> SizeLimit:
         # Only the few smallest crops are enlarged, and only a little.
@@ -37,6 +44,15 @@ class Classifier(recipe.Recipe):
         yield from lines
         if factor >= _SHRINKING_THAT_HIDES_FINDINGS:
             yield "If a small finding decides the class, keep every pixel with --tile_size=2048."
+
+    def describe_weights(self, census: Census, names: Sequence[str]) -> Iterator[str]:
+        if weights := self._class_weights(census, len(names)):
+            most, against = max(weights), 1 if self._has_several else min(filter(None, weights))
+            yield (
+                "Some classes are rare, so the loss weights them: an image of "
+                f"{names[weights.index(most)]} counts {most / against:.1f} times. Scores such as "
+                "balanced_accuracy count each class alike."
+            )
 
     def _design(self) -> tuple[Config, Schedule]:
         is_large, own_side = self._is_large, _side_of(self._data.size)
@@ -92,6 +108,28 @@ class Classifier(recipe.Recipe):
         task["evaluation"] = {"top_k": min(5, task["model"]["num_classes"])}
         for key in ("train_data", "validation_data") if census.has_png else ():
             task[key]["decode_jpeg_only"] = False
+        model = task["model"]
+        if class_scores.has_threshold(model["num_classes"], self._has_several):
+            model["fits_threshold"] = True
+        if weights := self._class_weights(census, model["num_classes"]):
+            model["class_weights"] = weights
+        if self._has_several:
+            task["train_data"]["is_multilabel"] = task["validation_data"]["is_multilabel"] = True
+            task["losses"]["label_smoothing"] = 0.0  # It would drown a rare label.
+
+    def _best_by(self, class_count: int) -> str:
+        is_scored = self._has_several or class_count <= class_scores.MOST_CLASSES
+        return self.labels.main_score if is_scored else "accuracy"
+
+    def _class_weights(self, census: Census, class_count: int) -> list[float] | None:
+        counts = [census.labels_by_split["train"][label] for label in range(class_count)]
+        if self._has_several:
+            return class_weights.for_several_labels(counts, census.examples["train"])
+        return class_weights.for_one_label(counts)
+
+    @property
+    def _has_several(self) -> bool:
+        return self.labels is label_kinds.SEVERAL_CLASSES
 
     @property
     def _least_area(self) -> float:
@@ -109,7 +147,8 @@ class Classifier(recipe.Recipe):
     def _crops(self, input_size: list[int]) -> Config:
         size = self._data.size
         is_small = _side_of(size) <= _MOST_SHRINKING_TO_CROP * _side_of(input_size)
-        if max(size) <= _MOST_OBLONG_TO_CROP * min(size) and (is_small or self._is_large):
+        is_one_thing = max(size) <= _MOST_OBLONG_TO_CROP * min(size) and not self._has_several
+        if is_one_thing and (is_small or self._is_large):
             return {"crop_area_range": [0.08 if self._is_large else 0.25, 1.0]}
         return {"aug_crop": False}
 

@@ -3,7 +3,7 @@
 import abc
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +89,10 @@ class Recipe(abc.ABC):
         """Returns the network's height and width."""
         return self._size
 
+    def describe_weights(self, census: Census, names: Sequence[str]) -> Iterator[str]:
+        """Yields a sentence, if some classes count for more in the loss."""
+        yield from ()
+
     def describe_augmentation(self) -> str:
         """Says how training will vary the images."""
         if self._augmentation.get("aug_rand_hflip", True):
@@ -112,7 +116,9 @@ class Recipe(abc.ABC):
         if origin := self._options.init:
             task["init_checkpoint"] = str(folder / INIT_FOLDER / origin.files[0].stem)
             task["init_checkpoint_modules"] = "backbone"
-        trainer = schedules.trainer(self._schedule, count, self.labels.main_score)
+        trainer = schedules.trainer(
+            self._schedule, count, census.validation_inputs, self._best_by(class_count)
+        )
         return {"task": task, "trainer": trainer}
 
     @property
@@ -123,6 +129,10 @@ class Recipe(abc.ABC):
     def _augmentation(self) -> Config:
         """The block that holds the augmentation's settings."""
         return self._task["train_data"]
+
+    def _best_by(self, class_count: int) -> str:
+        """Returns the score that chooses the best checkpoint."""
+        return self.labels.main_score
 
     def _describe_shrinking(self) -> tuple[float, list[str]]:
         """Returns how many times the median image is shrunk, and a sentence if that is much."""

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from official_revnet import batches
 from official_revnet.data.recipes.recipe_options import Config
 
 ADAM: Config = {"type": "adam"}
@@ -29,11 +30,13 @@ def within_memory(plan: Schedule, is_large: bool, count: int, pixels: int) -> Sc
     return plan._replace(batch=min(batch, 2 ** int(math.log2(count))), rate=round(rate, 6))
 
 
-def trainer(schedule: Schedule, count: int, best_by: str) -> Config:
+def trainer(schedule: Schedule, count: int, validation_inputs: int, best_by: str) -> Config:
     """Returns the `trainer:` block for `count` images. It keeps the highest `best_by`."""
     least_steps = max(schedule.epochs * count // schedule.batch, _FEWEST_STEPS)
     loop = 20 if least_steps < 5_000 else 100
-    interval = min(_round_up(least_steps / _EVALUATIONS, loop), _LONGEST_INTERVAL)
+    cost = batches.steps_for_validation(validation_inputs, schedule.batch)
+    shortest = _round_up(least_steps / batches.affordable_validations(least_steps, cost), loop)
+    interval = max(min(_round_up(least_steps / _EVALUATIONS, loop), _LONGEST_INTERVAL), shortest)
     steps = _round_up(least_steps, interval)
     cosine = {"initial_learning_rate": schedule.rate, "decay_steps": steps}
     warmup = {"warmup_steps": steps // 20, "warmup_learning_rate": 0.0}

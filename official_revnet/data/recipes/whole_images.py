@@ -10,6 +10,7 @@ from official_revnet.data.recipes.recipe_options import RecipeOptions
 from official_revnet.data.recipes.schedules import ADAM, Schedule
 from official_revnet.data.survey import Survey
 from official_revnet.errors import UsageError
+from official_revnet.labels.base import LabelKind
 
 _MOST_PIXELS_FOR_TWO = 2**24
 _EPOCHS = 10
@@ -17,14 +18,14 @@ _LEAST_SHARE_FILLED = 0.5
 
 
 class TiledClassifier(classifiers.Classifier):
-    def __init__(self, data: Survey, options: RecipeOptions) -> None:
+    def __init__(self, data: Survey, options: RecipeOptions, labels: LabelKind) -> None:
         if not options.fine_tunes:
             raise UsageError(
                 "A classifier with --tile_size needs frozen norms, and so trained weights. Add "
                 "--pretrained. Or first train on small images, without --tile_size, and then "
                 "prepare again with --init=MODEL_DIR."
             )
-        super().__init__(data, options)
+        super().__init__(data, options, labels)
         self.backbone_options.pop("backprop", None)
 
     def input_size(self, census: Census) -> list[int]:

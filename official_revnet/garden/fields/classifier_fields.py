@@ -16,11 +16,16 @@ class _Fields(image_classification.ImageClassificationModel):
       pooling: How the last feature map is pooled. `max` suits a small finding in a large image.
       pad_to_input_size: Pads each image to `input_size`, in place of cropping and scaling it.
       averages_padding: Whether `average` counts that padding too.
+      fits_threshold: For two classes or several labels, whether each validation fits a threshold.
+      class_weights: How much an image of each class counts in the loss. With several labels, how
+        much more than an image without that label.
     """
 
     pooling: str = "average"
     pad_to_input_size: bool = False
     averages_padding: bool = False
+    fits_threshold: bool = False
+    class_weights: list[float] | None = None
 
 
 DEFAULTS = {name: getattr(_Fields, name) for name in _Fields.__annotations__}

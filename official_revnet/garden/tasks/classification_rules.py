@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from official_revnet.garden.tasks import large_images
+from official_revnet.scoring import class_scores
 
 _MIXUP = "task.train_data.mixup_and_cutmix"
 _ONE_HOT, _SOFT_LABELS = "task.losses.one_hot", "task.losses.soft_labels"
@@ -43,6 +44,17 @@ def conflicts(task: Any) -> Iterator[tuple[list[str], str]]:
         if task.model.pad_to_input_size and task.get(split).aug_crop:
             key = f"task.{split}.aug_crop"
             yield [key, _PAD], f"{key} would crop the images that {_PAD} keeps whole. Remove it."
+    model, weights = task.model, "task.model.class_weights"
+    if model.class_weights and (
+        len(model.class_weights) != model.num_classes or min(model.class_weights) < 0
+    ):
+        yield [weights], f"{weights} needs a weight from 0 for each of {model.num_classes} classes."
+    if model.class_weights and losses.use_binary_cross_entropy and not is_multilabel:
+        key = "task.losses.use_binary_cross_entropy"
+        yield [key, weights], f"{key} cannot weight the classes. Remove it, or {weights}."
+    if model.fits_threshold and not class_scores.has_threshold(model.num_classes, is_multilabel):
+        key = "task.model.fits_threshold"
+        yield [key], f"{key} is for two classes, or for several labels an image. Remove it."
     has_mixed_labels = losses.soft_labels and not losses.one_hot
     if task.train_data.mixup_and_cutmix and not (has_mixed_labels or is_multilabel):
         problem = f"{_MIXUP} needs {_ONE_HOT}: false and {_SOFT_LABELS}: true. Set them so."

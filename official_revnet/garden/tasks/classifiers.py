@@ -14,12 +14,13 @@ from typing import Any
 
 import tensorflow as tf
 import tf_keras
+from official.modeling import tf_utils
 from official.vision.modeling import backbones, classification_model
 from official.vision.tasks import image_classification
 
 from official_revnet import batches
 from official_revnet.errors import InputError
-from official_revnet.garden.tasks import classification_rules, large_images
+from official_revnet.garden.tasks import class_validation, classification_rules, large_images
 from official_revnet.images import network_inputs
 from official_revnet.modeling.backbone import RevNet
 from official_revnet.modeling.tiles import collectors
@@ -125,7 +126,13 @@ class Classifier(classification_model.ClassificationModel):
 
 
 class ClassificationTask(image_classification.ImageClassificationTask):
-    """Takes the stock task's place, and builds a `Classifier` where the stock model won't do."""
+    """Takes the stock task's place, and builds a `Classifier` where the stock model won't do.
+
+    Attributes:
+      threshold: If it is set, validation uses it and fits none.
+    """
+
+    threshold: float | None = None
 
     def build_model(self) -> tf_keras.Model:
         config, decay = self.task_config.model, self.task_config.losses.l2_weight_decay
@@ -166,6 +173,45 @@ class ClassificationTask(image_classification.ImageClassificationTask):
         if needs_floats or not large_images.takes_pixels(model):
             return super().build_inputs(params, input_context)
         return large_images.build_inputs(self.task_config, params, input_context)
+
+    def build_losses(
+        self, labels: tf.Tensor, model_outputs: tf.Tensor, aux_losses: Any = None
+    ) -> tf.Tensor:
+        config = self.task_config
+        if not config.model.class_weights:
+            return super().build_losses(labels, model_outputs, aux_losses)
+        weights, losses = tf.constant(config.model.class_weights, tf.float32), config.losses
+        if labels.dtype.is_integer:
+            labels = tf.one_hot(tf.reshape(labels, [-1]), config.model.num_classes)
+        labels = tf.cast(labels, tf.float32)
+        if config.train_data.is_multilabel:
+            targets = labels * (1 - losses.label_smoothing) + losses.label_smoothing / 2
+            by_label = tf.nn.sigmoid_cross_entropy_with_logits(targets, model_outputs)
+            by_image = tf.reduce_sum(by_label * (1 + labels * (weights - 1)), -1)
+        else:
+            smoothing = losses.label_smoothing if losses.one_hot else 0.0
+            plain = tf_keras.losses.categorical_crossentropy(labels, model_outputs, True, smoothing)
+            by_image = plain * tf.reduce_sum(labels * weights, -1)
+        return losses.loss_weight * (
+            tf_utils.safe_mean(by_image) + tf.reduce_sum(aux_losses or 0.0)
+        )
+
+    def validation_step(self, inputs: Any, model: tf_keras.Model, metrics: Any = None) -> Any:
+        if not (metrics and class_validation.is_scored(self.task_config)):
+            return super().validation_step(inputs, model, metrics)
+        recorder = class_validation.Recorder(self.task_config)
+        logs = super().validation_step(inputs, model, [*metrics, recorder])
+        return logs | {"scored": recorder.batch}
+
+    def aggregate_logs(self, state: Any = None, step_logs: Any = None) -> Any:
+        if "scored" not in step_logs:
+            return state
+        batches = state or []
+        batches.append(class_validation.to_arrays(step_logs["scored"]))
+        return batches
+
+    def reduce_aggregated_logs(self, aggregated_logs: Any, global_step: Any = None) -> Any:
+        return class_validation.summarize(aggregated_logs, self.task_config, self.threshold)
 
     def _backbone_config(self) -> Any:
         """Returns the `backbone:` block, with published norms frozen if they would see one image.

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
 from official_revnet.garden.tasks import inputs, small_images
@@ -31,6 +32,13 @@ def training_examples(config: Any) -> int:
         return sum(1 for _ in read_records(data, files))
     except tf.errors.DataLossError as error:
         raise InputError(f"A file of {data.input_path} is damaged. Prepare it again.") from error
+
+
+def steps_for_validation(config: Any) -> float:
+    """Estimates one validation's time in training steps. It is 0 unless the data is prepared."""
+    prepared = manifest.beside((config.task.get("validation_data") or {}).get("input_path"))
+    inputs = prepared.validation_inputs if prepared else 0
+    return batches.steps_for_validation(inputs, config.task.train_data.global_batch_size)
 
 
 def read_records(data: Any, files: list[str]) -> Iterator[bytes]:

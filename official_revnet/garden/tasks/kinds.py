@@ -55,6 +55,7 @@ def _photos(task: Any) -> dict[str, Any]:
         "tile_size": large_images.tile_size_of(task.model),
         "pads": task.model.pad_to_input_size,
         "top_k": task.evaluation.top_k,
+        "has_several_labels": task.train_data.is_multilabel,
     }
 
 

@@ -113,7 +113,11 @@ class Scores:
                 "tiles. Set trainer.validation_steps to -1, and "
                 "task.validation_data.drop_remainder to false."
             )
+        threshold = self._scorer.fit_threshold()
         overall, by_label = self._scorer.scores()
+        if threshold is not None:
+            del overall["f1"]  # It was counted before the threshold was known.
+            overall["threshold"] = threshold
         if self._config.get("per_category_metrics"):
             overall |= validation.by_category(by_label)
         return validation.as_logs(overall, self._config) | {"examples": self._images}

@@ -136,7 +136,9 @@ class Evaluator:
 
     def result(self) -> dict[str, float]:
         """Returns the scores of all batches so far, and starts afresh."""
+        threshold = self.scores.fit_threshold()
         logs, by_label = self.scores.summarize()
+        logs["threshold"] = threshold
         self.reset_states()
         categories = self._annotations.cats if self._annotations is not None else {}
         titles = {key: each.get("name", key) for key, each in categories.items()}

@@ -1,4 +1,4 @@
-"""Draws the confusion matrix, and the sheet of the worst mistakes."""
+"""Draws the confusion matrix, a classifier's curves, and the sheet of the worst mistakes."""
 
 import heapq
 import itertools
@@ -17,7 +17,7 @@ from official_revnet.labels.base import Mistake
 from official_revnet.labels.label_kinds import Annotated
 from official_revnet.scoring.confusion import Confusion
 
-_MISTAKES_SHOWN, _CLASSES_SHOWN = 16, 24
+_MISTAKES_SHOWN, _CLASSES_SHOWN, _CURVES_SHOWN = 16, 24, 10
 
 
 class WorstMistakes:
@@ -73,4 +73,35 @@ def save_matrix(confusion: Confusion, class_names: Sequence[str], path: Path) ->
         axes.text(column, row, text, color=colour, fontsize=8, ha="center", va="center")
     if len(labels) < len(class_names):
         axes.set_title(f"The {len(labels)} most confused of {len(class_names):,} classes")
+    figure.savefig(path)
+
+
+def save_curves(
+    truth: np.ndarray,
+    scores: np.ndarray,
+    class_names: Sequence[str],
+    has_one_label: bool,
+    path: Path,
+) -> None:
+    """Draws ROC and precision-recall curves, of the classes whose scores stand out least."""
+    first = int(has_one_label and len(class_names) == 2)  # The other's ROC is its mirror image.
+    labels = [x for x in range(first, len(class_names)) if 0 < truth[:, x].sum() < len(truth)]
+    gaps = {x: scores[truth[:, x], x].mean() - scores[~truth[:, x], x].mean() for x in labels}
+    shown = sorted(sorted(labels, key=gaps.__getitem__)[:_CURVES_SHOWN])
+    figure = Figure(figsize=(11, 4.5), layout="constrained")
+    roc, precision = figure.subplots(1, 2)
+    roc.set(title="ROC", xlabel="false positive rate", ylabel="true positive rate")
+    precision.set(title="Precision and recall", xlabel="recall", ylabel="precision", ylim=(0, 1.02))
+    for label in shown:
+        true, own = truth[:, label], np.nan_to_num(scores[:, label])
+        roc.plot(*metrics.roc_curve(true, own)[:2])
+        precision.plot(*metrics.precision_recall_curve(true, own)[1::-1], drawstyle="steps-post")
+    if shown:
+        title = f"The {len(shown)} hardest of {len(labels):,}" if len(shown) < len(labels) else None
+        legend = figure.legend(
+            roc.lines, ["?"] * len(shown), loc="outside right upper", title=title
+        )
+        for text, label in zip(legend.texts, shown, strict=True):
+            file, name = fonts.find_file(class_names[label])
+            text.set(text=name, fontproperties=FontProperties(fname=file), parse_math=False)
     figure.savefig(path)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from official_revnet.data import features, readings, records, sources
 from official_revnet.data.formats.annotation_files import some
+from official_revnet.data.splitting import groups
 from official_revnet.data.spool import Spool
 from official_revnet.errors import InputError
 from official_revnet.files import fingerprints, manifest
@@ -30,7 +31,7 @@ _PIXELS_OF_A_TILED_IMAGE = 2**26
 
 
 @dataclasses.dataclass(frozen=True)
-class Request(sources.Choices):
+class Request(readings.Choices):
     """`split` is by default the source's own val, or else its test, or else all that there is."""
 
     split: str | None = None
@@ -83,15 +84,14 @@ def _from_source(
         say(f"Skipped {what}: {why}")
 
     interface, held_out = model.interface, model.interface.held_out
-    source, is_strip = (
-        _read_source(path, request, model, skip),
-        bool(held_out and held_out.is_strip),
-    )
+    request = dataclasses.replace(request, group_column=held_out.group_column if held_out else None)
+    source = _read_source(path, request, model, skip)
     spool = Spool(source.examples, held_out.seed if held_out else 0, interface.cuts_tiles)
     with contextlib.closing(spool):
         if held_out and spool.digest == held_out.source_digest:
             # It is split as it was for the training.
-            spool.separate(lambda what, why: None, 0 if is_strip else None)
+            plan, least_strip = groups.plan(source, held_out), 0 if held_out.is_strip else None
+            spool.separate(lambda what, why: None, plan, least_strip)
         for note in (*source.notes, *source.warnings, *spool.notes):
             say(note)
         present = [*spool.counts()]
@@ -183,7 +183,12 @@ def _read_source(
             with contextlib.suppress(sources.OtherTaskError):
                 outlined = dataclasses.replace(request, task=label_kinds.INSTANCE_MASKS.task)
                 return sources.read(path, outlined, skip)
-    return sources.read(path, dataclasses.replace(request, task=model.labels.task), skip)
+    try:
+        return sources.read(path, dataclasses.replace(request, task=model.labels.task), skip)
+    except sources.OtherTaskError:
+        if model.labels is not label_kinds.SEVERAL_CLASSES:
+            raise
+    return sources.read(path, dataclasses.replace(request, task=label_kinds.CLASSES.task), skip)
 
 
 def _choose_split(
@@ -217,7 +222,10 @@ def _relabelled(
         return by_name[name]
 
     for one in stream:
+        if (one.kind, model.labels) == (label_kinds.CLASSES, label_kinds.SEVERAL_CLASSES):
+            one = one._replace(kind=model.labels, truth=(one.truth,))
         if one.kind is not model.labels:
             wanted, given = model.labels.model, one.kind.model
-            raise InputError(f"The model is a {wanted}, but {path} has labels for a {given}.")
+            problem = f"labels for a {given}" if given != wanted else "several labels an image"
+            raise InputError(f"The model is a {wanted}, but {path} has {problem}.")
         yield one._replace(truth=one.kind.relabel(one.truth, own))
