@@ -62,7 +62,11 @@ def test_a_second_job_in_a_process_equals_that_of_a_new_process(tmp_path, capsys
 
     assert scores["float32"] == commands.metrics(run) != scores["bfloat16"]
     np.testing.assert_equal(outputs(tmp_path / "float32.onnx"), outputs(tmp_path / "fresh.onnx"))
-    printed = json.loads(commands.revnet("evaluate", run, source, "--json").succeeded().out)
+    printed = json.loads(
+        commands.revnet("evaluate", run, source, "--json", f"--output_dir={tmp_path}")
+        .succeeded()
+        .out
+    )
     assert official_revnet.evaluate(tmp_path / "float32", source, output_dir=tmp_path) == printed
 
 

@@ -17,6 +17,7 @@ from support import commands, jobs, tiny
 
 from official_revnet import RevBlock, RevNet, keras3  # noqa: F401 (They register their classes.)
 from official_revnet.files import stored_json
+from official_revnet.images.pixel_scale import Pixels
 from official_revnet.runs import checkpoints
 
 # By release, its format and the archive of what it stored.
@@ -154,6 +155,9 @@ def test_a_run_in_tiles_on_pieces_or_in_12_bits_goes_on_as_it_was(name, tmp_path
     assert not now["task"]["model"].pop("averages_padding", False)
     assert (now["task"], now["runtime"]["mixed_precision_dtype"]) == (params["task"], None)
     rewritten = json.loads((run / "revnet.json").read_text())
+    assert Pixels(**rewritten.pop("pixels") or {}) == Pixels(
+        **description.pop("pixels", None) or {}
+    )
     assert rewritten == dict.fromkeys(rewritten) | description | {"trained_in": str(run)}
     *earlier, extension = json.loads((run / "history.json").read_text())["changes"]
     assert (earlier, extension["step"]) == (changes, step)

@@ -51,6 +51,16 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     r"task\.tile_size": (lambda x: x >= SMALLEST_TILE, f"at least {SMALLEST_TILE}, or null"),
     "validation_steps": (lambda x: x > 0 or x == -1, "above 0, or -1 for all of the data"),
 }
+_LOOKED_UP: dict[str, tuple[Callable[[Any], object], str]] = {
+    r"norm_activation\.activation": (
+        tf_utils.get_activation,
+        "an activation such as relu, relu6, swish or gelu",
+    ),
+    r"revnet\.kernel_initializer": (
+        factories.initializer_for,
+        "he_fan_out, or one of Keras's, such as he_normal",
+    ),
+}
 
 
 def checked(key: str, value: Any) -> Any:
@@ -63,20 +73,12 @@ def checked(key: str, value: Any) -> Any:
     for pattern, (holds, wanted) in _RANGES.items():
         if _matches(pattern, key) and isinstance(value, int | float) and not holds(value):
             raise WrongValueError(f"is {value}. It must be {wanted}.")
-    if _matches(r"norm_activation\.activation", key):
+    for pattern, (look_up, wanted) in _LOOKED_UP.items():
         try:
-            tf_utils.get_activation(value)
+            if _matches(pattern, key):
+                look_up(value)
         except (ValueError, TypeError) as error:
-            raise WrongValueError(
-                f"is {value!r}. Give an activation such as relu, relu6, swish or gelu."
-            ) from error
-    if _matches(r"revnet\.kernel_initializer", key):
-        try:
-            factories.initializer_for(value)
-        except (ValueError, TypeError) as error:
-            raise WrongValueError(
-                f"is {value!r}. Give he_fan_out, or one of Keras's, such as he_normal."
-            ) from error
+            raise WrongValueError(f"is {value!r}. Give {wanted}.") from error
     return value
 
 

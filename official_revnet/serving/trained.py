@@ -15,14 +15,13 @@ from official_revnet.garden import backbones, optimizers, pretrained, same_draws
 from official_revnet.garden.fields import backbone_fields
 from official_revnet.garden.tasks import kinds
 from official_revnet.hardware import devices
+from official_revnet.labels import candidates
 from official_revnet.labels.interface import CLASSIFIER, DETECTOR, Interface
 from official_revnet.runs import best, checkpoints, choosing, descriptions, model_dirs, thresholds
 from official_revnet.serving import export_modules
 from official_revnet.tiling import grid
 
 TFLITE, ONNX = "tflite", "onnx"
-# With so many candidates for each box that is kept, their limit cuts off only the faintest.
-_AMPLE_CANDIDATES = 20
 _FLOAT32 = {"mixed_precision_dtype": None}
 
 
@@ -225,7 +224,7 @@ def _could_suppress_in_one_op(generator: Any) -> bool:
     return (
         generator.nms_version in ("v2", "tflite")
         and not generator.use_class_agnostic_nms
-        and generator.pre_nms_top_k >= _AMPLE_CANDIDATES * generator.max_num_detections
+        and generator.pre_nms_top_k >= candidates.BEFORE_SUPPRESSION * generator.max_num_detections
     )
 
 

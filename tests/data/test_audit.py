@@ -261,7 +261,7 @@ def test_images_that_show_nothing(level, word, source):
 def test_several_labels_in_one_cell(joined, source):
     rows = [f'p{index}.jpg,"{[*KINDS, joined][index % 3]}"' for index in range(9)]
     put(photos(source, 9, "p{index}.jpg") / "train.csv", "\n".join(["image,labels", *rows]))
-    (line,) = warnings(described(source)[1])
+    (line,) = warnings(described(source, task="classification")[1])
     assert f"named as other classes joined: {joined!r}" in line
 
 

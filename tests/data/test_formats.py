@@ -224,7 +224,7 @@ def test_a_table_that_leaves_doubt_needs_its_column_named(header, cells, message
     for index in range(6):
         put(source / f"p{index}.jpg", photo(index))
     with pytest.raises(InputError, match=message):
-        prepare(source)
+        prepare(source, task="classification" if "marks" in message else None)
     if "{name}" in cells:
         assert_classes_are_right(prepare(source, label_column="colour"), {"train": 4, "val": 2})
 

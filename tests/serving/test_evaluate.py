@@ -49,9 +49,9 @@ def test_classes_are_matched_by_name_and_mistakes_are_shown(photo_export, revnet
     text = revnet("evaluate", photo_export, source).succeeded().out
 
     rows = {line.split()[0]: line.split()[1:] for line in text.splitlines() if line}
-    assert rows["green"] == ["4", "1.000", "1.000"]
-    assert rows["red"] == ["5", "1.000", "0.800"]
-    assert "9 examples at step 80 | accuracy 0.8889" in text
+    assert rows["green"] == ["4", *["1.000"] * 5]
+    assert rows["red"][:4] == ["5", "1.000", "0.800", "0.889"]
+    assert "9 examples at step 80 | accuracy 0.8889 (0.56 to 0.98)" in text
     sheet = np.asarray(Image.open(tmp_path / "evaluation/worst_mistakes.jpg"))
     np.testing.assert_allclose(sheet[:200, :200].mean((0, 1)), datasets.COLOURS["blue"], atol=8)
     (source / "red").rename(source / "crimson")
@@ -177,4 +177,4 @@ def test_boxes_pair_with_their_own_class_first_and_crowds_do_not_count():
         [Object(label, box, 81, is_crowd, None) for label, box, is_crowd in truth],
         [Detection(label, 0.9, box) for label, box in guesses],
     )
-    assert sorted(pairs) == [(0, 2), (1, 1), (2, 0), (2, 1)]
+    assert sorted(each[:2] for each in pairs) == [(0, 2), (1, 1), (2, 0), (2, 1)]

@@ -5,7 +5,7 @@ import math
 from official_revnet.data.census import Census
 from official_revnet.data.recipes import dense, recipe
 from official_revnet.data.recipes.recipe_options import Config
-from official_revnet.labels import label_kinds
+from official_revnet.labels import candidates, label_kinds
 
 _SMALLEST_OBJECT_PIXELS = 16
 _USUAL_MOST_OBJECTS = 100
@@ -42,8 +42,10 @@ class RetinaNet(dense.Dense):
     def _fit_to_records(self, task: Config, census: Census) -> None:
         most = max(census.most_objects, _USUAL_MOST_OBJECTS)
         task["model"]["detection_generator"] = {"max_num_detections": most}
-        if most > _USUAL_MOST_OBJECTS:  # Several candidates fall on each object.
-            task["model"]["detection_generator"]["pre_nms_top_k"] = max(20 * most, 5000)
+        if most > _USUAL_MOST_OBJECTS:
+            task["model"]["detection_generator"]["pre_nms_top_k"] = max(
+                candidates.BEFORE_SUPPRESSION * most, 5000
+            )
         for key in ("train_data", "validation_data"):
             task[key]["parser"]["max_num_instances"] = most
 
@@ -72,4 +74,7 @@ class MaskRCNN(RetinaNet):
         if (most := census.most_objects) > _USUAL_MOST_OBJECTS:
             proposals = task["model"].setdefault("roi_generator", {})
             usual = proposals.get("test_num_proposals", 1000)
-            proposals.update(test_pre_nms_top_k=10 * most, test_num_proposals=max(2 * most, usual))
+            proposals.update(
+                test_pre_nms_top_k=candidates.BEFORE_PROPOSING * most,
+                test_num_proposals=max(candidates.PROPOSALS * most, usual),
+            )

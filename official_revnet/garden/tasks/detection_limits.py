@@ -2,14 +2,8 @@
 
 from typing import Any
 
+from official_revnet.labels import candidates
 from official_revnet.scoring.coco_scores import COCO_LIMIT
-
-# How many candidates must reach each step for one box of the result. Several fall on each object.
-_CANDIDATES_PER_BOX = {
-    ("detection_generator", "pre_nms_top_k"): 20,
-    ("roi_generator", "test_pre_nms_top_k"): 10,
-    ("roi_generator", "test_num_proposals"): 2,
-}
 
 
 def fit_to_detections(task_config: Any) -> Any:
@@ -19,7 +13,7 @@ def fit_to_detections(task_config: Any) -> Any:
     if most <= COCO_LIMIT:
         return task_config
     raised: dict[str, dict[str, int]] = {}
-    for (block, name), per_box in _CANDIDATES_PER_BOX.items():
+    for (block, name), per_box in candidates.PER_BOX.items():
         if block in model and model.get(block).get(name) < most:
             raised.setdefault(block, {})[name] = per_box * most
     changes: dict[str, Any] = {"model": raised} if raised else {}
