@@ -26,7 +26,7 @@ from official_revnet.errors import InputError
 from official_revnet.files import fingerprints, manifest, staging
 from official_revnet.images.pixel_scale import Pixels
 from official_revnet.images.size_limit import SizeLimit
-from official_revnet.labels import label_kinds
+from official_revnet.labels import label_kinds, large_files
 from official_revnet.weights import resnet_weights
 
 FILES_FILE, SKIPPED_FILE = "files.tsv", "skipped.txt"
@@ -173,6 +173,7 @@ def prepare(
             pieces=census.pieces or None,
             held_out=spool.held_out,
             validation_inputs=census.validation_inputs,
+            large_files=large_files.listed(folder),
         ).write(folder)
         for split, joined in census.fingerprints.items():
             fingerprints.file_of(folder, split).write_bytes(joined)

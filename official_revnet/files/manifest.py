@@ -46,6 +46,7 @@ class Manifest:
       limit: What the images were scaled down to, if any was.
       serving_limit: If none was, what larger ones are to be scaled down to for a trained model.
       pixels: How the images became 8-bit RGB, unless they were read as photos are.
+      large_files: Those that records name, in place of holding a large image or mask.
       validation_inputs: How many images or tiles the network gets in one validation.
       pieces: If the training images were cut into pieces, one for each crop, how many those are.
     """
@@ -60,6 +61,7 @@ class Manifest:
     pieces: int | None = None
     held_out: HeldOut | None = None
     validation_inputs: int = 0
+    large_files: list[str] = dataclasses.field(default_factory=list)
 
     def write(self, folder: Path) -> None:
         (folder / FILE).write_text(stored_json.to_text(self), encoding="utf-8")

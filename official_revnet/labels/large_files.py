@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from official_revnet.errors import InputError, UnreadableImageError
-from official_revnet.files import fingerprints
-from official_revnet.images import image_files, image_sources
+from official_revnet.files import fingerprints, manifest
+from official_revnet.images import image_files, image_sources, rasters
 from official_revnet.images.pixel_scale import Pixels
 from official_revnet.images.tiff import writing
 from official_revnet.labels.record_values import Values
@@ -28,6 +28,16 @@ def store(values: Values, prepared: Path, go_on: Callable[[], None]) -> Values:
     """Writes the files, and returns the values for the record. `go_on` may raise, to stop."""
     keys = (key for key in (IMAGE, REGIONS) if key in values)
     return values | {key: [_write(values[key][0], prepared, go_on).encode()] for key in keys}
+
+
+def listed(prepared: Path) -> list[str]:
+    return sorted(f"{FOLDER}/{path.name}" for path in (prepared / FOLDER).glob("*.tif"))
+
+
+def check_present(records: str) -> None:
+    """Refuses an `input_path` whose prepared folder has lost any of its files."""
+    for name in prepared.large_files if (prepared := manifest.beside(records)) else ():
+        _open(Path(records).parent / name)
 
 
 def open_all(values: Values, prepared: Path) -> Values:
@@ -46,7 +56,7 @@ def _open_regions(path: Path) -> lazy_arrays.LazyArray:
     return lazy_arrays.LazyArray(raster.size, lambda window: raster.read(window)[..., 0])
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path) -> rasters.Raster:
     try:
         return image_files.open_raster(path)
     except UnreadableImageError as error:

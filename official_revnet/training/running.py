@@ -186,7 +186,9 @@ class _Run:
         # Mask R-CNN leaves its validation annotations in the logging folder, and never renews them.
         train_step = TrainStep.build(config, scratch_dir)
         self.release = train_step.release
-        if request.mode == "eval" and step is not None:  # Its data may be a test split.
+        is_finished = request.trains and self._decision.verdict is reruns.Verdict.FINISHED
+        if step is not None and (request.mode == "eval" or is_finished):
+            # These images may be a test split, on which nothing must be fitted.
             train_step.task.threshold = thresholds.read(request.model_dir, step)
         pretrained.load_into(train_step.model, config, published, display.say)
         self._trainer = trainer.Trainer(

@@ -112,6 +112,9 @@ def test_grouping_can_be_turned_off_and_a_scene_can_be_the_class(source):
     slides(source, "image,scene", lambda n: f"s{n},{('beach', 'town')[n % 2]}")
     out, text = prepared.described(source, "scenes")
     assert (prepared.names(out), "grouped" in text) == (["beach", "town"], False)
+    slides(source, "image,scene,author", lambda n: f"s{n},{('beach', 'town')[n % 2]},a{n % 3}")
+    with pytest.raises(InputError, match="could be in scene, author"):
+        prepared.prepare(source, "refused")
 
 
 @pytest.mark.parametrize(
@@ -154,7 +157,7 @@ def test_a_tables_own_folds(source):
     for fold, flags in ((0, {}), (3, {"fold": 3}), (4, {"folds": 5, "fold": 4})):
         assert by_split(prepared.prepare(source, str(fold), **flags), 5)["val"] == {fold}
     out, text = prepared.described(source, folds=2)
-    assert (prepared.counts(out), "another number of folds" in text) == (
+    assert (prepared.counts(out), "5 folds, so it is not used" in text) == (
         {"train": 20, "val": 20},
         True,
     )

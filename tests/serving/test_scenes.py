@@ -76,6 +76,8 @@ def test_one_scene_is_enough_and_every_route_scores_its_strip(tmp_path, all_are_
     shutil.rmtree(data / "large")
     with pytest.raises(InputError, match="a part of the prepared data"):
         official_revnet.evaluate(run, data, output_dir=tmp_path)
+    with pytest.raises(InputError, match="a part of the prepared data"):
+        jobs.train(data, changes, model_dir=tmp_path / "again")
 
 
 def test_no_pixel_or_object_of_the_strip_is_trained_on(tmp_path):

@@ -248,3 +248,12 @@ def test_the_time_left_counts_the_validations(monkeypatch):
     display.validated()
     assert left_at(51) == "01:49 left"
     display.stop()
+
+
+def test_scoring_other_records_fits_no_threshold_on_them(trained, tmp_path):
+    _, data, run = trained
+    stored, run = commands.metrics(run)["threshold"], shutil.copytree(run, tmp_path / "run")
+    other = {"task.validation_data.input_path": str(data / "train-*.tfrecord")}
+    scores = official_revnet.train(run, mode="eval", params_override=other | jobs.ONE_DEVICE)
+    assert scores["examples"] == manifest.read(data).images["train"]
+    assert scores["threshold"] == official_revnet.load(run, "last").threshold == stored

@@ -19,22 +19,14 @@ _IMAGE = (
 _CLASS = (r"(class|label|category)name", r"class(es)?|labels?|category|target", r"name")
 _CLASS_NUMBER = r"(class|label|category)(id|index|idx|number)"
 _SPLIT = r".*split.*|set|subset|dataset|partition|usage|phase|stage|fold"
+_NUMBERED = "(id|no|nr|num|number|code)"
 # What a split must keep together, the widest first.
-GROUPS = tuple(
-    f"{word}(id|no|nr|num|number|name|code)?"
-    for word in (
-        "patient",
-        "subject",
-        "participant",
-        "case",
-        "study",
-        "specimen",
-        "lesion",
-        "slide",
-        "scene",
-        "video",
-    )
+GROUPS = (
+    *(f"{x}({_NUMBERED}|name)?" for x in ("patient", "subject", "participant", "case", "study")),
+    f"(specimen|lesion){_NUMBERED}",
+    *(f"{x}({_NUMBERED}|name)?" for x in ("slide", "scene", "video")),
 )
+_MAY_BE_A_CLASS = "(subject|case|study|scene)(name)?"
 FOLDS = (r"(k|cv)?fold(id|no|number|index)?",)
 _INDEX = r"|index|id|unnamed\d*|row|no"
 _OF_A_BOX = r"(b?box|bb|obj|object|rect|roi)"
@@ -165,9 +157,7 @@ def identify_columns(
     rest = [index for index in free if _find(header, known, [index]) is None]
     if choices.group_column:
         rest = [index for index in rest if _plain(header[index]) != _plain(choices.group_column)]
-    # Where nothing else could be the class, a column such as `scene` is.
-    others = [i for i in rest if _find(header, "|".join([*GROUPS, *FOLDS]), [i]) is None]
-    rest = others if others or columns.box else rest
+    rest = _without_groups(header, values, rest, has_boxes=bool(columns.box))
     if label_column is not None:
         chosen = _find(header, as_pattern(label_column), free)
         problem = f"{path} has no column {label_column}. Choose from: {', '.join(header)}."
@@ -205,6 +195,18 @@ def identify_columns(
 def as_pattern(name: str) -> str:
     """Returns the pattern for a header that the user has named."""
     return re.escape(_plain(name))
+
+
+def _without_groups(
+    header: list[str], values: list[set[str]], rest: list[int], has_boxes: bool
+) -> list[int]:
+    """Returns the columns that may hold the class. One such as `scene` may, unless others do."""
+    others = [i for i in rest if _find(header, "|".join([*GROUPS, *FOLDS]), [i]) is None]
+    if has_boxes or (others[1:] and all(values[i] <= {*_YES, *_NO} for i in others)):
+        return others
+    return [
+        i for i in rest if i in others or _find(header, _MAY_BE_A_CLASS, [i]) is not None
+    ] or rest
 
 
 def _holds_splits(name: str, values: set[str]) -> bool:

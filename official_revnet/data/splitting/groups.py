@@ -40,10 +40,9 @@ class Plan(NamedTuple):
 def plan(source: readings.Source, options: SplitOptions) -> Plan:
     """Adds any table that it reads to the source's files."""
     folds = source.find_column(table_columns.FOLDS)
-    if folds and options.folds not in (None, len({*folds.values.values()} - {""})):
-        source.notes.append(
-            f"The column {folds.name} has another number of folds, so it is not used."
-        )
+    count = len({*folds.values.values()} - {""}) if folds else 0
+    if folds and (count < 2 or options.folds not in (None, count)):
+        source.notes.append(f"The column {folds.name} has {count} folds, so it is not used.")
         folds = None
     if options.fold is not None and not (options.folds or folds):
         raise UsageError("--fold needs --folds, or a table with a column named fold.")

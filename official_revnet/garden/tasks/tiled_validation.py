@@ -35,6 +35,7 @@ class Tiles:
 
     def read(self, params: Any, context: tf.distribute.InputContext | None) -> tf.data.Dataset:
         """Returns batches of tiles, each with its `image_info` and its image's width and height."""
+        large_files.check_present(params.input_path)
         batch, interface = params.global_batch_size, self._interface
         batch = context.get_per_replica_batch_size(batch) if context else batch
         spec = tf.TensorSpec([*grid.tile_shape(interface)[::-1], self._bands], tf.uint8)
