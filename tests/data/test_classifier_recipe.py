@@ -17,9 +17,10 @@ from official_revnet.images import network_inputs
         ((1600, 256), {}, [88, 560], False),
         ((256, 1600), {"image_size": 400}, [400, 64], False),
         ((1200, 900), {}, [192, 256], False),
-        ((400, 300), {}, [192, 256], True),
-        ((96, 96), {}, [64, 64], True),
-        ((96, 96), {"pretrained": True}, [160, 160], False),
+        ((400, 300), {}, [192, 256], 25),
+        ((96, 96), {}, [64, 64], 25),
+        ((96, 96), {"pretrained": True}, [184, 184], 50),
+        ((1200, 900), {"pretrained": True}, [192, 256], False),
         ((1600, 256), {"pretrained": True}, [88, 560], False),
         ((40, 20), {}, [20, 40], False),
     ],
@@ -33,10 +34,10 @@ def test_the_input_has_the_datas_proportions(size, flags, input_size, crops, tmp
 
     task = yaml.safe_load((data / "experiment.yaml").read_text())["task"]
     assert task["model"]["input_size"] == [*input_size, 3]
-    assert task["train_data"].get("aug_crop", True) == crops
+    assert task["train_data"].get("aug_crop", True) == bool(crops)
     assert not task["validation_data"]["aug_crop"]
     assert (
-        "random crop of each image, with 25% to 100%" if crops else "each image whole"
+        f"random crop of each image, with {crops}% to 100%" if crops else "each image whole"
     ) in summary
 
 

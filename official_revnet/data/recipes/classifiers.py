@@ -18,10 +18,12 @@ _SHARE_OF_THE_IMAGES_SIDE, _LARGEST_SIDE = 0.875, 224
 _SMALLEST_SIDE_OF_A_PHOTO = 64
 # ImageNet's weights were trained at 224 px, and do poorly on images that are far smaller.
 _SMALLEST_SIDE_TO_FINE_TUNE = 128
+_GROWTH_OF_TINY_IMAGES, _GROWTH_OF_PHOTOS = 2.5, 2.875
 _NEARLY_SQUARE = 1.1
-# From scratch, crops are measured to help on small photos of about their own shape. In a strip, or
+# Crops are measured to help on small photos of about their own shape. In a strip, or
 # in an image that is shrunk much, the class more often lies in a detail, which a crop can cut away.
 _MOST_OBLONG_TO_CROP, _MOST_SHRINKING_TO_CROP = 1.4, 2
+_LEAST_AREA_TO_FINE_TUNE = 0.5
 _SHRINKING_THAT_HIDES_FINDINGS = 4
 
 
@@ -78,11 +80,12 @@ class Classifier(recipe.Recipe):
 
     def _fine_tune(self, is_large: bool) -> Schedule:
         task, origin = self._task, self._options.init
-        enlarged = max(2.5 * _side_of(self._size), _SMALLEST_SIDE_TO_FINE_TUNE)
+        growth = _GROWTH_OF_TINY_IMAGES if self._is_tiny else _GROWTH_OF_PHOTOS
+        enlarged = max(growth * _side_of(self._size), _SMALLEST_SIDE_TO_FINE_TUNE)
         size = self._fitted_size((origin and origin.side) or int(min(enlarged, _LARGEST_SIDE)))
         task["model"]["input_size"] = [*size, 3]
-        task["train_data"].pop("crop_area_range", None)  # From trained weights, crops gain nothing.
-        task["train_data"]["aug_crop"] = False
+        if "crop_area_range" in task["train_data"]:
+            task["train_data"]["crop_area_range"] = [_LEAST_AREA_TO_FINE_TUNE, 1.0]
         if self._is_tiny and not is_large and not origin:
             # Enlarged images lack fine detail, and their own statistics would amplify the noise
             # in its place.
