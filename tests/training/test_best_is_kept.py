@@ -87,7 +87,7 @@ def test_scoring_on_other_records_leaves_the_best_alone(trained):
     (run / "revnet.json").write_text(json.dumps(description | {"data_checksum": None}))
     info = json.loads((run / "best/info.json").read_text())
     del info["data_checksum"]
-    (run / "best/info.json").write_text(json.dumps(info | {"accuracy": 0.0}))
+    (run / "best/info.json").write_text(json.dumps(info | {"balanced_skill": -9.0}))
     before = commands.snapshot(run / "best")
 
     jobs.train(run, {"task.validation_data.input_path": f"{data}/train-*"}, mode="eval")

@@ -45,7 +45,7 @@ def test_learns_digits_and_reports_in_a_few_lines(tmp_path):
     assert re.search(r"step 300/300 \| loss [\d.]+ \| [\d.]+ images/s \| 00:00 left", result.out)
     assert re.fullmatch(rf".*accuracy {metrics['accuracy']:.4f}.*peak memory \d+ MiB", lines[-1])
     assert 0 < summaries(model_dir / "train")["reconstruction_error/revblock_group_0"] < 1e-5
-    assert summaries(model_dir / "validation")["accuracy"] == metrics["accuracy"]
+    assert summaries(model_dir / "validation")["accuracy"] == np.float32(metrics["accuracy"])
 
 
 def test_eval_mode_scores_the_checkpoint_and_leaves_it_alone(digits_copy):

@@ -76,9 +76,7 @@ def _write_files(
         MATRIX_FILE: functools.partial(pictures.save_matrix, scorer.confusion, names)
         if scorer.has_matrix
         else None,
-        CURVES_FILE: functools.partial(pictures.save_curves, *ranked, names, scorer.has_matrix)
-        if ranked
-        else None,
+        CURVES_FILE: functools.partial(pictures.save_curves, *ranked, names) if ranked else None,
         MISTAKES_FILE: worst.save,
         TABLE_FILE: rows.save,
     }

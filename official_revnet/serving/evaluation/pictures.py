@@ -80,12 +80,10 @@ def save_curves(
     truth: np.ndarray,
     scores: np.ndarray,
     class_names: Sequence[str],
-    has_one_label: bool,
     path: Path,
 ) -> None:
     """Draws ROC and precision-recall curves, of the classes whose scores stand out least."""
-    first = int(has_one_label and len(class_names) == 2)  # The other's ROC is its mirror image.
-    labels = [x for x in range(first, len(class_names)) if 0 < truth[:, x].sum() < len(truth)]
+    labels = [x for x in range(len(class_names)) if 0 < truth[:, x].sum() < len(truth)]
     gaps = {x: scores[truth[:, x], x].mean() - scores[~truth[:, x], x].mean() for x in labels}
     shown = sorted(sorted(labels, key=gaps.__getitem__)[:_CURVES_SHOWN])
     figure = Figure(figsize=(11, 4.5), layout="constrained")
