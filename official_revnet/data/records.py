@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from official.vision.data import tfrecord_lib
 
 from official_revnet.errors import InputError
 from official_revnet.files import manifest
@@ -37,9 +36,7 @@ def writing(
                 open_shard.close()
                 path = folder / manifest.records_pattern(split).replace("*", f"{shard:05}")
                 writer = open_shard.enter_context(tf.io.TFRecordWriter(str(path)))
-            features = {name: tfrecord_lib.convert_to_feature(x) for name, x in values.items()}
-            example = tf.train.Example(features=tf.train.Features(feature=features))
-            writer.write(record := example.SerializeToString(deterministic=True))
+            writer.write(record := record_values.serialize(values))
             return record
 
         try:

@@ -22,21 +22,24 @@ class ClassScorer(base.Scorer[Any, np.ndarray]):
         self._images: list[tuple[np.ndarray, np.ndarray]] = []
 
     def add(self, truth: Any, guess: np.ndarray) -> base.Result:
-        true = np.isin(np.arange(len(guess)), truth)
+        true = np.zeros(len(guess), bool)
+        true[[*truth] if self._has_several else truth] = True
         taken = class_scores.guess(guess, self._threshold, self._has_several)
         if not self._has_several:
             self.confusion.counts[truth, int(taken.argmax())] += 1
-            self._in_top_k += int(np.sum(guess > guess[truth]) < self._interface.top_k)
+            self._in_top_k += int(np.count_nonzero(guess > guess[truth]) < self._interface.top_k)
         row: dict[str, Any] = {"truth": self._joined(true), "predicted": self._joined(taken)}
         if self._keeps_all:
             self._images.append((true, guess))
             row |= dict(zip(self._columns, guess.tolist(), strict=True))
         else:
             row["score"] = float(guess.max())
+        if not (is_wrong := true != taken).any():
+            return base.Result(row, [])
         caption = f"is {row['truth'] or _NO_CLASS}\ntaken for {row['predicted'] or _NO_CLASS}"
         caption += "" if self._has_several else f" ({guess[taken][0]:.2f})"
-        badness = float(abs(true - guess)[true != taken].sum())
-        return base.Result(row, [base.Mistake(badness, caption)] if (true != taken).any() else [])
+        badness = float(abs(true - guess)[is_wrong].sum())
+        return base.Result(row, [base.Mistake(badness, caption)])
 
     def scores(self) -> base.Scores:
         counts, by_label = self.confusion.counts, self.confusion.by_label()
@@ -60,4 +63,4 @@ class ClassScorer(base.Scorer[Any, np.ndarray]):
         return truth, probabilities
 
     def _joined(self, chosen: np.ndarray) -> str:
-        return "|".join(self._names[label] for label in np.flatnonzero(chosen))
+        return "|".join(self._names[label] for label in chosen.nonzero()[0].tolist())
