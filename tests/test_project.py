@@ -61,13 +61,13 @@ def test_no_two_folders_or_modules_import_each_other_at_any_depth():
     graphlib.TopologicalSorter(needs).prepare()
 
 
-def test_the_engine_stands_alone_and_the_data_needs_little_of_model_garden():
+def test_the_engine_stands_alone_and_the_data_needs_nothing_of_model_garden():
     def used(package):
         return {name for path in (PACKAGE / package).rglob("*.py") for name in imports(path)}
 
     assert all(".reversible" in name for name in used("reversible") if name.startswith("official"))
     of_garden = {name for name in used("data") | used("files") if name.startswith("official.")}
-    assert of_garden == {"official.vision.data.tfrecord_lib"}
+    assert not of_garden
 
 
 def test_only_one_package_names_the_files_of_a_run():
