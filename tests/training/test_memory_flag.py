@@ -119,7 +119,7 @@ def test_least_stores_what_does_not_raise_the_peak_and_choosing_leaves_nothing_b
 
 
 def test_a_run_fits_a_capped_allocator_and_resumes_under_another_budget(tmp_path):
-    # Ops that run side by side allocate in a chance order, which now and then does not fit.
+    # This near the cap, a step now and then runs out of memory. So ops run one at a time.
     capped = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "32", "TF_NUM_INTEROP_THREADS": "1"}
     changes = WIDE_DIGITS | {"task.validation_data.global_batch_size": 2048}
     first = commands.train("revnet_digits", tmp_path, changes, "--memory=auto", env=capped)
