@@ -1,16 +1,17 @@
-"""Trains on a made task where one small mark decides the class: in tiles, and on shrunken images.
+"""Trains from ImageNet's weights on a made task: in tiles, and on shrunken images.
 
 Each image is cluttered with shapes in muted colours. One square of 16 px has black and white checks
-in one class, and is grey in the other. Both runs are what `revnet prepare` writes, once with
---tile_size and once without. They start from one backbone, which has learnt the same task on
-close-ups: small images with a mark of the same size. With --from_imagenet they start without that.
+in one class, and is grey in the other. With --textures there is no mark, and the grain of the whole
+image is the class. Both runs are what `revnet prepare --pretrained` writes, once with --tile_size.
 """
 
 import argparse
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -18,14 +19,32 @@ import official_revnet
 from official_revnet.cli import terminal
 
 _MARK, _CHECK, _SHAPES_PER_MEGAPIXEL = 16, 4, 250
-_CLOSE_UP, _CLOSE_UP_EPOCHS = 256, 4
-# Shrunken images are cheap, so that run gets the benefit of more steps.
-_SHRUNKEN_EPOCHS, _SHRUNKEN_BATCH = 10, 8
+_SHRUNKEN_BATCH = 8
 _CLASSES = ("checked", "grey")
+# How far each class's noise is blurred, in pixels. An image's own differs by up to a tenth.
+_GRAINS = {"fine": 1.0, "medium": 1.3, "coarse": 1.7}
 
 
 def draw(name: str, side: int, random: np.random.Generator) -> Image.Image:
     """Returns an image of that class. The mark's place and mean colour tell nothing."""
+    image = _clutter(side, random)
+    x, y = random.integers(0, side - _MARK, 2).tolist()
+    rows, columns = np.indices([_MARK, _MARK]) // _CHECK
+    mark = 255 * ((rows + columns) % 2) if name == "checked" else np.full_like(rows, 128)
+    image.paste(Image.fromarray(mark.astype(np.uint8)), (x, y))
+    return image
+
+
+def draw_texture(name: str, side: int, random: np.random.Generator) -> Image.Image:
+    """Returns an image with that grain. Its contrast tells nothing."""
+    blur = _GRAINS[name] * random.uniform(0.9, 1.1)
+    grain = cv2.GaussianBlur(random.normal(size=(side, side)), (0, 0), blur)
+    grain *= random.uniform(10, 30) / grain.std()
+    values = np.asarray(_clutter(side, random)) + grain[..., None]
+    return Image.fromarray(values.clip(0, 255).astype(np.uint8))
+
+
+def _clutter(side: int, random: np.random.Generator) -> Image.Image:
     ground = Image.fromarray(random.integers(90, 170, (12, 12, 3), np.uint8))
     image = ground.resize((side, side), Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(image)
@@ -35,59 +54,46 @@ def draw(name: str, side: int, random: np.random.Generator) -> Image.Image:
         shape(
             [x, y, x + width, y + height], fill=tuple(random.integers(70, 190, 3).tolist()), width=2
         )
-    x, y = random.integers(0, side - _MARK, 2).tolist()
-    rows, columns = np.indices([_MARK, _MARK]) // _CHECK
-    mark = 255 * ((rows + columns) % 2) if name == "checked" else np.full_like(rows, 128)
-    image.paste(Image.fromarray(mark.astype(np.uint8)), (x, y))
     return image
 
 
-def write(folder: Path, side: int, counts: dict[str, int]) -> None:
+def write(folder: Path, side: int, counts: dict[str, int], textures: bool = False) -> None:
     """Writes so many images of each class into each split."""
-    random = np.random.default_rng(side)
+    random, drawer = np.random.default_rng(side), draw_texture if textures else draw
     for split, count in counts.items():
-        for name in _CLASSES:
+        for name in _GRAINS if textures else _CLASSES:
             (folder / split / name).mkdir(parents=True)
             for index in range(count):
-                draw(name, side, random).save(folder / split / name / f"{index}.jpg", quality=92)
+                drawer(name, side, random).save(folder / split / name / f"{index}.jpg", quality=92)
 
 
-def _train(source: Path, folder: Path, prepared_with: dict[str, Any], **flags: Any) -> float:
-    """Leaves a run in `folder`, and returns its accuracy on the test split."""
-    data = official_revnet.prepare(source, folder / "data", **prepared_with)
-    fastest = {"task.model.backbone.revnet.backprop": "store"}  # The gradients are the same.
-    official_revnet.train(data, model_dir=folder / "run", seed=0, params_override=fastest, **flags)
+def _train(source: Path, folder: Path, tile_size: int | None, **flags: Any) -> str:
+    """Leaves a run in `folder`, and says how it does on the test split."""
+    data = official_revnet.prepare(source, folder / "data", pretrained=True, tile_size=tile_size)
+    start = time.monotonic()
+    official_revnet.train(data, model_dir=folder / "run", seed=0, **flags)
+    seconds = time.monotonic() - start
     scores = official_revnet.evaluate(folder / "run", data, split="test", output_dir=folder)
-    return scores["accuracy"]
+    return f"accuracy {scores['accuracy']:.2f}, AUC {scores['auc']:.2f}, after {seconds:,.0f} s"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.small_marks", description=__doc__)
     parser.add_argument("--side", type=int, default=1536)
-    parser.add_argument("--tile_size", type=int, default=1024)
+    parser.add_argument("--tile_size", type=int, default=2048)
     parser.add_argument("--images", type=int, default=40, help="of each class, for training")
-    parser.add_argument("--epochs", type=int, default=1, help="in tiles")
-    parser.add_argument("--from_imagenet", action="store_true")
+    parser.add_argument("--textures", action="store_true")
     options = parser.parse_args()
     terminal.tune_tensorflow()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         counts = {"train": options.images, "val": 5, "test": 25}
-        start: dict[str, Any] = {"pretrained": True}
-        tiles, scores, source = {"tile_size": options.tile_size}, {}, folder / "large"
-        if not options.from_imagenet:
-            write(folder / "small", _CLOSE_UP, counts)
-            scores["on close-ups"] = _train(
-                folder / "small", folder / "first", start | tiles, epochs=_CLOSE_UP_EPOCHS
-            )
-            start = {"init": folder / "first/run"}
-        write(source, options.side, counts)
-        scores["in tiles"] = _train(source, folder / "tiles", start | tiles, epochs=options.epochs)
-        epochs = max(_SHRUNKEN_EPOCHS, options.epochs)
-        scores["shrunken"] = _train(
-            source, folder / "shrunken", start, epochs=epochs, batch_size=_SHRUNKEN_BATCH
-        )
-    print("\n".join(f"Test accuracy, {run}: {score:.2f}" for run, score in scores.items()))
+        write(source := folder / "source", options.side, counts, options.textures)
+        results = {
+            "in tiles": _train(source, folder / "tiles", options.tile_size),
+            "shrunken": _train(source, folder / "shrunken", None, batch_size=_SHRUNKEN_BATCH),
+        }
+    print("\n".join(f"Test, {run}: {result}" for run, result in results.items()))
 
 
 if __name__ == "__main__":

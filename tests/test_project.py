@@ -15,8 +15,8 @@ from support.commands import ROOT, revnet
 PACKAGE = ROOT / "official_revnet"
 # Each may import only those after it. The manual's page on the architecture has the same order.
 ORDER = (
-    "cli jobs serving training planning config runs garden hardware data labels tiling scoring "
-    "modeling weights files images shapes reversible"
+    "cli jobs serving training planning config runs garden scanning hardware data labels tiling "
+    "scoring modeling weights files images shapes reversible"
 )
 PRIVATE_MODULE = re.compile(r"tensorflow\.(python|compiler|core)|(tf_)?keras\.src")
 

@@ -51,8 +51,9 @@ def main(arguments: Sequence[str]) -> None:
             config = pretrained.as_recorded(config, run)
         plan = plans.make(config, memory, options.devices)
         what = "a batch" if plan.step.slices == 1 else f"{plan.step.slices} slices"
+        what = "a window at a time" if config.task.model.get("scans") else f"{what} of {plan.batch}"
         console.say(
-            f"{options.experiment}: estimates for {what} of {plan.batch} on one device with "
+            f"{options.experiment}: estimates for {what} on one device with "
             f"{_mib(memory)} MiB, of which {plans.RESERVE:.0%} is held in reserve"
         )
         for text in describe(plan, config.runtime.distribution_strategy == "tpu"):

@@ -61,6 +61,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _rows(result: dict[str, Any]) -> str:
     lines = [" -> ".join(result[key] for key in ("image", "picture", "class_map") if key in result)]
+    if share := result.get("skipped_windows"):
+        lines[0] += f" ({share:.0%} of the windows skipped as blank)"
     width = max((len(each["name"]) for each in result["predictions"]), default=0)
     for each in result["predictions"]:
         box = "".join(f"{corner:7.0f}" for corner in each.get("box", ()))

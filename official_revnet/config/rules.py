@@ -8,12 +8,13 @@ from official.core import config_definitions
 from official.modeling import tf_utils
 
 from official_revnet import batches
+from official_revnet.config import scan_rules
 from official_revnet.config.scalars import WrongValueError
-from official_revnet.garden.fields import classifier_fields, trainer_fields
+from official_revnet.garden.fields import trainer_fields
 from official_revnet.garden.fields.backbone_fields import REVNET, levels_read, revnet_of
 from official_revnet.garden.tasks import kinds
 from official_revnet.hardware import precision
-from official_revnet.modeling import factories, layouts
+from official_revnet.modeling import factories, layouts, place_head
 from official_revnet.modeling.option_checks import OptionError
 from official_revnet.modeling.tiles.tiling import LIVE_NORMS
 from official_revnet.tiling.grid import SMALLEST_TILE
@@ -22,7 +23,7 @@ from official_revnet.tiling.grid import SMALLEST_TILE
 _CHOICES: dict[str, tuple[Any, ...]] = {
     **{rf"revnet\.{name}": choices for name, choices in layouts.CHOICES.items()},
     r"mixed_precision_dtype|\w+_data\.dtype": precision.NAMES,
-    r"task\.model\.pooling": classifier_fields.POOLINGS,
+    r"task\.model\.pooling": place_head.POOLINGS,
     "best_checkpoint_metric_comp": ("higher", "lower"),
     "distribution_strategy": (
         "mirrored",
@@ -125,6 +126,8 @@ def conflicts(config: config_definitions.ExperimentConfig) -> Iterator[tuple[lis
 
     if kind := kinds.find(task):
         yield from kind.conflicts(task)
+    if kinds.classifies(task):
+        yield from scan_rules.conflicts(config)
 
     optimizer = trainer.optimizer_config.optimizer.type or ""
     if trainer.optimizer_config.ema and optimizer.endswith("_experimental"):

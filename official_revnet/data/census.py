@@ -2,9 +2,10 @@
 
 import collections
 import zlib
+from typing import Any
 
 from official_revnet.data import features
-from official_revnet.labels import boxes, examples
+from official_revnet.labels import boxes, examples, originals
 from official_revnet.labels.record_values import Values
 
 
@@ -26,6 +27,7 @@ class Census:
       region_sides: Those of the regions in a few masks.
       fingerprints: By split, those of the images in a row.
       has_png: Whether any is stored as a PNG.
+      originals: As for the manifest.
     """
 
     def __init__(self) -> None:
@@ -41,6 +43,7 @@ class Census:
         self.inputs = collections.Counter[str]()
         self.fingerprints = collections.defaultdict[str, bytearray](bytearray)
         self.region_sides: list[float] = []
+        self.originals: dict[str, dict[str, Any]] = {}
 
     def add_image(self, ready: features.Features) -> None:
         example = ready.example
@@ -58,6 +61,8 @@ class Census:
         self.largest = [max(self.largest[0], height), max(self.largest[1], width)]
         self.pixels += height * width
         self.has_png |= ready.values["image/format"] == [b"png"]
+        if originals.FINGERPRINT in ready.values:
+            self.originals[ready.fingerprint.hex()] = originals.describe(example.file)
         if ready.look:
             count, first = self.looks.get(ready.look, (0, example.image))
             self.looks[ready.look] = count + 1, first

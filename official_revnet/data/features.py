@@ -16,10 +16,10 @@ from official_revnet.data import piece_files, readings, survey
 from official_revnet.errors import InputError, UnreadableImageError, UnusableError
 from official_revnet.files import fingerprints
 from official_revnet.images import appearance, image_files, image_sources
-from official_revnet.images.image_sources import Decoded, ImageSource
+from official_revnet.images.image_sources import Decoded, ImageSource, InFile
 from official_revnet.images.pixel_scale import Pixels
 from official_revnet.images.size_limit import SizeLimit
-from official_revnet.labels import base, boxes, examples, label_kinds, large_files
+from official_revnet.labels import base, boxes, examples, label_kinds, large_files, originals
 from official_revnet.labels.record_values import Values
 from official_revnet.shapes import lazy_arrays, windows
 from official_revnet.shapes.windows import Size
@@ -46,6 +46,7 @@ class Storage:
       tile_size: For a detector or a segmenter in tiles. Training images are cut into pieces, and
         the others keep each object's mask as a patch. A large one stays out of its record.
       folder: That of the prepared data, if such an image is to be copied there.
+      scans: Whether a large TIFF stays in its own file, for a classifier that scans.
     """
 
     limit: SizeLimit | None = None
@@ -54,6 +55,7 @@ class Storage:
     usual_pixels: int = 1
     tile_size: int | None = None
     folder: Path | None = None
+    scans: bool = False
 
 
 @dataclasses.dataclass
@@ -136,7 +138,8 @@ def _convert(
         regions = source.read_mask(example.mask)
         example = dataclasses.replace(example, regions=regions, size=lazy_arrays.size_of(regions))
     image = image_sources.open_source(example.image, storage.pixels, doubts.append, example.size)
-    size = image.size if storage.tile_size else image.check_within(storage.limit)
+    is_original = storage.scans and isinstance(image, InFile) and windows.is_large(image.size)
+    size = image.size if storage.tile_size or is_original else image.check_within(storage.limit)
     part = windows.from_shares(example.part, size) if example.part else None
     labels = kind.encode(example, base.Frame(image.full_size, size, bool(storage.tile_size), part))
     if part:
@@ -169,6 +172,10 @@ def _convert(
         values[large_files.IMAGE] = [image]
         if storage.folder:
             features.values = large_files.store(values, storage.folder, go_on)
+    elif is_original and storage.folder:
+        values[originals.FINGERPRINT] = [features.fingerprint.hex().encode()]
+    elif is_original:
+        values[large_files.IMAGE] = [image]
     elif image.plain_jpeg and size == image.size and not is_png:
         values["image/encoded"] = [image.plain_jpeg.read_bytes()]
     else:

@@ -139,9 +139,10 @@ def prepare(
         check_backbone(recipe.backbone_options)
         is_whole, usual = bool(request.tile_size), math.prod(found.size)
         limit = None if request.keep_size or is_whole else recipe.size_limit()
-        # An image that is neither cut nor scaled down is held whole, whatever its file.
-        held = max(found.held_pixels, usual) if limit is None and not tile else found.held_pixels
-        storage = features.Storage(limit, pixels, is_whole, held, recipe.crop_size, folder)
+        # Without tiles, an image that is not scaled down is held whole, whatever its file.
+        held = found.held_pixels if limit or is_whole else max(found.held_pixels, usual)
+        scans = is_whole and not tile
+        storage = features.Storage(limit, pixels, is_whole, held, recipe.crop_size, folder, scans)
         converted = {
             split: stack.enter_context(
                 contextlib.closing(
@@ -174,6 +175,7 @@ def prepare(
             held_out=spool.held_out,
             validation_inputs=census.validation_inputs,
             large_files=large_files.listed(folder),
+            originals=census.originals,
         ).write(folder)
         for split, joined in census.fingerprints.items():
             fingerprints.file_of(folder, split).write_bytes(joined)

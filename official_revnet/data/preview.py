@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from official_revnet.images import drawing
-from official_revnet.labels import base, label_kinds
+from official_revnet.labels import base, label_kinds, large_files
 from official_revnet.labels.record_values import Values
 from official_revnet.shapes import windows
 
@@ -34,7 +34,8 @@ class Preview:
 
     def save(self, folder: Path, names: Sequence[str]) -> None:
         thumbnails = []
-        for one in map(label_kinds.decode_record, (self._kept + self._empty)[:_SHOWN]):
+        for values in (self._kept + self._empty)[:_SHOWN]:
+            one = label_kinds.decode_record(large_files.open_all(values, folder))
             marks, words = one.kind.describe(one.truth, names)
             crop = windows.whole(one.image.size) if self._are_pieces else None
             picture = drawing.thumbnail(one.image, marks, crop)

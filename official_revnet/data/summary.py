@@ -31,7 +31,7 @@ def describe(report: preparation.Report, out: Path) -> Iterator[str]:
     if report.pixels:
         yield from pixel_choice.describe(report.pixels)
     recipe = report.recipe
-    yield "The network's input is {} pixels high and {} wide.".format(*recipe.input_size(census))
+    yield recipe.describe_input(census)
     yield from recipe.describe_sizes(census)
     if census.shrunk:
         yield f"{census.shrunk:,} images were scaled down to suit it. --keep_size keeps them."

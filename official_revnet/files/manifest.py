@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from pathlib import Path
+from typing import Any
 
 from official_revnet.files import stored_json
 from official_revnet.images import pixel_scale
@@ -47,6 +48,7 @@ class Manifest:
       serving_limit: If none was, what larger ones are to be scaled down to for a trained model.
       pixels: How the images became 8-bit RGB, unless they were read as photos are.
       large_files: Those that records name, in place of holding a large image or mask.
+      originals: By fingerprint, the user's own files that records refer to.
       validation_inputs: How many images or tiles the network gets in one validation.
       pieces: If the training images were cut into pieces, one for each crop, how many those are.
     """
@@ -62,6 +64,7 @@ class Manifest:
     held_out: HeldOut | None = None
     validation_inputs: int = 0
     large_files: list[str] = dataclasses.field(default_factory=list)
+    originals: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         (folder / FILE).write_text(stored_json.to_text(self), encoding="utf-8")

@@ -27,6 +27,7 @@ class TrainStep:
     Attributes:
       slices: The share goes through the network in this many parts.
       syncs_norms: Whether the norms exchange their statistics between replicas.
+      further_state: Other variables for `release` to empty.
     """
 
     task: Any
@@ -35,6 +36,7 @@ class TrainStep:
     metrics: list[Any]
     slices: int = 1
     syncs_norms: bool = False
+    further_state: list[tf.Variable] = dataclasses.field(default_factory=list)
 
     @classmethod
     def build(cls, config: config_definitions.ExperimentConfig, log_dir: str = "") -> "TrainStep":
@@ -86,7 +88,8 @@ class TrainStep:
 
         Dropping them would free nothing: TensorFlow keeps every traced custom gradient for good.
         """
-        for variable in (*self.model.variables, *optimizers.state_variables(self.optimizer)):
+        state = *optimizers.state_variables(self.optimizer), *self.further_state
+        for variable in (*self.model.variables, *state):
             for local in self.model.distribute_strategy.experimental_local_results(variable):
                 with tf.device(local.device):
                     empty = tf.zeros([0], local.dtype)

@@ -193,6 +193,15 @@ def workers(strategy: tf.distribute.Strategy) -> int:
     return strategy.num_replicas_in_sync // len(strategy.extended.worker_devices)
 
 
+def index_of_worker(strategy: tf.distribute.Strategy) -> int:
+    """Returns this process's place among the `workers`."""
+    numbers = strategy.experimental_distribute_values_from_function(
+        lambda context: context.replica_id_in_sync_group
+    )
+    own = strategy.experimental_local_results(numbers)
+    return int(own[0]) // len(own)
+
+
 def from_all_workers(strategy: tf.distribute.Strategy, values: Sequence[float]) -> np.ndarray:
     """Gathers a row of `values` from each worker's replicas. All must call it together."""
     if workers(strategy) == 1:

@@ -48,6 +48,14 @@ def normalized(pixels: tf.Tensor) -> tf.Tensor:
     return (tf.cast(pixels, tf.float32) - preprocess_ops.MEAN_RGB) / preprocess_ops.STDDEV_RGB
 
 
+def as_pixels(images: tf.Tensor) -> tf.Tensor:
+    """Returns 8-bit or `normalized` images as floats that are whole numbers from 0 to 255."""
+    values = tf.cast(images, tf.float32)
+    if images.dtype == tf.uint8:
+        return values
+    return tf.round(values * preprocess_ops.STDDEV_RGB + preprocess_ops.MEAN_RGB)
+
+
 def padded(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
     """Pads one image or a batch, 8-bit or normalized, below and on the right to at least `size`."""
     missing = tf.maximum(list(size) - tf.shape(images)[-3:-1], 0)

@@ -11,6 +11,18 @@ FILE_NAME = "revnet.json"
 CLASSIFIER, DETECTOR, SEGMENTER = "classifier", "detector", "segmenter"
 
 
+@dataclasses.dataclass(frozen=True)
+class Scan:
+    """How a classifier scans an image. The last four are the fields of its tiles' `Margins`."""
+
+    pooling: str
+    skips_blank: bool
+    cell: int
+    before: int
+    after: int
+    needs_parity: bool
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Interface(Fitting):
     """How to prepare a model's input, and how to read and score its output.
@@ -27,6 +39,7 @@ class Interface(Fitting):
       held_out: If `prepare` made the val split of the training data, how.
       chosen_on_test: If a test split chose this checkpoint as the best, how many images it has.
       training_precision: The 16-bit type of training and its validation, if it had one.
+      scan: For a classifier that scans. It takes any size, so its `input_size` is one pixel.
     """
 
     kind: str
@@ -42,6 +55,7 @@ class Interface(Fitting):
     held_out: manifest.HeldOut | None = None
     chosen_on_test: int | None = None
     training_precision: str | None = None
+    scan: Scan | None = None
 
     @property
     def takes_pixels(self) -> bool:

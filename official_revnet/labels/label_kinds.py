@@ -40,15 +40,18 @@ def of_model(interface: Interface) -> base.LabelKind:
     return next(kind for kind in fitting if kind.model == interface.kind)
 
 
-def decode_record(values: Values) -> Annotated:
+def decode_image(values: Values, key: str = "image/encoded") -> image_sources.ImageSource:
     """Takes values whose `large_files` are open."""
     import tensorflow as tf  # Its pixels are those that training sees. Pillow's differ a little.
 
     if large_files.IMAGE in values:
-        (image,) = values[large_files.IMAGE]
-    else:
-        pixels = np.asarray(tf.io.decode_image(values["image/encoded"][0], channels=3))
-        image = image_sources.Decoded(Image.fromarray(pixels))
+        return values[large_files.IMAGE][0]
+    pixels = tf.io.decode_image(values[key][0], channels=3, expand_animations=False)
+    return image_sources.Decoded(Image.fromarray(np.asarray(pixels)))
+
+
+def decode_record(values: Values) -> Annotated:
+    image = decode_image(values)
     kind = next(kind for kind in KINDS if kind.is_in(values))
     name = values["image/filename"][0].decode()
     return Annotated(name, image, kind, kind.decode(values, image.size))

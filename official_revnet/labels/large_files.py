@@ -16,6 +16,7 @@ from official_revnet.files import fingerprints, manifest
 from official_revnet.images import image_files, image_sources, rasters
 from official_revnet.images.pixel_scale import Pixels
 from official_revnet.images.tiff import writing
+from official_revnet.labels import originals
 from official_revnet.labels.record_values import Values
 from official_revnet.shapes import lazy_arrays, windows
 from official_revnet.shapes.windows import Window
@@ -42,6 +43,8 @@ def check_present(records: str) -> None:
 
 def open_all(values: Values, prepared: Path) -> Values:
     """Returns a record's values with its files open."""
+    if fingerprint := values.get(originals.FINGERPRINT):
+        return values | {IMAGE: [originals.open_image(prepared, fingerprint[0].decode())]}
     openers = {IMAGE: open_image, REGIONS: _open_regions}
     keys = (key for key in openers if key in values)
     return values | {key: [openers[key](prepared / values[key][0].decode())] for key in keys}

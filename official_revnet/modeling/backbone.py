@@ -124,9 +124,9 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
             self.tiling().margins().check_tile(tile_size)
         self._blueprint = dataclasses.replace(self._blueprint, options=chosen)
 
-    def tiling(self) -> Tiling:
+    def tiling(self, last_level: str | None = None) -> Tiling:
         """Returns the network's layers, ready to be run one window at a time."""
-        return Tiling(self._blueprint, *self.stem_and_stages(), self.output_specs)
+        return Tiling(self._blueprint, *self.stem_and_stages(), self.output_specs, last_level)
 
     @tf_internals.unconverted
     def call(
@@ -136,7 +136,7 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         mask: Any = None,
         levels: Sequence[str] | None = None,
     ) -> dict[str, tf.Tensor]:
-        """Returns the outputs of `levels`, or all. With tiles, the others then take no memory."""
+        """Returns the outputs of `levels`, or all. Stages after those are not run."""
         wanted = list(self.output_specs if levels is None else map(str, levels))
         if not wanted or not set(wanted) <= set(self.output_specs):
             known = ", ".join(self.output_specs)
@@ -144,6 +144,10 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
         if self.tile_size and not keras_internals.is_inferring_shapes():
             (images,) = tf.nest.flatten(inputs)
             return self.tiling().feature_maps(images, training, wanted, self.unread_levels)
+        if max(wanted, key=int) != max(self.output_specs, key=int):
+            (images,) = tf.nest.flatten(inputs)
+            maps = self.tiling().in_one_window(images, training, wanted)
+            return dict(zip(wanted, maps, strict=True))
         outputs = super().call(inputs, training=training, mask=mask)
         return {level: outputs[level] for level in wanted}
 

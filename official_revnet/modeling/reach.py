@@ -14,11 +14,13 @@ class Reach:
 
     Attributes:
       before, after: How many pixels that is on each side, whatever the image's size.
+      needs_parity: Whether those pixels shift with the image's size, modulo the stride.
     """
 
     stride: int = 1
     before: int = 0
     after: int = 0
+    needs_parity: bool = False
 
     def through(self, size: int, strides: int, symmetric: bool = False) -> "Reach":
         """Returns the reach after one more kernel, which is padded `same` or else `symmetric`."""
@@ -29,6 +31,7 @@ class Reach:
             self.stride * strides,
             self.before + self.stride * before,
             self.after + self.stride * after,
+            self.needs_parity or least_in_front != before,
         )
 
     def through_layers(self, layers: Iterable[tf_keras.layers.Layer]) -> "Reach":
@@ -51,7 +54,8 @@ class Reach:
 
     def joined_with(self, other: "Reach") -> "Reach":
         """Returns the reach of the sum of two paths."""
-        return Reach(self.stride, max(self.before, other.before), max(self.after, other.after))
+        before, after = max(self.before, other.before), max(self.after, other.after)
+        return Reach(self.stride, before, after, self.needs_parity or other.needs_parity)
 
 
 def _is_plain_convolution(layer: tf_keras.layers.Layer) -> bool:

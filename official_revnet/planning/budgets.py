@@ -13,7 +13,7 @@ from official_revnet.garden import backbones
 from official_revnet.garden.fields import trainer_fields
 from official_revnet.garden.tasks import kinds
 from official_revnet.hardware import devices
-from official_revnet.planning import mixes, plans, profiles, steps
+from official_revnet.planning import mixes, plans, profiles, scans, steps
 
 # Two mixes that peak in the same stage still differ by a few weight gradients.
 _SAME_PEAK = 1.02
@@ -115,6 +115,7 @@ def _choose_at_tile_size(
     evaluates: bool,
     pipeline_bytes: int,
 ) -> Choice:
+    config = scans.as_one_window(config, replicas)
     share = plans.batch_of(config, replicas)
     step = steps.Step(config, replicas)
     step.pipeline_bytes = pipeline_bytes

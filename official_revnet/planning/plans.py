@@ -8,7 +8,7 @@ from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.garden.fields import trainer_fields
 from official_revnet.hardware import devices
-from official_revnet.planning import mixes, steps
+from official_revnet.planning import mixes, scans, steps
 
 # For the driver and the kernels' scratch space.
 RESERVE = 0.1
@@ -50,6 +50,7 @@ def make(
             f"The {config.runtime.distribution_strategy} strategy splits the batch among devices "
             "that the config does not count. Add --devices=N: all TPU cores, or all workers' GPUs."
         )
+    config = scans.as_one_window(config, sharing)
     batch = batch_of(config, sharing, trainer_fields.slices_of(config))
     step, usable = steps.Step(config, sharing), memory * (1 - RESERVE)
     search = mixes.Mixes(step)

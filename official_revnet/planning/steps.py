@@ -11,10 +11,9 @@ from official.core import config_definitions
 from official_revnet.errors import InputError
 from official_revnet.garden import backbones, optimizers
 from official_revnet.garden.backbones.interface import Policies
-from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import small_images
 from official_revnet.hardware import devices, gpus, precision
-from official_revnet.planning import liveness, op_kinds, profiles
+from official_revnet.planning import liveness, op_kinds, profiles, scans
 from official_revnet.reversible.replay import passes
 
 # The allocator hands out more than it is asked for. This is the median of ten measured steps,
@@ -53,7 +52,7 @@ class Step:
         self.compiled = config.runtime.enable_xla or config.runtime.distribution_strategy == "tpu"
         self.precision = precision.describe(config.runtime)
         self._slack = 1.0 if self.compiled else _ALLOCATOR_SLACK  # XLA lays out one block.
-        whole = TrainStep.build(config)
+        whole, self._scans = scans.build_step(config), config.task.model.get("scans", False)
         self.slices = whole.slices
         self.train_step = step = dataclasses.replace(whole, slices=1)
         self._task, self._model, self._optimizer = step.task, step.model, step.optimizer
@@ -83,7 +82,7 @@ class Step:
 
     @property
     def _resident_bytes(self) -> int:
-        summed = self.gradient_bytes * (self.slices > 1)
+        summed = self.gradient_bytes * (self.slices > 1 or self._scans)
         return self.weight_bytes + self.optimizer_bytes + summed + self.pipeline_bytes
 
     @property

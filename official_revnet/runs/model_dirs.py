@@ -20,6 +20,7 @@ import yaml
 from official_revnet.errors import InputError
 from official_revnet.files import fingerprints, manifest, stored_json
 from official_revnet.garden.fields import classifier_fields, trainer_fields
+from official_revnet.garden.tasks import large_images
 from official_revnet.images.size_limit import SizeLimit
 from official_revnet.runs import descriptions
 from official_revnet.runs.descriptions import PARAMS_FILE, Description
@@ -145,7 +146,7 @@ def _choose_size_limit(
         return SizeLimit(height, width, covers=True)
     if not prepared:
         return None
-    keeps_pixels = task.get("tile_size") or task["model"].get("pad_to_input_size")
+    keeps_pixels = task.get("tile_size") or large_images.keeps_size(task["model"])
     return prepared.limit or (None if keeps_pixels else prepared.serving_limit)
 
 

@@ -1,5 +1,6 @@
 """`official_revnet.load`: a trained model, for use from Python."""
 
+import itertools
 import logging
 import os
 import warnings
@@ -18,7 +19,7 @@ from official_revnet.images.image_sources import ImageLike, ImageSource
 from official_revnet.images.pixel_scale import Pixels
 from official_revnet.labels import findings
 from official_revnet.labels.findings import Finding
-from official_revnet.serving import opening, predictors
+from official_revnet.serving import heat_maps, opening, predictors
 from official_revnet.tiling import grid
 
 
@@ -54,23 +55,48 @@ class Model:
         threshold = self.threshold if threshold is None else threshold
         if top_k < 1 or not 0 <= threshold <= 1:
             raise InputError("top_k must be at least 1, and threshold from 0 to 1.")
-        kind, names = self._predictor.labels, self._interface.class_names
         sized = (((image.size, image.full_size), image) for image in self._read(images))
         with errors.naming_damaged_images():
             return [
-                findings.enlarged(kind.list_findings(x, names, size, top_k, threshold), size, full)
-                for (size, full), x in self._predictor.guess_each(sized)
+                findings.enlarged(found.findings, size, full)
+                for (size, full), found in self._predictor.find_each(sized, top_k, threshold)
             ]
+
+    @errors.naming_damaged_images()
+    def heat_map(self, image: ImageLike, label: int | str | None = None) -> np.ndarray:
+        """Gives a class's logit for each place of one image, as `[rows, columns]` of floats.
+
+        It is for a classifier that runs in tiles. The places are a grid over the image.
+
+        Args:
+          label: The class's number or name. By default, the one that `predict` gives first.
+        """
+        predictor, names = self._predictor, self._interface.class_names
+        heat_maps.check_supported(predictor)
+        if not (label is None or label in names or label in range(len(names))):
+            raise InputError(
+                f"label is {label!r}. Give one of `class_names`, or a number below {len(names)}."
+            )
+        if len(sources := [*itertools.islice(self._read(image), 2)]) != 1:
+            raise InputError("heat_map takes one image. Call it for each.")
+        (source,) = sources
+        if label is not None:
+            number = names.index(label) if isinstance(label, str) else int(label)
+            return heat_maps.measure(predictor, source, number)
+        ((_, found),) = predictor.find_each([(None, source)], 1, self.threshold)
+        return heat_maps.measure(predictor, source, found.label, found.survey)
 
     @errors.naming_damaged_images()
     def embed(self, images: ImageLike | Iterable[ImageLike]) -> np.ndarray:
         """Gives the backbone's last features, averaged over each image: `[images, channels]`."""
         predictor = self._predictor
-        if predictor.backbone is None:
+        if not (predictor.backbone or predictor.surveyor):
             raise InputError(
                 "This format has no features. Load the model directory or a SavedModel."
             )
-        if predictor.embed:
+        if predictor.surveyor:
+            rows = [predictor.surveyor.embed(each) for each in self._read(images)]
+        elif predictor.embed:
             rows = [predictor.embed(predictor.pixels_of(x))[0].numpy() for x in self._read(images)]
         elif self._interface.cuts_tiles:
             rows = [self._embed_in_tiles(image) for image in self._read(images)]

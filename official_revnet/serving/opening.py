@@ -18,9 +18,17 @@ from official_revnet.errors import InputError
 from official_revnet.garden import inference
 from official_revnet.hardware import gpus
 from official_revnet.images import network_inputs
+from official_revnet.images.image_sources import Decoded
 from official_revnet.labels.interface import CLASSIFIER, DETECTOR, Interface
 from official_revnet.runs import model_dirs
-from official_revnet.serving import onnx_files, saved_models, signatures, tflite_files, trained
+from official_revnet.serving import (
+    onnx_files,
+    saved_models,
+    scanning_models,
+    signatures,
+    tflite_files,
+    trained,
+)
 from official_revnet.serving.predictors import Predictor, full_batch, to_tensor
 
 _loading = threading.Lock()
@@ -91,6 +99,9 @@ def _from_file(path: Path) -> Predictor:
 
 
 def _from_run(loaded: trained.Trained) -> Predictor:
+    if loaded.interface.scan:
+        holder = scanning_models.add_functions(tf.Module(), loaded.module.model, loaded.interface)
+        return _from_scans(holder, loaded.interface, loaded.uses_xla)
     is_single = loaded.one_image or loaded.interface.takes_pixels
     batch = 1 if is_single else full_batch(loaded.interface)
     network = inference.CompiledNetwork(loaded.task.task_config, loaded.module.model, batch)
@@ -127,6 +138,8 @@ def _from_saved_model(path: Path) -> Predictor:
         loaded = tf.saved_model.load(str(path))
     except (OSError, tf.errors.OpError) as error:
         raise InputError(f"{path} is damaged ({error}). Export the model again.") from error
+    if interface.scan:
+        return _from_scans(loaded, interface)
 
     def signature(name: str) -> Any:
         if hasattr(loaded, "in_any_tile"):  # Its signatures take only its own size of tile.
@@ -137,6 +150,15 @@ def _from_saved_model(path: Path) -> Predictor:
     if not interface.takes_pixels:
         return predictor
     return dataclasses.replace(predictor, embed=loaded.embed, find_evidence=loaded.find_evidence)
+
+
+def _from_scans(holder: Any, interface: Interface, compiles: bool = False) -> Predictor:
+    surveyor = scanning_models.to_surveyor(holder, interface, compiles)
+
+    def run(images: Sequence[Image.Image]) -> Mapping[str, Any]:
+        return {"probs": [surveyor.survey(Decoded(each)).probabilities for each in images]}
+
+    return Predictor(interface, run, surveyor=surveyor)
 
 
 def _from_signatures(

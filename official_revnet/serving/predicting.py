@@ -33,18 +33,20 @@ def predict_files(
     least = interface.threshold if threshold is None else threshold
     folder = picture_files.PictureFolder(output_dir)
 
-    def report(path: Path, image: ImageSource, guess: Any) -> dict[str, Any]:
-        found = kind.list_findings(guess, interface.class_names, image.size, top_k, least)
+    def report(path: Path, image: ImageSource, outcome: predictors.Found) -> dict[str, Any]:
+        found = outcome.findings
         is_huge = _is_read_late(image) and windows.is_large(image.full_size)
         regions = found[0].regions if found else None
         with_masks = regions is None or not is_huge
         in_file_pixels = (
             findings.enlarged(found, image.size, image.full_size) if with_masks else found
         )
-        result = {
+        result: dict[str, Any] = {
             "image": str(path),
             "predictions": [x.as_json(with_masks) for x in in_file_pixels],
         }
+        if outcome.survey:
+            result["skipped_windows"] = round(outcome.survey.skipped_share, 4)
         if kind.has_places:
             side = _SIDE_OF_A_HUGE_PICTURE if is_huge else picture_files.LONGEST_SIDE
             marks = [each.as_mark() for each in found]
@@ -54,14 +56,8 @@ def predict_files(
                 factor = (interface.pixels or Pixels()).downsample
                 result["class_map"] = str(folder.save_class_map(regions, saved, image, factor))
         elif heat_map:
-            result["picture"] = str(
-                folder.save(
-                    heat_maps.draw(
-                        predictor, image, found[0].label if found else int(guess.argmax())
-                    ),
-                    path,
-                )
-            )
+            picture = heat_maps.draw(predictor, image, outcome.label, outcome.survey)
+            result["picture"] = str(folder.save(picture, path))
         return result
 
     def readable() -> Iterator[tuple[Path, ImageSource]]:
@@ -77,8 +73,9 @@ def predict_files(
     # An image that may yet turn out to be damaged runs alone, so that no other is lost with it.
     for _, group in itertools.groupby(readable(), lambda x: _is_read_late(x[1]) and x[1]):
         try:
-            for (path, image), guess in predictor.guess_each((each, each[1]) for each in group):
-                yield report(path, image, guess)
+            images = ((each, each[1]) for each in group)
+            for (path, image), outcome in predictor.find_each(images, top_k, least):
+                yield report(path, image, outcome)
         except DamagedImageError as error:
             warn(f"{error.path}: {error}")
 

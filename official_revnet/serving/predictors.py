@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -16,14 +16,30 @@ from official_revnet.images.image_sources import Decoded, ImageSource
 from official_revnet.images.pixel_scale import Warn
 from official_revnet.labels import label_kinds
 from official_revnet.labels.base import LabelKind, Outputs
+from official_revnet.labels.findings import Finding, Place
 from official_revnet.labels.interface import Interface
 from official_revnet.labels.tiled_guess import TiledGuess
+from official_revnet.scanning.surveys import Survey, Surveyor
+from official_revnet.shapes.windows import Size
 from official_revnet.tiling import grid
 
 Item = TypeVar("Item")
 # A batch is closed at any of these: images, pixels of the network's input, pixels of the images.
 _MOST_IMAGES, _MOST_INPUT_PIXELS, _MOST_IMAGE_PIXELS = 32, 2**19, 2**24
 _MOST_PIXELS_OF_TILES = 2**20
+
+
+class Found(NamedTuple):
+    """What a model makes of one image. Only a classifier that scans has a `survey`."""
+
+    guess: Any
+    findings: list[Finding]
+    survey: Survey | None = None
+
+    @property
+    def label(self) -> int:
+        """A classifier's first class, or its likeliest if none has reached the threshold."""
+        return self.findings[0].label if self.findings else int(self.guess.argmax())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +51,7 @@ class Predictor:
       backbone: Maps prepared images to features by level. Only TensorFlow's formats have it.
       one_at_a_time: Whether a batch must be a single image.
       embed, find_evidence: Those of a classifier that takes pixels. See `classifiers.Classifier`.
+      surveyor: That of a classifier that scans. It takes the place of all the functions above.
       learnt: The fingerprints of the training images, if a model directory has kept them.
     """
 
@@ -45,6 +62,7 @@ class Predictor:
     mixes_sizes: bool = True
     embed: Callable[[tf.Tensor], tf.Tensor] | None = None
     find_evidence: Callable[[tf.Tensor, int], tf.Tensor] | None = None
+    surveyor: Surveyor | None = None
     learnt: frozenset[bytes] | None = None
 
     @property
@@ -53,7 +71,7 @@ class Predictor:
 
     def check(self, image: ImageSource) -> ImageSource:
         """Returns the image, unless the network cannot take it."""
-        if self.interface.cuts_tiles:
+        if self.interface.cuts_tiles or self.surveyor:
             return image
         image.check_within(self.interface.size_limit)
         if self.interface.keeps_aspect:
@@ -67,6 +85,9 @@ class Predictor:
 
     def guess_each(self, items: Iterable[tuple[Item, ImageSource]]) -> Iterator[tuple[Item, Any]]:
         """Yields the model's guess for each image, of its `labels`, after the item beside it."""
+        if self.surveyor:
+            yield from ((item, self.surveyor.survey(image).probabilities) for item, image in items)
+            return
         if not self.interface.cuts_tiles:
             sized = (((item, image.size), image) for item, image in items)
             for (item, size), outputs in self.outputs_of(sized):
@@ -77,6 +98,25 @@ class Predictor:
             for _, outputs in self.outputs_of(enumerate(self.tiles_of(image))):
                 guess.add(outputs)
             yield item, guess.result()
+
+    def find_each(
+        self, items: Iterable[tuple[Item, ImageSource]], top_k: int, threshold: float
+    ) -> Iterator[tuple[Item, Found]]:
+        """Does as `guess_each`, and lists the findings too, in the pixels that the model sees."""
+        names = self.interface.class_names
+        if not self.surveyor:
+            for (item, size), guess in self.guess_each(((x, y.size), y) for x, y in items):
+                yield (
+                    item,
+                    Found(guess, self.labels.list_findings(guess, names, size, top_k, threshold)),
+                )
+            return
+        for item, image in items:
+            survey = self.surveyor.survey(image)
+            guess = survey.probabilities
+            listed = self.labels.list_findings(guess, names, image.size, top_k, threshold)
+            placed = [_with_places(each, survey, image.size) for each in listed]
+            yield item, Found(guess, placed, survey)
 
     def outputs_of(
         self, items: Iterable[tuple[Item, ImageSource]]
@@ -129,6 +169,13 @@ class Predictor:
                     batch, pixels = [], 0
             if batch:
                 yield batch
+
+
+def _with_places(finding: Finding, survey: Survey, size: Size) -> Finding:
+    corners = survey.best.places[:, finding.label, ::-1] * survey.cell
+    centres = (corners + np.minimum(corners + survey.cell, size)) / 2
+    pairs = zip(centres.tolist(), survey.best.values[:, finding.label].tolist(), strict=True)
+    return dataclasses.replace(finding, places=tuple(Place(x, y, own) for (x, y), own in pairs))
 
 
 def full_batch(interface: Interface) -> int:

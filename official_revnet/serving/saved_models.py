@@ -7,7 +7,7 @@ import tf_keras
 
 from official_revnet import errors
 from official_revnet.labels.interface import FILE_NAME
-from official_revnet.serving import signatures, trained
+from official_revnet.serving import scanning_models, signatures, trained
 
 DEFAULT_SIGNATURE = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 INTERFACE_FILE = Path("assets.extra", FILE_NAME)
@@ -19,7 +19,9 @@ def write(model: trained.Trained, path: Path) -> None:
     by_name[DEFAULT_SIGNATURE] = by_name[signatures.TENSORS]
     root = weights_only(model.module.model)
     root.backbone = _reusable(model.module.model.backbone)
-    if model.interface.takes_pixels:
+    if model.interface.scan:
+        scanning_models.add_functions(root, model.module.model, model.interface)
+    elif model.interface.takes_pixels:
         root.embed, root.find_evidence = trained.trace_pixel_functions(model)
     if model.interface.cuts_tiles:
         root.in_any_tile = tracer.network

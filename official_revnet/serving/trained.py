@@ -13,12 +13,12 @@ from official_revnet.config import loading
 from official_revnet.errors import InputError
 from official_revnet.garden import backbones, optimizers, pretrained, same_draws
 from official_revnet.garden.fields import backbone_fields
-from official_revnet.garden.tasks import kinds
+from official_revnet.garden.tasks import kinds, large_images
 from official_revnet.hardware import devices
 from official_revnet.labels import candidates
 from official_revnet.labels.interface import CLASSIFIER, DETECTOR, Interface
 from official_revnet.runs import best, checkpoints, choosing, descriptions, model_dirs, thresholds
-from official_revnet.serving import export_modules
+from official_revnet.serving import export_modules, scanning_models
 from official_revnet.tiling import grid
 
 TFLITE, ONNX = "tflite", "onnx"
@@ -97,6 +97,9 @@ def load(
     else:
         checkpoints.load_model(model, checkpoint)
 
+    if config.task.model.get("scans"):
+        scan = scanning_models.describe(model, config.task.model)
+        interface = dataclasses.replace(interface, scan=scan)
     *size, channels = interface.input_size
     nms_version = (config.task.model.get("detection_generator") or {}).get("nms_version")
     one_image = target == TFLITE or interface.rescaled_logits or nms_version == "v1"
@@ -182,7 +185,7 @@ def _with_tiles(
 ) -> Any:
     """Returns the run's config with the backbone's exact tiles that it is to be served in."""
     backbone = backbones.find(config)
-    if target == TFLITE and config.task.model.get("pad_to_input_size"):
+    if target == TFLITE and large_images.keeps_size(config.task.model):
         raise InputError(
             "This classifier takes images whole, at any size, which a TFLite file cannot. Export "
             "NAME.onnx, or a SavedModel: give a path with no suffix."

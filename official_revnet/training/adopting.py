@@ -10,7 +10,7 @@ from official_revnet.config import loading
 from official_revnet.errors import ConflictError, InputError
 from official_revnet.garden import pretrained
 from official_revnet.garden.fields import backbone_fields
-from official_revnet.garden.tasks import kinds
+from official_revnet.garden.tasks import kinds, large_images
 from official_revnet.hardware import gpus
 from official_revnet.modeling import options
 from official_revnet.modeling.backbone import RevNet
@@ -37,7 +37,7 @@ def read_network_settings(model_dir: Path, warn: Callable[[str], None]) -> dict[
     if fields["bn_trainable"]:
         del fields["bn_trainable"]  # The new run may yet have to freeze them.
     checkpoint = choosing.choose(str(model_dir), config.trainer, None, warn).path
-    scales = kinds.classifies(config.task) and not model.pad_to_input_size
+    scales = kinds.classifies(config.task) and not large_images.keeps_size(model)
     return {
         "revnet": {name: value for name, value in fields.items() if value is not None},
         "norm_activation": {

@@ -20,14 +20,14 @@ _IMAGES_SAMPLED = 32
 _MATCHING_OVERLAP, _LEAST_SHARE_MATCHED = 0.5, 2 / 3
 
 
-def warnings_for_run(config: Any, pipeline: inputs.Pipeline) -> Iterator[str]:
-    """Yields the warnings for a run that trains from `pipeline`."""
+def warnings_for_run(config: Any, pipeline: inputs.Pipeline | None) -> Iterator[str]:
+    """Yields the warnings for a run that trains from `pipeline`, or that scans."""
     task = config.task
     problems = (
         _check_schedule(config.trainer),
         _check_images_for_norms(config),
         _check_image_size(task),
-        _check_anchors(task, pipeline),
+        pipeline and _check_anchors(task, pipeline),
     )
     return (f"warning: {problem}" for problem in problems if problem)
 

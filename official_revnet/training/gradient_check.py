@@ -7,15 +7,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from official.core import config_definitions
+from PIL import Image
 
+from official_revnet import errors
 from official_revnet.errors import InputError
 from official_revnet.garden import backbones, pretrained, same_draws
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs, kinds
 from official_revnet.hardware import devices, precision
 from official_revnet.images import network_inputs
+from official_revnet.images.image_sources import Decoded
 from official_revnet.runs import checkpoints, model_dirs
-from official_revnet.training import seeding
+from official_revnet.scanning import reading
+from official_revnet.shapes import windows
+from official_revnet.training import head_start, scan_inputs, scan_step, seeding
 
 # Dynamic loss scaling starts so high that the first steps overflow.
 _LOSS_SCALE = 128
@@ -64,20 +69,14 @@ def compare(
         )
     checkpoint = checkpoints.newest(model_dir, warn) if model_dir else None
     if model_dir:
-        config, published = (
-            pretrained.as_recorded(config, model_dirs.stored_params(model_dir)),
-            None,
-        )
+        stored, published = model_dirs.stored_params(model_dir), None
+        config = head_start.with_recorded_level(pretrained.as_recorded(config, stored), stored)
     else:
         config, published = pretrained.fetch(config)
     seeding.seed(config)
     start = _build_step(config)
     task, model = start.task, start.model
-    replicas = tf.distribute.InputContext(num_replicas_in_sync=max(config.runtime.num_gpus, 1))
-    pipeline = inputs.Pipeline(task, "train_data")
-    dataset = pipeline.build(replicas)
-    pipeline.check_first_records()
-    batch = next(iter(dataset))
+    batch = _first_batch(config, task, model)
     pretrained.load_into(model, config, published)
     if checkpoint:
         checkpoints.load_model(model, checkpoint)
@@ -85,7 +84,7 @@ def compare(
         checkpoint = checkpoints.initialize(config.task, model, warn)
     weights = model.get_weights()
     proposals = same_draws.propose_boxes(start, batch)
-    part = _choose_part(config, model)
+    part = _choose_part(config, model, batch)
     start.release()
     if part:
         *size, tile_size = part
@@ -131,17 +130,38 @@ def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.degrees(2 * np.arcsin(min(np.linalg.norm(first - second) / 2, 1))))
 
 
+def _first_batch(config: config_definitions.ExperimentConfig, task: Any, model: Any) -> Any:
+    """Returns one replica's. For a classifier that scans, it is the middle of one image."""
+    if config.task.model.get("scans"):
+        with errors.naming_damaged_images():
+            image, label = next(iter(scan_inputs.Examples(config.task, "train_data")))
+            side = int(_PART_IN_TILES * _tile_for_parts(config, model))
+            middle = windows.around([x / 2 for x in image.size], (side, side), image.size)
+            return tf.constant(image.read(middle)[None]), tf.constant(label[None])
+    replicas = tf.distribute.InputContext(num_replicas_in_sync=max(config.runtime.num_gpus, 1))
+    pipeline = inputs.Pipeline(task, "train_data")
+    dataset = pipeline.build(replicas)
+    pipeline.check_first_records()
+    return next(iter(dataset))
+
+
+def _tile_for_parts(config: config_definitions.ExperimentConfig, model: Any) -> int:
+    backbone = backbones.find(config)
+    small = int(_TILE_IN_SMALLEST_TILES * backbone.smallest_tile(model))
+    return min(backbone.tile_size or small, small)
+
+
 def _choose_part(
-    config: config_definitions.ExperimentConfig, model: Any
+    config: config_definitions.ExperimentConfig, model: Any, batch: Any
 ) -> tuple[int, int, int] | None:
     """Returns `Comparison.part`: small enough to be stored, and still cut into several tiles."""
     backbone = backbones.find(config)
     if not (backbone.tile_size and kinds.classifies(config.task)):
         return None
-    tile = min(backbone.tile_size, int(_TILE_IN_SMALLEST_TILES * backbone.smallest_tile(model)))
-    whole = list(config.task.model.input_size[:2])
+    tile, whole = _tile_for_parts(config, model), list(batch[0].shape[1:3])
     height, width = (min(side, int(_PART_IN_TILES * tile)) for side in whole)
-    return None if [height, width] == whole else (height, width, tile)
+    is_all = [height, width] == whole and not config.task.model.scans
+    return None if is_all else (height, width, tile)
 
 
 def _build_step(config: config_definitions.ExperimentConfig) -> TrainStep:
@@ -169,11 +189,19 @@ def _measure_step(
     def gradients(batch: Any) -> list[tf.Tensor]:
         return [gradient for gradient, _ in step.gradients(batch)[1]]
 
+    def scan(batch: Any) -> list[tf.Tensor]:
+        scans = scan_step.ScanStep(step, scan_step.settings_for(config, step.model))
+        image = reading.View(Decoded(Image.fromarray(batch[0][0].numpy())))
+        scans.add([scan_inputs.Example(image, batch[1][0].numpy())], 1)
+        return scans.take()
+
+    is_scan = config.task.model.get("scans") and step.model.backbone.tile_size
     try:
         step.model.set_weights(weights)
         devices.reset_peak(runtime)
         with same_draws.fixed_sampling(step.model, proposals):
-            vector = np.concatenate([np.ravel(each) for each in gradients(batch)], dtype=np.float64)
+            found = (scan if is_scan else gradients)(batch)
+            vector = np.concatenate([np.ravel(each) for each in found], dtype=np.float64)
         peak = devices.peak_bytes(runtime)
     finally:
         step.release()

@@ -36,7 +36,17 @@ from official_revnet.runs import (
     thresholds,
 )
 from official_revnet.scoring import coco_scores
-from official_revnet.training import advice, budget, drift, faults, progress, seeding, trainer
+from official_revnet.training import (
+    advice,
+    budget,
+    drift,
+    faults,
+    head_start,
+    progress,
+    scan_trainer,
+    seeding,
+    trainer,
+)
 
 MODES = ("train", "eval", "train_and_eval", "train_and_post_eval", "continuous_eval")
 _HEADLINE_METRICS = (
@@ -142,6 +152,7 @@ class _Run:
             config, published = pretrained.fetch(request.config, display.out)
         else:
             config, published = pretrained.as_recorded(request.config, stored), None
+            config = head_start.with_recorded_level(config, stored)
             reruns.refuse_other_network(request.model_dir, config, request.trains)
         if stored and request.chose_precision:  # Model Garden's own trainer began this run.
             own = (stored.get("runtime") or {}).get("mixed_precision_dtype")
@@ -162,6 +173,10 @@ class _Run:
             config = single_images.freeze_norms_if_needed(
                 config, strategy.num_replicas_in_sync, request.chosen, stored, display.say
             )
+        threads, self._head = within.inputs.threads if within else None, None
+        if step is None and request.trains and config.task.model.get("fits_head"):
+            with strategy.scope():
+                config, self._head = head_start.fit(config, published, threads, display)
         self._request = dataclasses.replace(request, config=config)
         self._first_step = step or 0
         self._decision = reruns.decide(request.model_dir, step, config, request.trains)
@@ -172,7 +187,7 @@ class _Run:
         )
         display.status.begin("building the network and checking the data")
         with strategy.scope():
-            self._build(step, published, scratch_dir, within.inputs.threads if within else None)
+            self._build(step, published, scratch_dir, threads)
         display.status.end()
         self._trainer.after_first_step = within.check_first_step if within else None
 
@@ -191,7 +206,10 @@ class _Run:
             # These images may be a test split, on which nothing must be fitted.
             train_step.task.threshold = thresholds.read(request.model_dir, step)
         pretrained.load_into(train_step.model, config, published, display.say)
-        self._trainer = trainer.Trainer(
+        if self._head:
+            train_step.model.head().dense.set_weights(self._head)
+        scans = config.task.model.get("scans")
+        self._trainer = (scan_trainer.ScanTrainer if scans else trainer.Trainer)(
             config,
             train_step,
             input_threads,
@@ -201,7 +219,8 @@ class _Run:
         )
         self._trainer.on_progress, self._trainer.on_validating = display.update, display.validating
         if request.trains and self._decision.verdict is not reruns.Verdict.FINISHED:
-            for warning in advice.warnings_for_run(config, self._trainer.pipelines["train_data"]):
+            pipeline = self._trainer.pipelines.get("train_data")
+            for warning in advice.warnings_for_run(config, pipeline):
                 display.say(warning)
         saves_to = own_dir if request.trains else scratch_dir
         self._runner = garden_internals.Runner(
@@ -319,6 +338,9 @@ class _Run:
         request, controller = self._request, self._runner.controller
         try:
             with self._trainer.stop_request.listening(request.owns_process):
+                if self._head:  # It has taken a whole scan, which a rerun is to be spared.
+                    with self._trainer.strategy.scope():
+                        controller.save_checkpoint()
                 if request.mode == "train_and_eval":
                     with self._trainer.strategy.scope():
                         self._train_and_evaluate()
@@ -359,9 +381,10 @@ class _Run:
             controller.evaluate(settings.validation_steps)
 
     def _is_unscored(self, interval: int) -> bool:
-        """Says whether the run was stopped at an evaluation's step, before that had ended."""
+        """Says whether an evaluation is due: that of a fitted head, or one that was stopped."""
         step, decision = self._trainer.step, self._decision
-        is_due = step > 0 and step % max(interval, 1) == 0
+        has_learnt = step > 0 or self._request.config.task.model.get("fits_head", False)
+        is_due = has_learnt and step % max(interval, 1) == 0
         return is_due and not decision.rescores and not decision.best_score.has_scored(step)
 
     def _end_if_need_be(self, logs: Mapping[str, Any]) -> None:
@@ -381,6 +404,8 @@ class _Run:
         title = f"evaluation of {scalars['examples']:,} examples at step {step}"
         if limit := scalars.get("max_detections"):
             title += f", up to {limit:,.0f} boxes each"
+        if share := scalars.get(scan_trainer.SKIPPED):
+            title += f", with {share:.0%} of the windows skipped as blank"
         self._display.say(" | ".join([title, *_headline(self._metrics)]))
         if self._is_chief:
             model_dirs.write_json(self._request.model_dir, model_dirs.METRICS_FILE, self._metrics)

@@ -40,14 +40,8 @@ class Trainer(base_trainer.Trainer):
         self.pipelines: dict[str, inputs.Pipeline] = {}
         super().__init__(config, step.task, step.model, step.optimizer, **kwargs)
         self._step = step
-        batch, replicas = (
-            config.task.train_data.global_batch_size,
-            self.strategy.num_replicas_in_sync,
-        )
-        if kwargs.get("train") and (
-            problem := batches.find_uneven_split("train_data", batch, replicas, step.slices)
-        ):
-            raise InputError(problem)
+        if kwargs.get("train"):
+            self._check_batch()
         for pipeline in self.pipelines.values():
             pipeline.check_first_records()
         validation.use_own_scorer(self.task)
@@ -170,11 +164,7 @@ class Trainer(base_trainer.Trainer):
         return self.strategy.experimental_local_results(outputs)
 
     def eval_reduce(self, state: Any = None, step_outputs: Any = None) -> Any:
-        self._batches_validated += 1
-        self.on_validating(self._batches_validated)
-        self._agree([])
-        if self.stopping:
-            raise Stopped(self.stopping)
+        self._count_validation_batch()
         kind = kinds.find(self.config.task)
         if state is None and kind and kind.forgets_first_batch:
             state = {"begun": True}
@@ -190,6 +180,20 @@ class Trainer(base_trainer.Trainer):
             )
         # A task that scores tiles gives its own count, of images.
         return {"examples": scored, **super().eval_end(aggregated_logs)}
+
+    def _check_batch(self) -> None:
+        batch, slices = self.config.task.train_data.global_batch_size, self._step.slices
+        replicas = self.strategy.num_replicas_in_sync
+        if problem := batches.find_uneven_split("train_data", batch, replicas, slices):
+            raise InputError(problem)
+
+    def _count_validation_batch(self) -> None:
+        """Reports one more, and ends the evaluation if any worker has had a signal."""
+        self._batches_validated += 1
+        self.on_validating(self._batches_validated)
+        self._agree([])
+        if self.stopping:
+            raise Stopped(self.stopping)
 
     @contextlib.contextmanager
     def _reporting_first_step(self) -> Iterator[None]:

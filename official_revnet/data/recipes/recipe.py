@@ -89,6 +89,9 @@ class Recipe(abc.ABC):
         """Returns the network's height and width."""
         return self._size
 
+    def describe_input(self, census: Census) -> str:
+        return "The network's input is {} pixels high and {} wide.".format(*self.input_size(census))
+
     def describe_weights(self, census: Census, names: Sequence[str]) -> Iterator[str]:
         """Yields a sentence, if some classes count for more in the loss."""
         yield from ()

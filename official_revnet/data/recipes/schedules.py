@@ -8,7 +8,6 @@ from official_revnet.data.recipes.recipe_options import Config
 
 ADAM: Config = {"type": "adam"}
 SGD: Config = {"type": "sgd", "sgd": {"momentum": 0.9, "nesterov": True}}
-_FEWEST_STEPS = 200
 _EVALUATIONS = 5
 _LONGEST_INTERVAL = 5_000
 # Eight images of 1,024 px, or twice that for much data, which calls for a larger machine.
@@ -20,6 +19,7 @@ class Schedule(NamedTuple):
     epochs: int
     optimizer: Config
     rate: float
+    fewest_steps: int = 200
 
 
 def within_memory(plan: Schedule, is_large: bool, count: int, pixels: int) -> Schedule:
@@ -32,7 +32,7 @@ def within_memory(plan: Schedule, is_large: bool, count: int, pixels: int) -> Sc
 
 def trainer(schedule: Schedule, count: int, validation_inputs: int, best_by: str) -> Config:
     """Returns the `trainer:` block for `count` images. It keeps the highest `best_by`."""
-    least_steps = max(schedule.epochs * count // schedule.batch, _FEWEST_STEPS)
+    least_steps = max(schedule.epochs * count // schedule.batch, schedule.fewest_steps)
     loop = 20 if least_steps < 5_000 else 100
     cost = batches.steps_for_validation(validation_inputs, schedule.batch)
     shortest = _round_up(least_steps / batches.affordable_validations(least_steps, cost), loop)

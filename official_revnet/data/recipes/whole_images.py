@@ -1,9 +1,8 @@
-"""The experiment of a classifier that sees every pixel, one tile at a time."""
+"""The experiment of a classifier that scans every pixel, one tile at a time."""
 
 import math
 from collections.abc import Iterator
 
-from official_revnet import batches
 from official_revnet.data.census import Census
 from official_revnet.data.recipes import classifiers, recipe
 from official_revnet.data.recipes.recipe_options import RecipeOptions
@@ -12,9 +11,9 @@ from official_revnet.data.survey import Survey
 from official_revnet.errors import UsageError
 from official_revnet.labels.base import LabelKind
 
-_MOST_PIXELS_FOR_TWO = 2**24
-_EPOCHS = 10
-_LEAST_SHARE_FILLED = 0.5
+_BATCH, _RATE = 4, 0.0001
+# Epochs, and the fewest steps. With large images the fitted head has done most of the work.
+_FOR_SMALL_IMAGES, _FOR_LARGE_IMAGES, _MOST_PIXELS_OF_A_SMALL_IMAGE = (10, 200), (3, 20), 2**20
 
 
 class TiledClassifier(classifiers.Classifier):
@@ -31,19 +30,31 @@ class TiledClassifier(classifiers.Classifier):
     def input_size(self, census: Census) -> list[int]:
         return census.largest
 
+    def describe_input(self, census: Census) -> str:
+        height, width = census.largest
+        return (
+            f"Each image keeps its own size, which is up to {height} pixels high and {width} wide."
+        )
+
     def describe_sizes(self, census: Census) -> Iterator[str]:
         yield (
-            f"Every pixel is kept, and the network runs in tiles of {self._options.tile_size}. It "
-            "pools by the maximum, which suits a small finding. If the whole image shows the "
-            "class, set `pooling: average` in experiment.yaml."
+            f"The network scans every pixel in tiles of {self._options.tile_size}, and judges by "
+            "each class's best places, which suits a small finding. If the share of the image "
+            "decides the class, set `pooling: average` in experiment.yaml."
         )
-        filled = census.pixels / census.examples.total() / math.prod(census.largest)
-        if filled < _LEAST_SHARE_FILLED:
+        if census.originals:
             yield (
-                f"Warning: the images fill only {filled:.0%} of that input on average, and the "
-                "padding takes as much time as they do. Cut the largest ones up, or turn all the "
-                "same way."
+                f"{len(census.originals):,} large images are not copied. Training reads their own "
+                "files, so leave those where they are."
             )
+
+    def describe_augmentation(self) -> str:
+        if self._options.no_mirror:
+            return "Training neither turns nor mirrors the images."
+        return (
+            "Training turns and mirrors the images. If their orientation matters, prepare with "
+            "--no_mirror."
+        )
 
     def _fine_tune(self, is_large: bool) -> Schedule:
         task, revnet = self._task, self.backbone_options
@@ -51,12 +62,10 @@ class TiledClassifier(classifiers.Classifier):
         revnet |= {"tile_size": self._options.tile_size, "bn_trainable": False}
         if not self._options.init:
             revnet |= recipe.FROZEN_AND_PUBLISHED
-        # Frozen norms need short steps, which could not undo a random head.
-        task["model"].update(pooling="max", pad_to_input_size=True, kernel_initializer="zeros")
-        for key in ("train_data", "validation_data"):
-            task[key] = {"aug_crop": False, "cycle_length": 1, "prefetch_buffer_size": 1}
-        is_huge = math.prod(self._data.size) > _MOST_PIXELS_FOR_TWO
-        batch = 1 if is_huge else min(self._data.training_images, 2)
-        # On `benchmarks.small_marks` at a small size, a third of this rate was slow to start, and
-        # three times as much did not learn.
-        return Schedule(batch, _EPOCHS, ADAM, batches.RATE_WITH_FROZEN_NORMS)
+        turns = not self._options.no_mirror
+        task["model"].update(pooling="best", scans=True, fits_head=True, turns_images=turns)
+        task["train_data"] = {"aug_crop": False, "aug_rand_hflip": True}
+        task["validation_data"] = {"aug_crop": False}
+        is_small = math.prod(self._data.size) <= _MOST_PIXELS_OF_A_SMALL_IMAGE
+        epochs, fewest_steps = _FOR_SMALL_IMAGES if is_small else _FOR_LARGE_IMAGES
+        return Schedule(min(self._data.training_images, _BATCH), epochs, ADAM, _RATE, fewest_steps)

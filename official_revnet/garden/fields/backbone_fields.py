@@ -68,6 +68,7 @@ def levels_read(model: hyperparams.Config) -> Iterator[tuple[str, int]]:
     decoder = model.get("decoder")
     head: Any = model.get("head") or {}
     if decoder is None:
+        yield from [] if model.get("level") is None else [("level", model.level)]
         return
     if decoder.type == "aspp":
         yield "decoder.aspp.level", decoder.aspp.level

@@ -5,15 +5,18 @@ from typing import Any
 
 from official.vision.configs import image_classification
 
-POOLINGS = ("average", "max")
-
 
 @dataclasses.dataclass
 class _Fields(image_classification.ImageClassificationModel):
     """Model Garden's block, and our fields.
 
     Attributes:
-      pooling: How the last feature map is pooled. `max` suits a small finding in a large image.
+      pooling: How the last feature map is pooled. `best` suits a small finding in a large image.
+      level: The level of our backbone that the head reads, by default the last.
+      scans: Reads each image from the host, at its own size, and learns from it as `scanning` does.
+      skips_blank: Whether a scan leaves out the places that see nothing but one colour.
+      turns_images: Whether a scan in training also turns the images, if it mirrors them.
+      fits_head: Whether a new run starts its head, and chooses any `level`, from one scan.
       pad_to_input_size: Pads each image to `input_size`, in place of cropping and scaling it.
       averages_padding: Whether `average` counts that padding too.
       fits_threshold: For two classes or several labels, whether each validation fits a threshold.
@@ -22,6 +25,11 @@ class _Fields(image_classification.ImageClassificationModel):
     """
 
     pooling: str = "average"
+    level: int | None = None
+    scans: bool = False
+    skips_blank: bool = True
+    turns_images: bool = False
+    fits_head: bool = False
     pad_to_input_size: bool = False
     averages_padding: bool = False
     fits_threshold: bool = False

@@ -11,12 +11,16 @@ _ONE_HOT, _SOFT_LABELS = "task.losses.one_hot", "task.losses.soft_labels"
 _PAD = "task.model.pad_to_input_size"
 _SPLITS = ("train_data", "validation_data")
 _PER_CLASS = "task.evaluation.report_per_class_precision_and_recall"
+ONLY_OURS_SCANS = (
+    "task.model.scans needs `revnet train`, and a CPU or GPUs. Elsewhere, set pad_to_input_size in "
+    "place of scans, fits_head and turns_images."
+)
 
 
 def settle(task: Any, given: Container[str]) -> None:
     """Sets what padding, mixup and the per-class metrics need, where the user has not set it."""
     for split in _SPLITS:
-        if task.model.pad_to_input_size and f"task.{split}.aug_crop" not in given:
+        if large_images.keeps_size(task.model) and f"task.{split}.aug_crop" not in given:
             task.get(split).aug_crop = False
     mixup, losses = task.train_data.mixup_and_cutmix, task.losses
     if mixup and not task.train_data.is_multilabel:

@@ -9,7 +9,7 @@ with. The norm's scale and offset train either way, so the optimizer's state kee
 
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -22,8 +22,9 @@ from official_revnet import batches
 from official_revnet.errors import InputError
 from official_revnet.garden.tasks import class_validation, classification_rules, large_images
 from official_revnet.images import network_inputs
+from official_revnet.modeling import place_head
 from official_revnet.modeling.backbone import RevNet
-from official_revnet.modeling.tiles import collectors
+from official_revnet.modeling.tiles import blanks, collectors
 from official_revnet.modeling.tiles.tiling import LIVE_NORMS, Tiling
 from official_revnet.reversible.compat import keras_internals, tf_internals
 
@@ -33,92 +34,133 @@ class Classifier(classification_model.ClassificationModel):
     """The stock model, with the same layers and checkpoints.
 
     Args:
-      pooling: `average` or `max`. With tiles, the last feature map never exists whole.
+      pooling: One of `place_head.POOLINGS`. With tiles, the last feature map never exists whole.
       takes_pixels: Whether uint8 images are raw pixels, which it normalizes.
       skips_padding: Whether to leave the grey that pads an image out of its average.
+      skips_blank: Whether to leave blank places out of its pool.
+      level: The level of our backbone that it reads. Later stages are neither run nor trained.
     """
 
     def __init__(
         self,
+        backbone: tf_keras.Model,
         *args: Any,
         pooling: str = "average",
         takes_pixels: bool = False,
         skips_padding: bool = False,
+        skips_blank: bool = False,
+        level: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(*args, **kwargs)
-        self._pooling, self._takes_pixels = pooling, takes_pixels
-        self._skips_padding = skips_padding and pooling == "average"
-        if pooling != "average" and self._head()[1] is None:
+        super().__init__(_up_to(backbone, level), *args, **kwargs)
+        self._pooling, self._takes_pixels, self._level = pooling, takes_pixels, level
+        self._skips_padding, self._skips_blank = skips_padding and pooling == "average", skips_blank
+        if pooling != "average" and self._average() is None:
             raise InputError(
                 f"task.model.pooling is {pooling}, but this backbone gives no map to pool. "
                 "Remove it."
             )
 
+    @property
+    def backbone(self) -> tf_keras.Model:
+        return self.layers[1]
+
     def get_config(self) -> dict[str, Any]:
-        own = {"pooling": self._pooling, "takes_pixels": self._takes_pixels}
-        return {**super().get_config(), **own, "skips_padding": self._skips_padding}
+        names = ("pooling", "takes_pixels", "skips_padding", "skips_blank", "level")
+        own = {name: getattr(self, f"_{name}") for name in names}
+        return {**super().get_config(), **own, "backbone": self.backbone}
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: Any = None, mask: Any = None) -> tf.Tensor:
-        norms, average, dropout, dense = self._head()
+        head, average, tiling = self.head(), self._average(), self._tiling()
+        norms = head.norms
         is_fixed = has_frozen_norms(self.backbone) or any(_sees_one_image(n, inputs) for n in norms)
+        if tiling and norms and not is_fixed and (tf.is_tensor(training) or training):
+            raise ValueError(LIVE_NORMS)
         counted = {"counted": self._count_places(inputs)} if self._skips_padding and average else {}
-        if tiling := self._tiling():
-            if norms and not is_fixed and (tf.is_tensor(training) or training):
-                raise ValueError(LIVE_NORMS)
-            head = functools.partial(_normalize, norms, False)
-            x = tiling.pooled(
-                inputs, training, self._pooling, self._as_input, head, norms, **counted
-            )
+        norm_trains = False if is_fixed or tiling else training
+        if self._skips_blank or self._pooling == place_head.BEST:
+            x = self._pool_places(inputs, training, norm_trains)
+        elif tiling:
+            steps = self._as_input, head.normalize
+            x = tiling.pooled(inputs, training, self._pooling, *steps, norms, **counted)
         else:
-            x = _last_map(self.backbone(self._as_input(inputs), training=training))
-            x = _normalize(norms, False if is_fixed else training, x)
+            x = head.normalize(self._last_map(inputs, training), norm_trains)
             if self._pooling == "max":
                 x = tf.reduce_max(x, _position_axes(x))
             elif counted:
-                sums = tf.cast(collectors.keep_top_left(x, counted["counted"]), tf.float32)
-                places = tf.reduce_prod(tf.cast(counted["counted"], tf.float32), 1, keepdims=True)
-                x = tf.reduce_sum(sums, [1, 2]) / places
+                x = collectors.average_top_left(x, counted["counted"])
             elif average:
                 x = average(x)
-        return dense(dropout(x, training=training))
+        return head.logits(x, training)
 
     def embed(self, images: tf.Tensor) -> tf.Tensor:
         """Returns the average of the backbone's last map."""
         if tiling := self._tiling():
             return tiling.pooled(images, False, "average", self._as_input)
-        maps = _last_map(self.backbone(self._as_input(images), training=False))
+        maps = self._last_map(images, False)
         return tf.reduce_mean(maps, _position_axes(maps))
 
     def find_evidence(self, images: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         """Returns the class's logit for each place of the last map, as if it were the only one."""
-        norms, _, _, dense = self._head()
 
-        def logits(maps: tf.Tensor) -> tf.Tensor:
-            weights, bias = (tf.gather(each, [label], axis=-1) for each in dense.weights)
-            return tf.tensordot(_normalize(norms, False, maps), weights, 1) + bias
+        def network(pixels: tf.Tensor, _: bool) -> tf.Tensor:
+            return tf.gather(self.head().evidence(self._last_map(pixels, False)), [label], axis=-1)
 
         if tiling := self._tiling():
-            return tiling.mapped(images, 1, self._as_input, logits)[..., 0]
-        return logits(_last_map(self.backbone(self._as_input(images), training=False)))[..., 0]
+            return tiling.mapped(images, False, network, 1)[..., 0]
+        return network(images, False)[..., 0]
+
+    def head(self) -> place_head.PlaceHead:
+        _, _, *middle, dropout, dense = self.layers
+        norms = [each for each in middle if isinstance(each, tf_keras.layers.BatchNormalization)]
+        return place_head.PlaceHead(self._pooling, norms, dropout, dense)
+
+    def tiling(self) -> Tiling:
+        """Returns the layers of our backbone, with the level that is read as the last."""
+        return self.backbone.tiling(None if self._level is None else str(self._level))
+
+    def _pool_places(self, images: tf.Tensor, training: Any, norm_trains: Any) -> tf.Tensor:
+        head, tiling = self.head(), self._tiling()
+
+        def network(pixels: tf.Tensor, trains: Any) -> tf.Tensor:
+            scores = head.scores(self._last_map(pixels, trains), norm_trains)
+            if not self._skips_blank:
+                return scores
+            filled = blanks.find_filled(
+                network_inputs.as_pixels(pixels), self.tiling().last_margins
+            )
+            return tf.concat([scores, tf.cast(filled[..., None], scores.dtype)], -1)
+
+        width, layers = head.width + self._skips_blank, head.layers_before_pool
+        if tiling:
+            maps = tiling.mapped(images, training, network, width, layers)
+        else:
+            maps = network(images, training)
+        counted = tf.stop_gradient(maps[..., -1]) if self._skips_blank else None
+        return place_head.pool(maps[..., : head.width], self._pooling, counted)
+
+    def _last_map(self, images: tf.Tensor, training: Any) -> tf.Tensor:
+        """Runs the backbone without tiles."""
+        if self._level is None and not self._tiling():
+            endpoints = self.backbone(self._as_input(images), training=training)
+            return endpoints[max(endpoints)]
+        tiling = self.tiling()
+        return tiling.in_one_window(self._as_input(images), training, [tiling.last_level])[0]
 
     def _count_places(self, images: tf.Tensor) -> tf.Tensor:
         """Returns how many rows and columns of each last map start short of the padding."""
-        stride = 2 ** max(map(int, self.backbone.output_specs))
-        corners = self._as_input(images[:, ::stride, ::stride])
+        level = max(map(int, self.backbone.output_specs)) if self._level is None else self._level
+        corners = self._as_input(images[:, :: 2**level, :: 2**level])
         return tf.maximum(network_inputs.size_before_padding(corners), 1)
 
-    def _head(self) -> tuple[list[Any], Any, Any, Any]:
-        """Returns the head's norms (one or none), and its pool, dropout and dense layer."""
-        _, _, *middle, dropout, dense = self.layers
-        norms = [each for each in middle if isinstance(each, tf_keras.layers.BatchNormalization)]
-        return norms, next((each for each in middle if each not in norms), None), dropout, dense
+    def _average(self) -> Any:
+        """Returns the stock head's pool, which it lacks if the backbone gives no map."""
+        return next((each for each in self.layers[2:-2] if each not in self.head().norms), None)
 
     def _tiling(self) -> Tiling | None:
         has_tiles = isinstance(self.backbone, RevNet) and self.backbone.tile_size
-        infers = keras_internals.is_inferring_shapes()
-        return self.backbone.tiling() if has_tiles and not infers else None
+        return self.tiling() if has_tiles and not keras_internals.is_inferring_shapes() else None
 
     def _as_input(self, images: tf.Tensor) -> tf.Tensor:
         is_raw = self._takes_pixels and images.dtype == tf.uint8
@@ -137,7 +179,8 @@ class ClassificationTask(image_classification.ImageClassificationTask):
     def build_model(self) -> tf_keras.Model:
         config, decay = self.task_config.model, self.task_config.losses.l2_weight_decay
         takes_pixels = large_images.takes_pixels(config)
-        if not (config.add_head_batch_norm or takes_pixels or config.pooling != "average"):
+        is_stock = config.pooling == "average" and config.level is None
+        if is_stock and not (config.add_head_batch_norm or takes_pixels):
             return super().build_model()
         specs = tf_keras.layers.InputSpec(shape=[None, *config.input_size])
         regularizer = tf_keras.regularizers.l2(decay / 2) if decay else None
@@ -156,6 +199,8 @@ class ClassificationTask(image_classification.ImageClassificationTask):
             pooling=config.pooling,
             takes_pixels=takes_pixels,
             skips_padding=config.pad_to_input_size and not config.averages_padding,
+            skips_blank=config.scans and config.skips_blank,
+            level=config.level,
         )
         if self.task_config.freeze_backbone:
             model.backbone.trainable = False
@@ -166,6 +211,8 @@ class ClassificationTask(image_classification.ImageClassificationTask):
         self, params: Any, input_context: tf.distribute.InputContext | None = None
     ) -> tf.data.Dataset:
         model = self.task_config.model
+        if model.scans:
+            raise InputError(classification_rules.ONLY_OURS_SCANS)
         split = "train_data" if params.is_training else "validation_data"
         for _, problem in classification_rules.padding_conflicts(model, split, params):
             raise InputError(problem)  # Model Garden's own trainer has not checked the config.
@@ -238,12 +285,14 @@ def _sees_one_image(norm: tf_keras.layers.BatchNormalization, images: tf.Tensor)
     return images.shape[0] == 1 and not shares
 
 
-def _last_map(endpoints: Mapping[str, tf.Tensor]) -> tf.Tensor:
-    return endpoints[max(endpoints)]
-
-
-def _normalize(norms: Sequence[Any], training: Any, maps: tf.Tensor) -> tf.Tensor:
-    return norms[0](maps, training=training) if norms else maps
+def _up_to(backbone: tf_keras.Model, level: int | None) -> Callable[[tf.Tensor], Any]:
+    """Returns what the stock model is to call. It reads the highest level that it gets."""
+    if level is None:
+        return backbone
+    stem, stages = backbone.stem_and_stages()
+    for stage in [stem, *stages][len(backbone.tiling().layers_for([str(level)])) :]:
+        stage.trainable = False
+    return functools.partial(backbone, levels=[str(level)])
 
 
 def _position_axes(maps: tf.Tensor) -> list[int]:

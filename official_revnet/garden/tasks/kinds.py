@@ -53,7 +53,8 @@ def _photos(task: Any) -> dict[str, Any]:
         "crop_fraction": crop,
         "resize_method": data.tf_resize_method,
         "tile_size": large_images.tile_size_of(task.model),
-        "pads": task.model.pad_to_input_size,
+        "pads": large_images.keeps_size(task.model),
+        "input_size": [1, 1, 3] if task.model.scans else list(task.model.input_size),
         "top_k": task.evaluation.top_k,
         "has_several_labels": task.train_data.is_multilabel,
     }

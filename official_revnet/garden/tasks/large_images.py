@@ -38,9 +38,14 @@ def tile_size_of(model_config: Any) -> int | None:
     return (backbone.type == "revnet" and backbone.revnet.tile_size) or None
 
 
+def keeps_size(model_config: Any) -> bool:
+    """Says whether the classifier gets its images without any scaling."""
+    return bool(model_config.get("pad_to_input_size") or model_config.get("scans"))
+
+
 def takes_pixels(model_config: Any) -> bool:
     """Says whether the classifier normalizes 8-bit images by itself."""
-    return bool(tile_size_of(model_config) or model_config.pad_to_input_size)
+    return bool(tile_size_of(model_config) or keeps_size(model_config))
 
 
 def build_inputs(

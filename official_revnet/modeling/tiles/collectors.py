@@ -89,7 +89,7 @@ class Average(_Pool):
     def part(self, maps: tf.Tensor, window: Window) -> tf.Tensor:
         owned = tf.cast(self._owned(maps, window, 0), self._wide_dtype)
         if self.counted is not None:
-            owned = keep_top_left(owned, self.counted - tf.stack(window.corner(self.stride)))
+            owned = _keep_top_left(owned, self.counted - tf.stack(window.corner(self.stride)))
         return tf.reduce_sum(owned, [1, 2], keepdims=True)
 
     def result(self, total: tf.Tensor, grid: Grid) -> tf.Tensor:
@@ -98,7 +98,13 @@ class Average(_Pool):
         return tf.cast(tf.reduce_sum(total, [1, 2]) / area, self.dtype)
 
 
-def keep_top_left(maps: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+def average_top_left(maps: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
+    """Does for whole maps what `Average` does with `counted`."""
+    sums = tf.reduce_sum(tf.cast(_keep_top_left(maps, sizes), tf.float32), [1, 2])
+    return sums / tf.reduce_prod(tf.cast(sizes, tf.float32), 1, keepdims=True)
+
+
+def _keep_top_left(maps: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
     """Sets all of each map to zero but its first rows and columns. `sizes` is `[batch, 2]`."""
     rows, columns = (tf.range(tf.shape(maps)[x + 1]) < sizes[:, x, None] for x in (0, 1))
     return maps * tf.cast(rows[:, :, None, None] & columns[:, None, :, None], maps.dtype)

@@ -1,5 +1,6 @@
 """Our backbone's stem and stages, run one window at a time."""
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -23,7 +24,8 @@ LIVE_NORMS = (
 class Tiling:
     """Gives the outputs and gradients of whole images, in the memory of one window.
 
-    Images and maps are in the blueprint's `data_format`.
+    Images and maps are in the blueprint's `data_format`. The last map is that of `last_level`, by
+    default the backbone's last.
     """
 
     def __init__(
@@ -32,6 +34,7 @@ class Tiling:
         stem: Stem,
         stages: Sequence[Stage],
         output_specs: Mapping[str, tf.TensorShape],
+        last_level: str | None = None,
     ) -> None:
         self._options = blueprint.options
         self._layers: list[Any] = [stem, *stages]
@@ -39,7 +42,7 @@ class Tiling:
         self._channels = {level: shape[self._axis] for level, shape in output_specs.items()}
         # Of the dilated stages that share a level, the last gives its output.
         self._depths = {str(spec.level): place + 2 for place, spec in enumerate(blueprint.stages)}
-        self.last_level = max(self._depths, key=int)
+        self.last_level = last_level or max(self._depths, key=int)
 
     def margins(self, levels: Collection[str] = ()) -> windows.Margins:
         """Returns the margins that these levels need, or all levels."""
@@ -49,13 +52,32 @@ class Tiling:
         depths = (self._depths[level] for level in levels or self._depths)
         return windows.Margins.for_reaches([reaches[depth] for depth in depths])
 
+    @property
+    def last_margins(self) -> windows.Margins:
+        return self.margins([self.last_level])
+
+    def layers_for(self, levels: Collection[str]) -> list[Any]:
+        """Returns the stem and the stages that these levels need."""
+        return self._layers[: max(self._depths[level] for level in levels)]
+
+    def in_one_window(
+        self, images: tf.Tensor, training: Any, levels: Sequence[str]
+    ) -> list[tf.Tensor]:
+        """Returns the map of each level, without tiles. Later stages are not run."""
+        outputs = [x := tf.cast(images, self._policy.compute_dtype)]
+        for layer in self.layers_for(levels):
+            outputs.append(x := layer(x, training=training))
+        return [outputs[self._depths[level]] for level in levels]
+
     def feature_maps(
         self, images: tf.Tensor, training: Any, levels: Sequence[str], unread: Collection[str]
     ) -> dict[str, tf.Tensor]:
         """Returns the whole map of each level. An `unread` one is NaN, which a graph prunes."""
         read = [level for level in levels if level not in unread]
         whole = [self._collector(collectors.Whole, level) for level in read]
-        maps = dict(zip(read, self._run(images, training, read, whole), strict=True))
+        trains = self._check_training(training)
+        network = functools.partial(self.in_one_window, training=trains, levels=read)
+        maps = dict(zip(read, self._run(images, network, read, whole), strict=True))
         for level in set(levels) - set(read):
             batch, *size, _ = windows.sizes_of(self._to_last(images))
             size = [windows.divide_up(each, 2 ** int(level)) for each in size]
@@ -81,37 +103,44 @@ class Tiling:
           layers: Those whose weights `after` reads.
           settings: Further fields of the pool's collector.
         """
-        collector = self._collector(collectors.POOLS[pooling], self.last_level, **settings)
-        return self._run(images, training, [self.last_level], [collector], before, after, layers)[0]
+        level, trains = self.last_level, self._check_training(training)
+
+        def network(pixels: tf.Tensor) -> list[tf.Tensor]:
+            return [after(*self.in_one_window(before(pixels), trains, [level]))]
+
+        collector = self._collector(collectors.POOLS[pooling], level, **settings)
+        return self._run(images, network, [level], [collector], layers)[0]
 
     def mapped(
-        self, images: tf.Tensor, channels: int, before: MapFunction, after: MapFunction
+        self,
+        images: tf.Tensor,
+        training: Any,
+        network: Callable[[tf.Tensor, bool], tf.Tensor],
+        channels: int,
+        layers: Sequence[tf_keras.layers.Layer] = (),
     ) -> tf.Tensor:
-        """Returns `after` of the last map, which has so many `channels`. It is for inference."""
-        stride, dtype = 2 ** int(self.last_level), tf.as_dtype(self._policy.compute_dtype)
-        collector = collectors.Whole(stride, channels, dtype)
-        (maps,) = self._run(images, False, [self.last_level], [collector], before, after)
+        """Returns the whole of a float32 map that `network` makes from the last one.
+
+        Args:
+          network: Takes a window's pixels and `training`. It may read the weights of `layers` too.
+        """
+        level, trains = self.last_level, self._check_training(training)
+        whole = collectors.Whole(2 ** int(level), channels, tf.float32)
+        (maps,) = self._run(images, lambda x: [network(x, trains)], [level], [whole], layers)
         return self._from_last(maps)
 
     def _run(
         self,
         images: tf.Tensor,
-        training: Any,
+        network: Callable[[tf.Tensor], list[tf.Tensor]],
         levels: Sequence[str],
         wanted: Sequence[collectors.Collector],
-        before: MapFunction = tf.identity,
-        after: MapFunction = tf.identity,
         head: Sequence[tf_keras.layers.Layer] = (),
     ) -> list[tf.Tensor]:
-        layers = self._layers[: max(self._depths[level] for level in levels)]
-        trains = self._check_training(training)
-
         def function(pixels: tf.Tensor) -> list[tf.Tensor]:
-            outputs = [x := tf.cast(before(self._from_last(pixels)), self._policy.compute_dtype)]
-            for layer in layers:
-                outputs.append(x := layer(x, training=trains))
-            return [self._to_last(after(outputs[self._depths[level]])) for level in levels]
+            return [self._to_last(each) for each in network(self._from_last(pixels))]
 
+        layers = self.layers_for(levels)
         trained = [weight for layer in (*layers, *head) for weight in layer.trainable_weights]
         frozen = [weight for layer in (*layers, *head) for weight in layer.non_trainable_weights]
         images = self._to_last(tf.ensure_shape(images, [None] * 4))

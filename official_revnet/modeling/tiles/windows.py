@@ -23,11 +23,16 @@ Size: TypeAlias = Any
 
 @dataclasses.dataclass(frozen=True)
 class Margins:
-    """The cells at each artificial edge of a window, whose outputs that edge spoils."""
+    """The cells at each artificial edge of a window, whose outputs that edge spoils.
+
+    Attributes:
+      needs_parity: As for a `Reach`.
+    """
 
     cell: int
     before: int
     after: int
+    needs_parity: bool = True
 
     @classmethod
     def for_reaches(cls, reaches: Sequence[Reach]) -> "Margins":
@@ -36,7 +41,8 @@ class Margins:
         # A cell's last output stands one stride before the cell's end.
         past_the_cell = max(each.after + 1 - each.stride for each in reaches)
         before = max(each.before for each in reaches)
-        return cls(cell, divide_up(before, cell), divide_up(past_the_cell, cell))
+        needs_parity = any(each.needs_parity for each in reaches)
+        return cls(cell, divide_up(before, cell), divide_up(past_the_cell, cell), needs_parity)
 
     @property
     def overlap(self) -> int:

@@ -104,9 +104,10 @@ def _from_source(
             interface.pixels,
             interface.pads or interface.cuts_tiles,
             _PIXELS_OF_A_TILED_IMAGE
-            if interface.cuts_tiles
+            if interface.cuts_tiles or interface.scan
             else math.prod(interface.input_size[:2]),
             interface.tile_size if interface.cuts_tiles else None,
+            scans=bool(model.surveyor),
         )
         whole = (dataclasses.replace(each, split="val") for each in chosen)
         stream = _values(features.convert_each(source, whole, storage, skip), say)
