@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from official_revnet.modeling.tiles.windows import Margins, sizes_of
+from official_revnet.modeling.tiles.windows import Margins, divide_up, sizes_of
 
 # In grey levels, from a cell's darkest pixel to its brightest. More than this is a texture.
 _MOST_NOISE = 10
@@ -47,10 +47,12 @@ def find_filled(pixels: tf.Tensor, margins: Margins) -> tf.Tensor:
 
 
 def _to_whole_cells(pixels: tf.Tensor, cell: int) -> tf.Tensor:
-    """Repeats the last row and column, which adds no new colour."""
-    _, height, width, _ = sizes_of(pixels)
-    pixels = tf.concat([pixels, tf.tile(pixels[:, -1:], [1, -height % cell, 1, 1])], 1)
-    return tf.concat([pixels, tf.tile(pixels[:, :, -1:], [1, 1, -width % cell, 1])], 2)
+    """Fills the last cells up from those before them, which adds no colour and keeps the noise."""
+    for axis, length in enumerate(sizes_of(pixels)[1:3], 1):
+        missing = divide_up(length, cell) * cell - length
+        earlier = tf.maximum(length - cell + tf.range(missing), 0)
+        pixels = tf.concat([pixels, tf.gather(pixels, earlier, axis=axis)], axis)
+    return pixels
 
 
 def _by_square(values: tf.Tensor, side: int, reduce: Callable[..., tf.Tensor]) -> tf.Tensor:
