@@ -12,6 +12,8 @@ from official_revnet.serving.predictors import Predictor
 
 _LONGEST_SIDE = 2048
 _COLOUR, _MOST_OPAQUE = (255, 40, 0), 190
+# A class that is no more than the lack of a finding still has some places that are this high.
+_LOGIT_OF_CHANCE = 1
 
 
 def check_supported(predictor: Predictor) -> None:
@@ -44,14 +46,14 @@ def measure(
 def draw(
     predictor: Predictor, image: ImageSource, label: int, survey: Survey | None
 ) -> Image.Image:
-    """Tints what the network saw, on one scale for all images: not at all up to a logit of 0."""
+    """Tints what the network saw, on one scale for all images: fully from a logit of about 5."""
     scan = predictor.interface.scan
     evidence = survey.evidence[..., label] if survey else measure(predictor, image, label)
     if not (scan and scan.pooling == place_head.BEST):
         # Other heads have learnt no logits for single places, so those have no zero of their own.
         evidence = evidence - np.median(evidence[evidence > -np.inf])
-    # Squared, so that a finding stands out from much that is slightly above zero.
-    opacity = Image.fromarray(_MOST_OPAQUE * np.square(np.tanh(np.maximum(evidence, 0) / 2)))
+    strength = np.tanh(np.maximum(evidence - _LOGIT_OF_CHANCE, 0) / 2)
+    opacity = Image.fromarray(_MOST_OPAQUE * strength)
     if not predictor.interface.pads:
         image = Decoded(Image.fromarray(predictor.pixels_of(image)[0].numpy()))
     picture = drawing.draw(image, [], _LONGEST_SIDE if max(image.size) > _LONGEST_SIDE else None)

@@ -1,7 +1,8 @@
 """Starts a run whose config has `fits_head`: one scan gives its head, and its level too."""
 
+import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from official_revnet.garden import pretrained
 from official_revnet.garden.step import TrainStep
 from official_revnet.hardware import devices
 from official_revnet.images import network_inputs
+from official_revnet.modeling import place_head
 from official_revnet.modeling.tiles import blanks
 from official_revnet.runs import checkpoints
-from official_revnet.scanning import head_fitting, reading, scanner
+from official_revnet.scanning import head_fitting, scanner
 from official_revnet.training import progress, scan_inputs, scan_step, seeding
 
-_LEVELS_TRIED = 3
+_LEVELS_TRIED, _IMAGES_SCANNED_AGAIN = 3, 8
 # With more images than fit in this, each class gets an equal share of it.
 _MOST_BYTES_KEPT, _FEWEST_OF_A_CLASS = 2**28, 8
 
@@ -35,26 +37,12 @@ def fit(
         pretrained.load_into(step.model, config, published)
         if task.init_checkpoint:
             checkpoints.initialize(task, step.model, lambda warning: None)
-        digester = _Digester(config, step.model, threads)
-        found = display.status.counting(
-            _digest_some(examples, digester, task), "scanning, to start the head", "images", count
-        )
         with errors.naming_damaged_images(), seeding.compiling(devices.compiles(config.runtime)):
-            truth, *by_level = zip(*found, strict=True)
+            level, *weights = _Fitter(config, step.model, threads).fit(examples, count, display)
     finally:
         step.release()
-    display.status.begin("fitting the head")
-    has_several = task.train_data.is_multilabel
-    heads = [head_fitting.fit(rows, np.array(truth), has_several) for rows in by_level]
-    chosen = int(_of_first_worker(np.argmin([each.error for each in heads])))
-    level, share = int(digester.levels[chosen]), digester.tally.skipped_share
-    display.say(
-        f"Started the head from a scan of {len(truth):,} images, in which {share:.0%} of the "
-        f"windows were skipped as blank. It reads level {level}, with a place every {2**level} "
-        "pixels."
-    )
-    weights = [_of_first_worker(each) for each in (heads[chosen].kernel, heads[chosen].bias)]
-    return config.replace(task={"model": {"level": level}}), weights
+    config = config.replace(task={"model": {"level": int(level)}})
+    return config, [_of_first_worker(each) for each in weights]
 
 
 def with_recorded_level(config: ExperimentConfig, params: Any) -> ExperimentConfig:
@@ -64,54 +52,103 @@ def with_recorded_level(config: ExperimentConfig, params: Any) -> ExperimentConf
     return config.replace(task={"model": {"level": params["task"]["model"].get("level")}})
 
 
-class _Digester:
-    """Scans an image once for all `levels`, in the windows of the deepest."""
+class _Fitter:
+    """Scans each image once for all levels that are tried, in the windows of the deepest."""
 
     def __init__(self, config: ExperimentConfig, model: Any, threads: int | None) -> None:
-        tiling, own = model.tiling(), config.task.model
-        every = sorted(model.backbone.output_specs, key=int)
-        self.levels = every[-_LEVELS_TRIED:] if own.level is None else [str(own.level)]
-        self.tally, self._pooling = scanner.Tally(), own.pooling
-        self._channels = [model.backbone.output_specs[level][-1] for level in self.levels]
+        self._task, self._tiling, self._tally = config.task, model.tiling(), scanner.Tally()
+        self._settings = scan_step.settings_for(config, model, threads=threads)
+        specs, level = model.backbone.output_specs, config.task.model.level
+        levels = sorted(specs, key=int)[-_LEVELS_TRIED:] if level is None else [str(level)]
+        self._channels = {each: specs[each][-1] for each in levels}
 
-        def network(pixels: tf.Tensor) -> Iterator[tf.Tensor]:
-            maps = tiling.in_one_window(network_inputs.normalized(pixels), False, self.levels)
-            for level, features in zip(self.levels, maps, strict=True):
-                yield tf.cast(features, tf.float32)
-                if own.skips_blank:
-                    yield blanks.find_filled(tf.cast(pixels, tf.float32), tiling.margins([level]))
-                else:
-                    yield tf.ones_like(features[..., 0], tf.bool)
+    def fit(
+        self, examples: scan_inputs.Examples, count: int, display: progress.Progress
+    ) -> tuple[str, np.ndarray, np.ndarray]:
+        """Returns the level whose head does best on images that it has not seen, and that head."""
+        counted = display.status.counting(examples, "scanning, to start the head", "images", count)
+        digests = dict(self._digest_some(counted))
+        display.status.begin("fitting the head")
+        truth, *by_level = zip(*digests.values(), strict=True)
+        has_several, levels = self._task.train_data.is_multilabel, [*self._channels]
+        heads = [head_fitting.fit(rows, np.array(truth), has_several) for rows in by_level]
+        chosen = int(_of_first_worker(np.argmin([each.error for each in heads])))
+        level, (kernel, bias, _) = levels[chosen], heads[chosen]
+        if self._task.model.pooling == place_head.BEST:
+            rows = dict(zip(digests, by_level[chosen], strict=True))
+            sample = {index: rows[index] for index in _few_of_each_class([*digests], truth)}
+            bias = bias - self._measure_shortfall(examples, sample, level, kernel)
+        display.say(
+            f"Started the head from a scan of {len(truth):,} images, in which "
+            f"{self._tally.skipped_share:.0%} of the windows were skipped as blank. It reads level "
+            f"{level}, with a place every {2 ** int(level)} pixels."
+        )
+        return level, kernel, bias
 
-        settings = scan_step.settings_for(config, model, threads=threads)
-        cutter = dataclasses.replace(settings.cutter, margins=tiling.margins(self.levels))
-        self._scanner = scanner.Scanner(network, dataclasses.replace(settings, cutter=cutter))
+    def _digest_some(
+        self, examples: Iterable[scan_inputs.Example]
+    ) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """Yields an image's index, with its classes as booleans and then its rows by level."""
+        classes, has_several = self._task.model.num_classes, self._task.train_data.is_multilabel
+        every_level = self._scanner(self._read_levels, [*self._channels])
+        kept = np.zeros([2, classes + 1])  # The images and the bytes of each class, and of none.
+        for index, (image, label) in enumerate(examples):
+            truth = label > 0 if has_several else np.arange(classes) == label
+            own = np.append(truth, not truth.any())
+            is_full = (kept[0] >= _FEWEST_OF_A_CLASS) & (kept[1] > _MOST_BYTES_KEPT / classes)
+            if not is_full[own].all():
+                rows = self._digest(every_level.scan(image, self._tally))
+                kept[:, own] += [[1], [sum(each.nbytes for each in rows)]]
+                yield index, [truth, *rows]
 
-    def __call__(self, image: reading.View) -> list[np.ndarray]:
-        digests = [head_fitting.Digest(self._pooling, each) for each in self._channels]
-        for window, _, maps in self._scanner.scan(image, self.tally):
-            levels = zip(self.levels, digests, maps[::2], maps[1::2], strict=True)
-            for level, digest, features, filled in levels:
+    def _digest(self, windows: Iterable[scanner.Scanned]) -> list[np.ndarray]:
+        pooling = self._task.model.pooling
+        digests = {x: head_fitting.Digest(pooling, width) for x, width in self._channels.items()}
+        for window, _, maps in windows:
+            for level, features, filled in zip(digests, maps[::2], maps[1::2], strict=True):
                 counted = filled.copy()
                 counted[0, 0] |= not filled.any()
-                digest.add(window.in_cells_of(2 ** int(level)), counted, features)
-        return [each.rows() for each in digests]
+                digests[level].add(window.in_cells_of(2 ** int(level)), counted, features)
+        return [each.rows() for each in digests.values()]
+
+    def _measure_shortfall(
+        self, examples: Iterable[Any], sample: dict[int, np.ndarray], level: str, kernel: np.ndarray
+    ) -> np.ndarray:
+        """Returns how much higher each class's score is from all places than from the kept rows."""
+        scan = self._scanner(lambda x: [tf.tensordot(*self._maps(x, [level]), kernel, 1)], [level])
+        gaps = [
+            scan.pool(image, place_head.BEST, scanner.Tally()).result()
+            - place_head.pool(sample[index][None] @ kernel, place_head.BEST)[0].numpy()
+            for index, (image, _) in zip(range(max(sample) + 1), examples, strict=False)
+            if index in sample
+        ]
+        return np.mean(gaps, 0)
+
+    def _read_levels(self, pixels: tf.Tensor) -> Iterator[tf.Tensor]:
+        """Yields each level's map, and then which of its places count."""
+        for level, maps in zip(self._channels, self._maps(pixels, [*self._channels]), strict=True):
+            yield maps
+            if self._settings.skips_blank:
+                yield blanks.find_filled(tf.cast(pixels, tf.float32), self._tiling.margins([level]))
+            else:
+                yield tf.ones_like(maps[..., 0], tf.bool)
+
+    def _maps(self, pixels: tf.Tensor, levels: list[str]) -> list[tf.Tensor]:
+        maps = self._tiling.in_one_window(network_inputs.normalized(pixels), False, levels)
+        return [tf.cast(each, tf.float32) for each in maps]
+
+    def _scanner(self, network: Any, levels: list[str]) -> scanner.Scanner:
+        cutter = dataclasses.replace(self._settings.cutter, margins=self._tiling.margins(levels))
+        return scanner.Scanner(network, dataclasses.replace(self._settings, cutter=cutter))
 
 
-def _digest_some(
-    examples: scan_inputs.Examples, digest: _Digester, task: Any
-) -> Iterator[Sequence[np.ndarray]]:
-    """Yields each image's classes, as booleans, and then its rows for each level."""
-    classes, has_several = task.model.num_classes, task.train_data.is_multilabel
-    kept = np.zeros([2, classes + 1])  # The images and the bytes of each class, and of none.
-    for image, label in examples:
-        truth = label > 0 if has_several else np.arange(classes) == label
-        own = np.append(truth, not truth.any())
-        is_full = (kept[0] >= _FEWEST_OF_A_CLASS) & (kept[1] > _MOST_BYTES_KEPT / classes)
-        if not is_full[own].all():
-            rows = digest(image)
-            kept[:, own] += [[1], [sum(each.nbytes for each in rows)]]
-            yield truth, *rows
+def _few_of_each_class(indices: list[int], truth: Sequence[np.ndarray]) -> list[int]:
+    """Takes the classes in turns, each from its first image on."""
+    seen, turns = collections.Counter[bytes](), []
+    for index, own in zip(indices, truth, strict=True):
+        turns.append((seen[own.tobytes()], index))
+        seen[own.tobytes()] += 1
+    return [index for _, index in sorted(turns)[:_IMAGES_SCANNED_AGAIN]]
 
 
 def _of_first_worker(values: Any) -> np.ndarray:

@@ -15,7 +15,7 @@ from official_revnet.jobs import consoles
 from official_revnet.serving import opening
 
 _load = opening.open_model
-_load_once = functools.cache(lambda model: _load(model, print))
+_load_once = functools.cache(lambda model: _load(model, lambda warning: None))
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,8 @@ import official_revnet
 from official_revnet import InputError
 from official_revnet.config import loading
 from official_revnet.data import features, records
-from official_revnet.images import image_files
+from official_revnet.images import image_files, image_sources
+from official_revnet.scanning import surveys
 from official_revnet.training import gradient_check
 
 
@@ -45,7 +46,8 @@ def test_prepare_keeps_every_pixel_and_writes_a_recipe_for_tiles(data, source):
         "resnet",
     )
     assert task["model"]["input_size"] == [SIZE[1], SIZE[0], 3]
-    assert task["train_data"]["global_batch_size"] == 2 and not task["train_data"]["aug_crop"]
+    assert task["model"]["scans"] and task["model"]["fits_head"] and task["model"]["turns_images"]
+    assert task["train_data"]["aug_rand_hflip"] and not task["train_data"]["aug_crop"]
     for one in (written := prepared.written(data)):
         np.testing.assert_array_equal(
             one.image, np.round(cv2.imread(source / one.name, -1)[..., ::-1] * (255 / 4095))
@@ -115,6 +117,66 @@ def test_the_heat_map_shows_where_the_mark_is(run, revnet, tmp_path):
     assert abs(columns.mean() - 512) < 48 and abs(rows.mean() - 302) < 48
 
 
+def test_a_clean_image_is_not_red(run, revnet, tmp_path):
+    image = datasets.marked(61)
+    flags = ("--heat_map", "--json", f"--output_dir={tmp_path}")
+    result = revnet("predict", run, datasets.put(tmp_path / "a.png", image), *flags)
+    picture = Image.open(json.loads(result.succeeded().out)[0]["picture"])
+    drawn, plain = (np.asarray(each.reduce(8), int)[..., 0] for each in (picture, image))
+    assert (drawn - plain).max() < 15
+
+
+def test_the_evidence_and_the_best_places_are_where_the_mark_is(run, exported):
+    image, model = datasets.marked(60, (500, 290), (701, 400)), official_revnet.load(run)
+    cell = 2 ** yaml.safe_load((run / "params.yaml").read_text())["task"]["model"]["level"]
+    (marked, clean), evidence = model.predict(image)[0], model.heat_map(image)
+
+    assert evidence.dtype == np.float32 and evidence.shape == (-(-400 // cell), -(-701 // cell))
+    assert all(abs(x - 512) < 48 and abs(y - 302) < 48 for x, y, _ in marked.places)
+    at_places = [evidence[int(y // cell), int(x // cell)] for x, y, _ in marked.places]
+    assert at_places == [each.evidence for each in marked.places] == sorted(evidence.flat)[:-5:-1]
+    logits = [np.mean([place.evidence for place in each.places]) for each in (marked, clean)]
+    assert marked.score == pytest.approx(1 / (1 + np.exp(logits[1] - logits[0])), abs=1e-5)
+    assert marked.as_json()["places"][0]["x"] == marked.places[0].x
+    other = official_revnet.load(exported(run, "saved")).heat_map(image, "clean")
+    np.testing.assert_allclose(other, model.heat_map(image, clean.label), atol=1e-4)
+    assert other.max() == pytest.approx(clean.places[0].evidence, abs=1e-4)
+    for images, label, message in (
+        (image, "dirty", "one of `class_names`"),
+        (image, 2, "a number below 2"),
+        ([image, image], 0, "takes one image"),
+    ):
+        with pytest.raises(InputError, match=message):
+            model.heat_map(images, label)
+
+
+def test_blank_places_are_left_out_alike_in_every_format(run, exported, revnet, tmp_path):
+    slide = Image.new("RGB", (1100, 500), "white")
+    slide.paste(datasets.marked(60, (20, 30), (90, 80)), (3, 5))
+    images = [slide, Image.new("RGB", (400, 90), "white")]
+    result = revnet("predict", run, datasets.put(tmp_path / "a.png", slide), "--json")
+    assert json.loads(result.succeeded().out)[0]["skipped_windows"] > 0.5
+    expected = official_revnet.load(run, tile_size=0).predict(images)
+    signature = tf.saved_model.load(str(exported(run, "saved"))).signatures["image_tensor"]
+    for model in map(official_revnet.load, (run, exported(run, "a.onnx"))):
+        for image, found, wanted in zip(images, model.predict(images), expected, strict=True):
+            in_graph = signature(tf.constant(np.asarray(image)[None]))["probs"][0, wanted[0].label]
+            assert [found[0].score, float(in_graph)] == pytest.approx(
+                [wanted[0].score] * 2, abs=1e-4
+            )
+
+
+def test_a_slides_map_is_coarser_but_keeps_every_peak(run, monkeypatch):
+    image, model = datasets.marked(60, (500, 290), (701, 400)), official_revnet.load(run)
+    evidence = model.heat_map(image)
+    monkeypatch.setattr(surveys, "_LONGEST_SIDE", -(-evidence.shape[1] // 3))
+    survey = model._predictor.surveyor.survey(image_sources.Decoded(image))
+    padded = np.pad(evidence, [(0, -x % 3) for x in evidence.shape], "edge")
+    expected = padded.reshape(-1, 3, padded.shape[1] // 3, 3).max((1, 3))
+    np.testing.assert_array_equal(survey.evidence[..., 1], expected)
+    np.testing.assert_array_equal(model.heat_map(image), evidence)
+
+
 def test_another_classifier_gives_the_same_in_tiles(photo_run, tmp_path):
     run, tile = shutil.copytree(photo_run, tmp_path / "run"), 520
     params = yaml.safe_load((run / "params.yaml").read_text())
@@ -129,21 +191,28 @@ def test_another_classifier_gives_the_same_in_tiles(photo_run, tmp_path):
 
     assert tiled.predict(image)[0][0].score == pytest.approx(own.predict(image)[0][0].score, 1e-5)
     np.testing.assert_allclose(tiled.embed(image), own.embed(image), atol=1e-5)
+    assert tiled.heat_map(image, 0).ndim == 2
+    with pytest.raises(InputError, match="add --tile_size"):
+        own.heat_map(image)
 
 
 def test_a_rerun_may_change_the_tiles_but_not_the_pooling(run, photo_run):
-    with pytest.raises(InputError, match=r"task.model.pooling: max there, average here"):
+    with pytest.raises(InputError, match=r"task.model.pooling: best there, average here"):
         jobs.train(run, {"task.model.pooling": "average"})
     with pytest.raises(InputError, match=r"task.model.pooling: average there, max here"):
         jobs.train(photo_run, {"task.model.pooling": "max"})
     assert f"tile_size: {TILE} -> 400" in jobs.train(run, {f"{tiny.REVNET}.tile_size": 400})
 
 
-def test_check_compares_tiles_with_the_whole_of_a_part(data):
-    changes = commands.nested({"task.model.input_size": [400, 2000, 3]})
+@pytest.mark.parametrize("scans", [True, False])
+def test_check_compares_tiles_with_the_whole_of_a_part(data, scans):
+    padded = {"task.model.input_size": [400, 2000, 3], "task.model.pad_to_input_size": True}
+    padded |= {f"task.model.{name}": False for name in ("scans", "fits_head", "turns_images")}
+    changes = commands.nested({} if scans else padded)
     config = loading.load("revnet_imagenet", [str(data / "experiment.yaml")], changes)
     result = gradient_check.compare(config, None, print)
-    assert result.part[2] < result.part[0] == result.part[1] < 400
+    assert result.part[2] < result.part[1] < 400
+    assert result.part[0] == (SIZE[1] if scans else result.part[1])
     assert 0 < result.degrees < 0.05
 
 

@@ -75,7 +75,9 @@ class Subject:
             self._weights, self._maps = resnet.weights, lambda x: resnet(x, layout == "rewired")
         else:
             self._resnet = None
-            self._maps = reference_revnet.Reference(backbone, 38, layout, "imagenet", (2, 1, 1), epsilon=1e-5)
+            self._maps = reference_revnet.Reference(
+                backbone, 38, layout, "imagenet", (2, 1, 1), epsilon=1e-5
+            )
             self._maps.frozen, self._weights = True, self._maps.trainable
 
     def expected(self, pixels, label):

@@ -39,7 +39,7 @@ def short_resnet(once):
 
 @pytest.fixture(scope="session")
 def tiled_classifier(once, short_resnet):
-    source, changes = once("marks", datasets.marks), tiny.steps(60, rate=0.01)
+    source, changes = once("marks", datasets.marks), tiny.steps(4, rate=0.001)
     name = "tiled_classifier"
     return _trained(once, name, source, changes, CLASSIFIERS_TILE, pretrained=short_resnet)
 

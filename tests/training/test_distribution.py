@@ -125,3 +125,22 @@ def test_a_detector_scores_every_image_on_two_replicas(retinanet_run, tmp_path):
 def test_several_workers_need_a_cluster(tmp_path):
     changes = {**tiny.digits(), "runtime.distribution_strategy": "multi_worker_mirrored"}
     commands.train("revnet_digits", tmp_path, changes, env={"TF_CONFIG": ""}).refused("TF_CONFIG")
+
+
+def test_two_workers_scan_as_one_does(tiled_classifier, tmp_path):
+    """A batch is all the data, so Adam's momentum holds the same gradients."""
+    file = f"--config_file={tiled_classifier.data}/experiment.yaml"
+    changes = tiny.steps(1) | {"task.train_data.global_batch_size": 16, "task.model.level": 3}
+    changes["task.train_data.aug_rand_hflip"] = False
+    workers = start_workers(tmp_path / "workers", changes, file, experiment="revnet_imagenet")
+    for worker in workers:
+        worker.finish().succeeded()
+    commands.train("revnet_imagenet", tmp_path / "one", changes, file).succeeded()
+
+    runs = tmp_path / "workers", tmp_path / "one"
+    readers = [tf.train.load_checkpoint(str(each)) for each in runs]
+    names = [x for x in readers[0].get_variable_to_shape_map() if "optimizer/m/" in x]
+    assert compare.relative_error(*([each.get_tensor(x) for x in names] for each in readers)) < 1e-3
+    shared, alone = map(commands.metrics, runs)
+    assert shared["examples"] == alone["examples"] == 4
+    assert shared["validation_loss"] == pytest.approx(alone["validation_loss"], abs=1e-4)

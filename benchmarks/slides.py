@@ -1,0 +1,77 @@
+"""Measures each command's peak memory on slides, and on slides of twice the side.
+
+A slide is a JPEG TIFF in tiles, with a pyramid. It is glass but for a square of clutter, the same
+in both sizes, so that a CPU gets through it in minutes. The recipe is that of `revnet prepare
+--pretrained --tile_size=2048`, cut to two steps of one slide. A command is killed above the cap.
+"""
+
+import argparse
+import functools
+import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import tifffile
+from tabulate import tabulate
+
+from benchmarks import scenes, small_marks
+from official_revnet.shapes import windows
+
+_TILE, _TISSUE, _GLASS, _SMALLER = 512, 3072, 242, 16
+_TWO_STEPS = {
+    "task": {"train_data": {"global_batch_size": 1}},
+    "trainer": {"train_steps": 2},
+}
+
+
+def write_slide(path: Path, side: int, name: str, seed: int) -> None:
+    tissue = small_marks.draw(name, _TISSUE, np.random.default_rng(seed))
+    glass = imagecodecs.jpeg8_encode(np.full([_TILE, _TILE, 3], _GLASS, np.uint8))
+
+    def tiles() -> Iterator[bytes]:
+        for window in windows.split((0, 0, side, side), (_TILE, _TILE)):
+            left, top, right, bottom = own = windows.moved(window, -side // 2, -side // 2)
+            is_tissue = min(left, top) >= 0 and max(right, bottom) <= _TISSUE
+            yield imagecodecs.jpeg8_encode(np.asarray(tissue.crop(own))) if is_tissue else glass
+
+    overview = np.full([side // _SMALLER] * 2 + [3], _GLASS, np.uint8)
+    middle = slice(side // 2 // _SMALLER, (side // 2 + _TISSUE) // _SMALLER)
+    overview[middle, middle] = tissue.reduce(_SMALLER)
+    path.parent.mkdir(parents=True)
+    with tifffile.TiffWriter(path) as file:
+        write = functools.partial(file.write, tile=(_TILE, _TILE), compression="jpeg")
+        write(tiles(), shape=(side, side, 3), dtype=np.uint8, subifds=1)
+        write(overview, subfiletype=1)
+
+
+def measure(side: int, cap_mib: int) -> dict[str, tuple[float, float]]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for seed, own in enumerate(("train/checked", "train/grey", "val/checked", "val/grey")):
+            write_slide(folder / "slides" / own / "a.tif", side, Path(own).name, seed)
+        revnet = functools.partial(scenes.run, folder, cap_mib)
+        changes = f"--params_override={json.dumps(_TWO_STEPS)}"
+        return {
+            "prepare": revnet("prepare", "slides", "data", "--pretrained", "--tile_size=2048"),
+            "train": revnet("train", "data", "--model_dir=run", "--mode=train", changes),
+            "predict": revnet("predict", "run", "slides/val/checked/a.tif", "--heat_map"),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.slides", description=__doc__)
+    parser.add_argument("--side", type=int, default=32_768, help="a multiple of 1,024, from 6,144")
+    parser.add_argument("--cap", type=int, default=3072, metavar="MIB")
+    options = parser.parse_args()
+    sides = options.side, 2 * options.side
+    small, large = (measure(side, options.cap) for side in sides)
+    rows = [[x, *small[x], *large[x], large[x][0] / small[x][0]] for x in small]
+    titles = [f"{unit} at {side:,} px" for side in sides for unit in ("MiB", "Seconds")]
+    print(tabulate(rows, ["", *titles, "Ratio"], "github", floatfmt=("", *[",.0f"] * 4, ".2f")))
+
+
+if __name__ == "__main__":
+    main()
