@@ -11,16 +11,18 @@ import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
 import tifffile
+from PIL import Image
 from tabulate import tabulate
 
 from benchmarks import scenes, small_marks
 from official_revnet.shapes import windows
 
-_TILE, _TISSUE, _GLASS, _SMALLER = 512, 3072, 242, 16
+_TILE, _TISSUE, _GLASS, _PYRAMID = 512, 3072, (242, 242, 242), (1, 4, 16)
 _TWO_STEPS = {
     "task": {"train_data": {"global_batch_size": 1}},
     "trainer": {"train_steps": 2},
@@ -29,22 +31,25 @@ _TWO_STEPS = {
 
 def write_slide(path: Path, side: int, name: str, seed: int) -> None:
     tissue = small_marks.draw(name, _TISSUE, np.random.default_rng(seed))
-    glass = imagecodecs.jpeg8_encode(np.full([_TILE, _TILE, 3], _GLASS, np.uint8))
+    glass = Image.new("RGB", (_TILE, _TILE), _GLASS)
+    only_glass = imagecodecs.jpeg8_encode(np.asarray(glass))
 
-    def tiles() -> Iterator[bytes]:
-        for window in windows.split((0, 0, side, side), (_TILE, _TILE)):
-            left, top, right, bottom = own = windows.moved(window, -side // 2, -side // 2)
-            is_tissue = min(left, top) >= 0 and max(right, bottom) <= _TISSUE
-            yield imagecodecs.jpeg8_encode(np.asarray(tissue.crop(own))) if is_tissue else glass
+    def tiles(factor: int) -> Iterator[Any]:
+        own, middle = tissue.reduce(factor), side // factor // 2
+        for left, top, *_ in windows.split(windows.whole((side // factor,) * 2), glass.size):
+            if all(-_TILE < each - middle < own.width for each in (left, top)):
+                (tile := glass.copy()).paste(own, (middle - left, middle - top))
+                yield imagecodecs.jpeg8_encode(np.asarray(tile))
+            else:
+                yield only_glass
 
-    overview = np.full([side // _SMALLER] * 2 + [3], _GLASS, np.uint8)
-    middle = slice(side // 2 // _SMALLER, (side // 2 + _TISSUE) // _SMALLER)
-    overview[middle, middle] = tissue.reduce(_SMALLER)
     path.parent.mkdir(parents=True)
     with tifffile.TiffWriter(path) as file:
-        write = functools.partial(file.write, tile=(_TILE, _TILE), compression="jpeg")
-        write(tiles(), shape=(side, side, 3), dtype=np.uint8, subifds=1)
-        write(overview, subfiletype=1)
+        for factor in _PYRAMID:
+            role: Any = {"subifds": len(_PYRAMID) - 1} if factor == 1 else {"subfiletype": 1}
+            options: dict[str, Any] = {"tile": glass.size, "compression": "jpeg", "metadata": None}
+            shape = side // factor, side // factor, 3
+            file.write(tiles(factor), shape=shape, dtype=np.uint8, **options, **role)
 
 
 def measure(side: int, cap_mib: int) -> dict[str, tuple[float, float]]:
@@ -63,7 +68,7 @@ def measure(side: int, cap_mib: int) -> dict[str, tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.slides", description=__doc__)
-    parser.add_argument("--side", type=int, default=32_768, help="a multiple of 1,024, from 6,144")
+    parser.add_argument("--side", type=int, default=32_768, help="at least 6,144")
     parser.add_argument("--cap", type=int, default=3072, metavar="MIB")
     options = parser.parse_args()
     sides = options.side, 2 * options.side

@@ -39,7 +39,7 @@ def draw_texture(name: str, side: int, random: np.random.Generator) -> Image.Ima
     """Returns an image with that grain. Its contrast tells nothing."""
     blur = _GRAINS[name] * random.uniform(0.9, 1.1)
     grain = cv2.GaussianBlur(random.normal(size=(side, side)), (0, 0), blur)
-    grain *= random.uniform(10, 30) / grain.std()
+    grain = grain * random.uniform(10, 30) / grain.std()
     values = np.asarray(_clutter(side, random)) + grain[..., None]
     return Image.fromarray(values.clip(0, 255).astype(np.uint8))
 

@@ -33,6 +33,7 @@ def _print(rows: Sequence[Sequence[Any]], *titles: str) -> None:
 def _scan(options: argparse.Namespace) -> None:
     """A step takes minutes, so each is timed once, and the short baseline between all others."""
     size, plain = options.size or 8192, _case("store", 2048, None)
+    rivals: dict[str, tuple[cases.Case, int | None]]
     rivals = {f"level {level}": (_case("recompute", size, 2048), level) for level in (3, 4, 5)}
     rivals[cases.LIGHTSTREAM] = _case(cases.LIGHTSTREAM, size, 2048), None
     baselines, seconds = [], {}

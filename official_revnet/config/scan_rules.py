@@ -36,6 +36,9 @@ def conflicts(config: ExperimentConfig) -> Iterator[tuple[list[str], str]]:
             keys,
             f"{keys[0]} acts between the pool and the logits, which `best` lacks. Remove it.",
         )
+    if model.may_average and not model.fits_head:
+        keys = ["task.model.may_average", "task.model.fits_head"]
+        yield keys, f"{keys[0]} needs {keys[1]}. Remove it."
     if not model.scans:
         for name in _ONLY_FOR_SCANS:
             if model.get(name) != classifier_fields.DEFAULTS[name]:

@@ -202,6 +202,8 @@ def _as_rgb(raster: Raster, pixels: Pixels, factor: int) -> lazy_arrays.LazyArra
     def read(window: Window) -> np.ndarray:
         left, top, right, bottom = (each * rest for each in window)
         values = level.read(windows.clipped((left, top, right, bottom), level.size))
+        if rest == 1 and pixel_scale.is_rgb_already(level, pixels):
+            return values
         return np.asarray(pixel_scale.convert(values, level, pixels).reduce(rest))
 
     cost = rest**2 * math.ceil(level.bands * level.dtype.itemsize / _BYTES_OF_A_USUAL_PIXEL)

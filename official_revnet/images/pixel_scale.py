@@ -108,6 +108,12 @@ def convert(values: np.ndarray, raster: Raster, pixels: Pixels) -> Image.Image:
     return _on_white(Image.merge(mode, [*image.split(), alpha]))
 
 
+def is_rgb_already(raster: Raster, pixels: Pixels) -> bool:
+    """Says whether `convert` would only copy the values, which takes longer than decoding them."""
+    is_plain = (raster.bands, raster.white, raster.dtype) == (3, 255, np.uint8)
+    return is_plain and not pixels.changes_8_bits
+
+
 def convert_picture(image: Image.Image, pixels: Pixels) -> Image.Image:
     """Does as `convert`, but faster, for a picture whose colours stay as they are."""
     if image.has_transparency_data and not (image.mode == "RGBA" and pixels.fourth_band == IGNORED):

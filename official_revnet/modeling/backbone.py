@@ -1,6 +1,7 @@
 """The RevNet backbone (Gomez, Ren, Urtasun and Grosse 2017, arXiv:1707.04585)."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -127,6 +128,13 @@ class RevNet(keras_versions.Guarded, tf_keras.Model):
     def tiling(self, last_level: str | None = None) -> Tiling:
         """Returns the network's layers, ready to be run one window at a time."""
         return Tiling(self._blueprint, *self.stem_and_stages(), self.output_specs, last_level)
+
+    def up_to(self, level: int) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+        """Freezes the stages after that level, and returns a call that gives it alone."""
+        _, *used = self.tiling().layers_for([str(level)])
+        for stage in self.stem_and_stages()[1][len(used) :]:
+            stage.trainable = False
+        return functools.partial(self, levels=[str(level)])
 
     @tf_internals.unconverted
     def call(

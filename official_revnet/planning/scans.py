@@ -32,7 +32,9 @@ def build_step(config: ExperimentConfig) -> TrainStep:
     """Returns a step that can be traced, and that takes the memory which the config's own does."""
     if not config.task.model.get("scans"):
         return TrainStep.build(config)
-    in_graph = {"scans": False, "pad_to_input_size": True, "averages_padding": True}
+    in_graph: dict[str, Any] = {"scans": False, "pad_to_input_size": True, "averages_padding": True}
+    # Until the first scan has chosen the pool, there must be room for the more demanding.
+    in_graph |= {"pooling": place_head.AVERAGE} if config.task.model.may_average else {}
     step = _WindowThenCrop.build(config.replace(task={"model": in_graph}))
     step.model.input_spec = None  # It is to take the crop too.
     return step

@@ -28,7 +28,7 @@ from official_revnet.runs import best, checkpoints, history, layering, model_dir
 # These leave the meaning of the weights alone.
 _MAY_CHANGE = re.compile(
     rf".*\.({'|'.join(name for name, field in options.FIELDS.items() if field['may_change'])}"
-    r"|use_sync_bn|norm_momentum|\w*drop\w*_rate|output_softmax|turns_images|fits_head"
+    r"|use_sync_bn|norm_momentum|\w*drop\w*_rate|output_softmax|turns_images|fits_head|may_average"
     r"|(detection_generator|roi_generator|roi_sampler|mask_sampler)\..*)"
 )
 # Where a run and its files are is no change to it. Other data shows in its checksum.

@@ -53,7 +53,11 @@ class Digest:
 
 
 class Head(NamedTuple):
-    """A dense layer's weights, and Brier's error on images that were held out of a like fit."""
+    """A dense layer's weights, and how well a like fit does on images that are held out of it.
+
+    Attributes:
+      error: Brier's, as a share of that of an even guess.
+    """
 
     kernel: np.ndarray
     bias: np.ndarray
@@ -71,7 +75,9 @@ def fit(rows: Sequence[np.ndarray], truth: np.ndarray, has_several: bool) -> Hea
         logits[folds == fold] = images.subset(folds == fold).pool(kernel)[0] + bias
     error, scale = min((images.error(each * logits), each) for each in _SCALES)
     kernel, bias = _descend(images)
-    return Head(np.float32(scale) * kernel, np.float32(scale) * bias, error)
+    return Head(
+        np.float32(scale) * kernel, np.float32(scale) * bias, error / images.error(0 * logits)
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -70,7 +70,7 @@ def compare(
     checkpoint = checkpoints.newest(model_dir, warn) if model_dir else None
     if model_dir:
         stored, published = model_dirs.stored_params(model_dir), None
-        config = head_start.with_recorded_level(pretrained.as_recorded(config, stored), stored)
+        config = head_start.as_recorded(pretrained.as_recorded(config, stored), stored)
     else:
         config, published = pretrained.fetch(config)
     seeding.seed(config)

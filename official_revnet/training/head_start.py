@@ -1,9 +1,9 @@
-"""Starts a run whose config has `fits_head`: one scan gives its head, and its level too."""
+"""Starts a run whose config has `fits_head`: one scan gives its head, its level and its pool."""
 
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -21,6 +21,8 @@ from official_revnet.scanning import head_fitting, scanner
 from official_revnet.training import progress, scan_inputs, scan_step, seeding
 
 _LEVELS_TRIED, _IMAGES_SCANNED_AGAIN = 3, 8
+# An average makes every step four times as long, so its error must be lower by this much.
+_COST_OF_AN_AVERAGE = 0.15
 # With more images than fit in this, each class gets an equal share of it.
 _MOST_BYTES_KEPT, _FEWEST_OF_A_CLASS = 2**28, 8
 
@@ -28,7 +30,7 @@ _MOST_BYTES_KEPT, _FEWEST_OF_A_CLASS = 2**28, 8
 def fit(
     config: ExperimentConfig, published: Any, threads: int | None, display: progress.Progress
 ) -> tuple[ExperimentConfig, list[np.ndarray]]:
-    """Returns the config with its level, and the weights of its dense layer."""
+    """Returns the config with its level and pool, and the weights of its dense layer."""
     task = config.task
     examples = scan_inputs.Examples(task, "train_data")
     scan_inputs.Examples(task, "validation_data").labels()  # Its faults must not wait for a scan.
@@ -38,18 +40,29 @@ def fit(
         if task.init_checkpoint:
             checkpoints.initialize(task, step.model, lambda warning: None)
         with errors.naming_damaged_images(), seeding.compiling(devices.compiles(config.runtime)):
-            level, *weights = _Fitter(config, step.model, threads).fit(examples, count, display)
+            kind, *weights = _Fitter(config, step.model, threads).fit(examples, count, display)
     finally:
         step.release()
-    config = config.replace(task={"model": {"level": int(level)}})
-    return config, [_of_first_worker(each) for each in weights]
+    chosen = {"level": int(kind.level), "pooling": kind.pooling, "may_average": False}
+    return config.replace(task={"model": chosen}), [_of_first_worker(each) for each in weights]
 
 
-def with_recorded_level(config: ExperimentConfig, params: Any) -> ExperimentConfig:
-    """Fills in the level that the scan chose, from the `params.yaml` of the config's run."""
-    if not (params and config.task.model.get("fits_head")) or config.task.model.level is not None:
+def as_recorded(config: ExperimentConfig, params: Any) -> ExperimentConfig:
+    """Fills in what the scan chose, from the `params.yaml` of the config's run."""
+    if not (params and (model := config.task.model).get("fits_head")):
         return config
-    return config.replace(task={"model": {"level": params["task"]["model"].get("level")}})
+    stored = params["task"]["model"]
+    chosen = {"level": stored.get("level")} if model.level is None else {}
+    if model.may_average:
+        chosen |= {"pooling": stored.get("pooling", place_head.AVERAGE), "may_average": False}
+    return config.replace(task={"model": chosen})
+
+
+class _Kind(NamedTuple):
+    """A head that is tried."""
+
+    level: str
+    pooling: str
 
 
 class _Fitter:
@@ -61,34 +74,38 @@ class _Fitter:
         specs, level = model.backbone.output_specs, config.task.model.level
         levels = sorted(specs, key=int)[-_LEVELS_TRIED:] if level is None else [str(level)]
         self._channels = {each: specs[each][-1] for each in levels}
+        poolings = {config.task.model.pooling}
+        poolings |= {place_head.AVERAGE} if config.task.model.may_average else set()
+        self._kinds = [_Kind(level, pooling) for level in levels for pooling in sorted(poolings)]
 
     def fit(
         self, examples: scan_inputs.Examples, count: int, display: progress.Progress
-    ) -> tuple[str, np.ndarray, np.ndarray]:
-        """Returns the level whose head does best on images that it has not seen, and that head."""
+    ) -> tuple[_Kind, np.ndarray, np.ndarray]:
+        """Returns the kind that does best on images that it has not seen, and its weights."""
         counted = display.status.counting(examples, "scanning, to start the head", "images", count)
         digests = dict(self._digest_some(counted))
         display.status.begin("fitting the head")
-        truth, *by_level = zip(*digests.values(), strict=True)
-        has_several, levels = self._task.train_data.is_multilabel, [*self._channels]
-        heads = [head_fitting.fit(rows, np.array(truth), has_several) for rows in by_level]
-        chosen = int(_of_first_worker(np.argmin([each.error for each in heads])))
-        level, (kernel, bias, _) = levels[chosen], heads[chosen]
-        if self._task.model.pooling == place_head.BEST:
-            rows = dict(zip(digests, by_level[chosen], strict=True))
+        truth, *by_kind = zip(*digests.values(), strict=True)
+        has_several = self._task.train_data.is_multilabel
+        heads = [head_fitting.fit(rows, np.array(truth), has_several) for rows in by_kind]
+        costs = [_COST_OF_AN_AVERAGE * (x.pooling == place_head.AVERAGE) for x in self._kinds]
+        chosen = int(_of_first_worker(np.argmin(np.add([x.error for x in heads], costs))))
+        (level, pooling), (kernel, bias, _) = self._kinds[chosen], heads[chosen]
+        if pooling == place_head.BEST:
+            rows = dict(zip(digests, by_kind[chosen], strict=True))
             sample = {index: rows[index] for index in _few_of_each_class([*digests], truth)}
             bias = bias - self._measure_shortfall(examples, sample, level, kernel)
         display.say(
             f"Started the head from a scan of {len(truth):,} images, in which "
             f"{self._tally.skipped_share:.0%} of the windows were skipped as blank. It reads level "
-            f"{level}, with a place every {2 ** int(level)} pixels."
+            f"{level}, with a place every {2 ** int(level)} pixels, by `pooling: {pooling}`."
         )
-        return level, kernel, bias
+        return self._kinds[chosen], kernel, bias
 
     def _digest_some(
         self, examples: Iterable[scan_inputs.Example]
     ) -> Iterator[tuple[int, list[np.ndarray]]]:
-        """Yields an image's index, with its classes as booleans and then its rows by level."""
+        """Yields an image's index, with its classes as booleans and then its rows by kind."""
         classes, has_several = self._task.model.num_classes, self._task.train_data.is_multilabel
         every_level = self._scanner(self._read_levels, [*self._channels])
         kept = np.zeros([2, classes + 1])  # The images and the bytes of each class, and of none.
@@ -102,13 +119,13 @@ class _Fitter:
                 yield index, [truth, *rows]
 
     def _digest(self, windows: Iterable[scanner.Scanned]) -> list[np.ndarray]:
-        pooling = self._task.model.pooling
-        digests = {x: head_fitting.Digest(pooling, width) for x, width in self._channels.items()}
+        digests = {x: head_fitting.Digest(x.pooling, self._channels[x.level]) for x in self._kinds}
         for window, _, maps in windows:
-            for level, features, filled in zip(digests, maps[::2], maps[1::2], strict=True):
+            for (level, _), digest in digests.items():
+                features, filled = maps[2 * [*self._channels].index(level) :][:2]
                 counted = filled.copy()
                 counted[0, 0] |= not filled.any()
-                digests[level].add(window.in_cells_of(2 ** int(level)), counted, features)
+                digest.add(window.in_cells_of(2 ** int(level)), counted, features)
         return [each.rows() for each in digests.values()]
 
     def _measure_shortfall(

@@ -152,7 +152,7 @@ class _Run:
             config, published = pretrained.fetch(request.config, display.out)
         else:
             config, published = pretrained.as_recorded(request.config, stored), None
-            config = head_start.with_recorded_level(config, stored)
+            config = head_start.as_recorded(config, stored)
             reruns.refuse_other_network(request.model_dir, config, request.trains)
         if stored and request.chose_precision:  # Model Garden's own trainer began this run.
             own = (stored.get("runtime") or {}).get("mixed_precision_dtype")

@@ -207,7 +207,8 @@ def test_a_rerun_may_change_the_tiles_but_not_the_pooling(run, photo_run):
 @pytest.mark.parametrize("scans", [True, False])
 def test_check_compares_tiles_with_the_whole_of_a_part(data, scans):
     padded = {"task.model.input_size": [400, 2000, 3], "task.model.pad_to_input_size": True}
-    padded |= {f"task.model.{name}": False for name in ("scans", "fits_head", "turns_images")}
+    names = "scans", "fits_head", "may_average", "turns_images"
+    padded |= {f"task.model.{name}": False for name in names}
     changes = commands.nested({} if scans else padded)
     config = loading.load("revnet_imagenet", [str(data / "experiment.yaml")], changes)
     result = gradient_check.compare(config, None, print)

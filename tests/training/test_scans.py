@@ -90,6 +90,25 @@ def test_a_signal_ends_the_scan_at_once_and_the_rerun_keeps_the_head(
     assert yaml.safe_load((run / "params.yaml").read_text())["task"]["model"]["level"] == level
 
 
+def test_the_scan_takes_the_average_where_a_share_decides_the_class(short_resnet, tmp_path):
+    """Both classes have red squares, so no maximum tells them apart."""
+    for seed in range(24):
+        image, count = datasets.marked(seed, size=(256, 64)), 6 if seed % 2 else 2
+        for place in np.random.default_rng(seed).permutation(8)[:count]:
+            image.paste((255, 0, 0), (32 * place + 8, 16, 32 * place + 24, 32))
+        datasets.put(tmp_path / f"images/{count}/{seed}.png", image)
+    flags = {"pretrained": short_resnet, "tile_size": TILE}
+    data, run = (
+        official_revnet.prepare(tmp_path / "images", tmp_path / "data", **flags),
+        tmp_path / "run",
+    )
+
+    assert "by `pooling: average`" in jobs.train(data, tiny.steps(1), model_dir=run)
+    assert "Extending" in jobs.train(data, {"trainer.train_steps": 2}, model_dir=run)
+
+    assert official_revnet.evaluate(run, data, output_dir=tmp_path)["accuracy"] == 1
+
+
 def test_workers_share_the_images_and_turn_them_unless_told_not_to(tiled_classifier):
     def drawn(changes, *share):
         files = [str(tiled_classifier.data / "experiment.yaml")]

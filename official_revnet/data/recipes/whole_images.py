@@ -13,7 +13,7 @@ from official_revnet.labels.base import LabelKind
 
 _BATCH, _RATE = 4, 0.0001
 # Epochs, and the fewest steps. With large images the fitted head has done most of the work.
-_FOR_SMALL_IMAGES, _FOR_LARGE_IMAGES, _MOST_PIXELS_OF_A_SMALL_IMAGE = (10, 200), (3, 20), 2**20
+_FOR_SMALL_IMAGES, _FOR_LARGE_IMAGES, _MOST_PIXELS_OF_A_SMALL_IMAGE = (10, 200), (2, 20), 2**20
 
 
 class TiledClassifier(classifiers.Classifier):
@@ -39,8 +39,8 @@ class TiledClassifier(classifiers.Classifier):
     def describe_sizes(self, census: Census) -> Iterator[str]:
         yield (
             f"The network scans every pixel in tiles of {self._options.tile_size}, and judges by "
-            "each class's best places, which suits a small finding. If the share of the image "
-            "decides the class, set `pooling: average` in experiment.yaml."
+            "each class's best places, which suits a small finding. Training takes the average "
+            "of all places instead, if its first scan shows that this does much better."
         )
         if census.originals:
             yield (
@@ -63,7 +63,8 @@ class TiledClassifier(classifiers.Classifier):
         if not self._options.init:
             revnet |= recipe.FROZEN_AND_PUBLISHED
         turns = not self._options.no_mirror
-        task["model"].update(pooling="best", scans=True, fits_head=True, turns_images=turns)
+        task["model"].update(scans=True, pooling="best", fits_head=True, may_average=True)
+        task["model"]["turns_images"] = turns
         task["train_data"] = {"aug_crop": False, "aug_rand_hflip": True}
         task["validation_data"] = {"aug_crop": False}
         is_small = math.prod(self._data.size) <= _MOST_PIXELS_OF_A_SMALL_IMAGE

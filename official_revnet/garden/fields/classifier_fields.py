@@ -17,6 +17,7 @@ class _Fields(image_classification.ImageClassificationModel):
       skips_blank: Whether a scan leaves out the places that see nothing but one colour.
       turns_images: Whether a scan in training also turns the images, if it mirrors them.
       fits_head: Whether a new run starts its head, and chooses any `level`, from one scan.
+      may_average: Whether that scan puts `average` for `pooling`, if it does much better.
       pad_to_input_size: Pads each image to `input_size`, in place of cropping and scaling it.
       averages_padding: Whether `average` counts that padding too.
       fits_threshold: For two classes or several labels, whether each validation fits a threshold.
@@ -30,6 +31,7 @@ class _Fields(image_classification.ImageClassificationModel):
     skips_blank: bool = True
     turns_images: bool = False
     fits_head: bool = False
+    may_average: bool = False
     pad_to_input_size: bool = False
     averages_padding: bool = False
     fits_threshold: bool = False

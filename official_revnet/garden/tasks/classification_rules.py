@@ -13,7 +13,7 @@ _SPLITS = ("train_data", "validation_data")
 _PER_CLASS = "task.evaluation.report_per_class_precision_and_recall"
 ONLY_OURS_SCANS = (
     "task.model.scans needs `revnet train`, and a CPU or GPUs. Elsewhere, set pad_to_input_size in "
-    "place of scans, fits_head and turns_images."
+    "place of scans, fits_head, may_average and turns_images."
 )
 
 

@@ -7,9 +7,7 @@ mean of 0 and a variance of 1, which leaves the plain average that a published R
 with. The norm's scale and offset train either way, so the optimizer's state keeps its shape.
 """
 
-import functools
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -24,7 +22,8 @@ from official_revnet.garden.tasks import class_validation, classification_rules,
 from official_revnet.images import network_inputs
 from official_revnet.modeling import place_head
 from official_revnet.modeling.backbone import RevNet
-from official_revnet.modeling.tiles import blanks, collectors
+from official_revnet.modeling.place_maps import PlaceMaps
+from official_revnet.modeling.tiles import collectors
 from official_revnet.modeling.tiles.tiling import LIVE_NORMS, Tiling
 from official_revnet.reversible.compat import keras_internals, tf_internals
 
@@ -52,7 +51,7 @@ class Classifier(classification_model.ClassificationModel):
         level: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(_up_to(backbone, level), *args, **kwargs)
+        super().__init__(backbone if level is None else backbone.up_to(level), *args, **kwargs)
         self._pooling, self._takes_pixels, self._level = pooling, takes_pixels, level
         self._skips_padding, self._skips_blank = skips_padding and pooling == "average", skips_blank
         if pooling != "average" and self._average() is None:
@@ -80,7 +79,7 @@ class Classifier(classification_model.ClassificationModel):
         counted = {"counted": self._count_places(inputs)} if self._skips_padding and average else {}
         norm_trains = False if is_fixed or tiling else training
         if self._skips_blank or self._pooling == place_head.BEST:
-            x = self._pool_places(inputs, training, norm_trains)
+            x = self._places().pooled(inputs, training, norm_trains)
         elif tiling:
             steps = self._as_input, head.normalize
             x = tiling.pooled(inputs, training, self._pooling, *steps, norms, **counted)
@@ -103,13 +102,7 @@ class Classifier(classification_model.ClassificationModel):
 
     def find_evidence(self, images: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
         """Returns the class's logit for each place of the last map, as if it were the only one."""
-
-        def network(pixels: tf.Tensor, _: bool) -> tf.Tensor:
-            return tf.gather(self.head().evidence(self._last_map(pixels, False)), [label], axis=-1)
-
-        if tiling := self._tiling():
-            return tiling.mapped(images, False, network, 1)[..., 0]
-        return network(images, False)[..., 0]
+        return self._places().evidence(images, label)
 
     def head(self) -> place_head.PlaceHead:
         _, _, *middle, dropout, dense = self.layers
@@ -120,25 +113,9 @@ class Classifier(classification_model.ClassificationModel):
         """Returns the layers of our backbone, with the level that is read as the last."""
         return self.backbone.tiling(None if self._level is None else str(self._level))
 
-    def _pool_places(self, images: tf.Tensor, training: Any, norm_trains: Any) -> tf.Tensor:
-        head, tiling = self.head(), self._tiling()
-
-        def network(pixels: tf.Tensor, trains: Any) -> tf.Tensor:
-            scores = head.scores(self._last_map(pixels, trains), norm_trains)
-            if not self._skips_blank:
-                return scores
-            filled = blanks.find_filled(
-                network_inputs.as_pixels(pixels), self.tiling().last_margins
-            )
-            return tf.concat([scores, tf.cast(filled[..., None], scores.dtype)], -1)
-
-        width, layers = head.width + self._skips_blank, head.layers_before_pool
-        if tiling:
-            maps = tiling.mapped(images, training, network, width, layers)
-        else:
-            maps = network(images, training)
-        counted = tf.stop_gradient(maps[..., -1]) if self._skips_blank else None
-        return place_head.pool(maps[..., : head.width], self._pooling, counted)
+    def _places(self) -> PlaceMaps:
+        margins = self.tiling().last_margins if self._skips_blank else None
+        return PlaceMaps(self.head(), self._last_map, self._tiling(), margins)
 
     def _last_map(self, images: tf.Tensor, training: Any) -> tf.Tensor:
         """Runs the backbone without tiles."""
@@ -283,16 +260,6 @@ def has_frozen_norms(backbone: tf_keras.Model) -> bool:
 def _sees_one_image(norm: tf_keras.layers.BatchNormalization, images: tf.Tensor) -> bool:
     shares = norm.synchronized and tf.distribute.get_strategy().num_replicas_in_sync > 1
     return images.shape[0] == 1 and not shares
-
-
-def _up_to(backbone: tf_keras.Model, level: int | None) -> Callable[[tf.Tensor], Any]:
-    """Returns what the stock model is to call. It reads the highest level that it gets."""
-    if level is None:
-        return backbone
-    stem, stages = backbone.stem_and_stages()
-    for stage in [stem, *stages][len(backbone.tiling().layers_for([str(level)])) :]:
-        stage.trainable = False
-    return functools.partial(backbone, levels=[str(level)])
 
 
 def _position_axes(maps: tf.Tensor) -> list[int]:
