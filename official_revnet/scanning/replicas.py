@@ -39,7 +39,8 @@ class OnReplicas:
         self._unusual: set[tuple[int, ...]] = set()
         self._plain = self._on_each(function, specs)
         compiled = tf.function(function, jit_compile=True, autograph=False)
-        self._compiled = self._on_each(compiled, specs)
+        # Given a `tf.function`, a strategy would put all replicas into that one program.
+        self._compiled = self._on_each(lambda *arrays: compiled(*arrays), specs)
 
     def __call__(
         self, jobs: Iterable[tuple[Item, Sequence[np.ndarray]]]

@@ -100,6 +100,8 @@ def load(
     if config.task.model.get("scans"):
         scan = scanning_models.describe(model, config.task.model)
         interface = dataclasses.replace(interface, scan=scan)
+    if config.task.model.get("level") is not None:
+        model.backbone.trainable = True  # An export's backbone can be fine-tuned in every stage.
     *size, channels = interface.input_size
     nms_version = (config.task.model.get("detection_generator") or {}).get("nms_version")
     one_image = target == TFLITE or interface.rescaled_logits or nms_version == "v1"

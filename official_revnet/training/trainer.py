@@ -14,6 +14,7 @@ from official.modeling import optimization
 
 from official_revnet import batches
 from official_revnet.errors import InputError, Stopped
+from official_revnet.files import manifest
 from official_revnet.garden import inference, optimizers, quick_tracing
 from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs, kinds, validation
@@ -65,6 +66,11 @@ class Trainer(base_trainer.Trainer):
     def distribute_dataset(self, _: Any, params: Any) -> Any:
         """Distributes a checked pipeline. That calls the task's `build_inputs` by itself."""
         key = "train_data" if params is self.config.task.train_data else "validation_data"
+        if (prepared := manifest.beside(params.get("input_path"))) and prepared.originals:
+            raise InputError(
+                f"task.{key} refers to large images in their own files, which needs "
+                "task.model.scans. Set that, or prepare the data with a larger --downsample."
+            )
         pipeline = self.pipelines[key] = inputs.Pipeline(self.task, key, self._input_threads)
 
         def build(input_context: tf.distribute.InputContext) -> tf.data.Dataset:

@@ -2,7 +2,7 @@
 
 import pytest
 import tensorflow as tf
-from support import cards, commands, jobs, kernels, pairwise, runs, tiled, tiny
+from support import cards, commands, jobs, kernels, pairwise, runs, scans, tiled, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.config import loading
@@ -71,6 +71,22 @@ def test_training_and_validation_stay_on_the_gpu_and_are_traced_once(
         assert not kernels.missing(graph, LARGE)
         assert compiled_convolutions(graph) == {xla}
         assert not function._created_variables  # Or else its first call would trace it again.
+
+
+@pytest.mark.parametrize(("precision", "xla"), [("float16", False), ("bfloat16", True)])
+def test_a_scans_windows_and_crops_stay_on_the_gpu(precision, xla):
+    runtime = {"runtime.mixed_precision_dtype": precision, "runtime.enable_xla": xla}
+    _, scan = scans.step_of(scans.config(runtime))
+    pixels, upstream = tf.TensorSpec([1, 128, 128, 3], tf.uint8), tf.TensorSpec([1, 16, 16, 3])
+    for function, specs in (
+        (lambda x: scan._scores(x, False), [pixels]),
+        (scan._add_piece, [pixels, upstream]),
+    ):
+        graph = (
+            tf.function(tf.function(function, jit_compile=xla)).get_concrete_function(*specs).graph
+        )
+        assert not kernels.missing(graph, LARGE)
+        assert compiled_convolutions(graph) == {xla}
 
 
 @pytest.fixture(scope="session")

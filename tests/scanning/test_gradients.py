@@ -96,8 +96,8 @@ def test_other_ways_to_run_a_step_give_the_same(changes, error):
     assert compare.relative_error(gradients, expected) < error
 
 
-@pytest.mark.parametrize("pooling", ["best", "average"])
-def test_two_replicas_make_the_update_of_the_models_own_call(pooling, strategy):
+@pytest.mark.parametrize(("pooling", "xla"), [("best", True), ("average", False)])
+def test_two_replicas_make_the_update_of_the_models_own_call(pooling, xla, strategy):
     """That call is what an export runs. The loss has weight decay and class weights here."""
     changes = {"task.model.pooling": pooling, "task.losses.l2_weight_decay": 0.01}
     changes |= {"task.model.class_weights": [1.0, 2.0, 3.0], **tiny.constant_rate(0.1)}
@@ -105,7 +105,9 @@ def test_two_replicas_make_the_update_of_the_models_own_call(pooling, strategy):
     images[:, :, 60:] = 200
     plain, _ = scans.step_of(scans.config(changes))
     with strategy.scope():
-        shared, scan = scans.step_of(scans.config(changes), plain.model)
+        shared, scan = scans.step_of(
+            scans.config(changes | {"runtime.enable_xla": xla}), plain.model
+        )
         before = shared.model.get_weights()
         loss = scan.add(map(scans.example, images, range(3)), 3)
         scan.apply()

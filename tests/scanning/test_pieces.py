@@ -1,11 +1,15 @@
 """Windows, orientations and blank places, without a network."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import scans
+from support import scans, scenes
 
+from official_revnet.images import image_sources
 from official_revnet.modeling.tiles.windows import Margins
 from official_revnet.scanning import cutting, reading
 from official_revnet.shapes import windows
@@ -45,6 +49,27 @@ def test_the_orientations_are_the_eight_of_a_square():
     assert seen == {(each.shape, each.tobytes()) for each in turned}
     mirrored = scans.example(pixels, 0, reading.MIRRORINGS - 1).image.read((0, 0, 7, 5))
     np.testing.assert_array_equal(mirrored, pixels[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "options", [{"tile": (64, 64)}, {"rowsperstrip": 16}, {"rowsperstrip": 500}]
+)
+def test_threads_read_a_file_as_one_does_and_decode_a_whole_image_once(options, tmp_path):
+    pixels = scans.noise(500, 600)
+    file = scenes.put_tiff(tmp_path / "a.tif", pixels, compression="zlib", **options)
+    pieces = cutting.Cutter(MARGINS, 150).windows((600, 500))
+    decode = tifffile.TiffPageSeries.asarray
+    with (
+        scenes.counting_as_large(),
+        mock.patch.object(
+            tifffile.TiffPageSeries, "asarray", autospec=True, side_effect=decode
+        ) as spy,
+    ):
+        view = reading.View(image_sources.open_source(file, None, print))
+        parts = [*reading.ahead(view.read, (each.window for each in pieces), threads=8)]
+    for piece, part in zip(pieces, parts, strict=True):
+        np.testing.assert_array_equal(part, pixels[windows.slices(piece.window)])
+    assert spy.call_count == (options == {"rowsperstrip": 500})
 
 
 def glass(deviation):

@@ -51,6 +51,12 @@ def test_slides_stay_in_their_files_and_a_ruined_backbone_leaves_the_fitted_head
         assert scores["balanced_skill"] == pytest.approx(best["balanced_skill"], abs=1e-4)
 
 
+def test_slides_in_their_files_are_refused_without_a_scan(slides, tmp_path):
+    names = "scans", "fits_head", "may_average", "turns_images"
+    with pytest.raises(InputError, match=r"in their own files, which needs task.model.scans"):
+        jobs.train(slides, {f"task.model.{x}": False for x in names}, model_dir=tmp_path / "run")
+
+
 def test_prepared_data_notices_what_has_become_of_its_files(slides, tmp_path):
     moved = shutil.move(tmp_path / "a", tmp_path / "b")
     file, data = moved / "slides/val/clean/8.tif", moved / "data"
@@ -91,7 +97,7 @@ def test_a_signal_ends_the_scan_at_once_and_the_rerun_keeps_the_head(
 
 
 def test_the_scan_takes_the_average_where_a_share_decides_the_class(short_resnet, tmp_path):
-    """Both classes have red squares, so no maximum tells them apart."""
+    """Both classes have red squares, and at level 2 no place sees two."""
     for seed in range(24):
         image, count = datasets.marked(seed, size=(256, 64)), 6 if seed % 2 else 2
         for place in np.random.default_rng(seed).permutation(8)[:count]:
@@ -103,7 +109,8 @@ def test_the_scan_takes_the_average_where_a_share_decides_the_class(short_resnet
         tmp_path / "run",
     )
 
-    assert "by `pooling: average`" in jobs.train(data, tiny.steps(1), model_dir=run)
+    changes = tiny.steps(1) | {"task.model.level": 2}
+    assert "by `pooling: average`" in jobs.train(data, changes, model_dir=run)
     assert "Extending" in jobs.train(data, {"trainer.train_steps": 2}, model_dir=run)
 
     assert official_revnet.evaluate(run, data, output_dir=tmp_path)["accuracy"] == 1

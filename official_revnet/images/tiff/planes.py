@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -56,10 +57,21 @@ class Planes:
         if _is_cut_short(series):
             raise UnreadableImageError("is cut short; copy it again")
         if self._is_held:
-            return [(self._axes, functools.cache(series.asarray))]
+            return [(self._axes, _once(series.asarray))]
         if self._is_raw and series.dataoffset is not None:
             return [(self._axes, _mapper(series.keyframe, series.dataoffset, series.shape))]
         return [(series.keyframe.axes, _opener(page)) for page in series]
+
+
+def _once(decode: Callable[[], np.ndarray]) -> Callable[[], np.ndarray]:
+    """Threads that read the first windows together would each decode all of the image."""
+    lock, cached = threading.Lock(), functools.cache(decode)
+
+    def get() -> np.ndarray:
+        with lock:
+            return cached()
+
+    return get
 
 
 def _is_cut_short(series: Any) -> bool:

@@ -38,6 +38,7 @@ class _OpenFile:
 
     def __init__(self, path: Path, **flags: Any) -> None:
         self.path, self.tiff = path, tifffile.TiffFile(path, **flags)
+        self.tiff.filehandle.set_lock(True)  # Several threads read its windows.
         weakref.finalize(self, self.tiff.close)
 
 
