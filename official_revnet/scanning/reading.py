@@ -14,7 +14,7 @@ from PIL import Image
 
 from official_revnet.images.image_sources import ImageSource
 from official_revnet.modeling.tiles import blanks
-from official_revnet.modeling.tiles.windows import Margins
+from official_revnet.modeling.tiles.windows import Margins, divide_up
 from official_revnet.shapes.windows import Size, Window
 
 Item = TypeVar("Item")
@@ -85,7 +85,13 @@ def blank_finder(margins: Margins) -> Callable[[np.ndarray], np.ndarray]:
 
     spec = tf.TensorSpec([None, None, 3], tf.uint8)
     traced = tf.function(find, autograph=False).get_concrete_function(spec)
-    return lambda pixels: traced(on_host(pixels)).numpy()
+
+    def find_quickly(pixels: np.ndarray) -> np.ndarray:
+        if (pixels[0] == pixels[0, 0]).all() and (pixels == pixels[0]).all():  # As no-data is.
+            return np.zeros([divide_up(side, margins.cell) for side in pixels.shape[:2]], bool)
+        return traced(on_host(pixels)).numpy()
+
+    return find_quickly
 
 
 def on_host(values: np.ndarray) -> tf.Tensor:

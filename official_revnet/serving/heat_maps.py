@@ -14,6 +14,8 @@ _LONGEST_SIDE = 2048
 _COLOUR, _MOST_OPAQUE = (255, 40, 0), 190
 # A class that is no more than the lack of a finding still has some places that are this high.
 _LOGIT_OF_CHANCE = 1
+# One place of a slide would be less than a pixel of its picture, so it is drawn as a spot.
+_SPOTS_ACROSS = 40
 
 
 def check_supported(predictor: Predictor) -> None:
@@ -47,13 +49,17 @@ def draw(
     predictor: Predictor, image: ImageSource, label: int, survey: Survey | None
 ) -> Image.Image:
     """Tints what the network saw, on one scale for all images: fully from a logit of about 5."""
+    import cv2  # Slow to import.
+
     scan = predictor.interface.scan
     evidence = survey.evidence[..., label] if survey else measure(predictor, image, label)
     if not (scan and scan.pooling == place_head.BEST):
         # Other heads have learnt no logits for single places, so those have no zero of their own.
         evidence = evidence - np.median(evidence[evidence > -np.inf])
     strength = np.tanh(np.maximum(evidence - _LOGIT_OF_CHANCE, 0) / 2)
-    opacity = Image.fromarray(_MOST_OPAQUE * strength)
+    side = max(strength.shape) // _SPOTS_ACROSS // 2 * 2 + 1
+    spots = cv2.dilate(strength, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side)))
+    opacity = Image.fromarray(_MOST_OPAQUE * spots)
     if not predictor.interface.pads:
         image = Decoded(Image.fromarray(predictor.pixels_of(image)[0].numpy()))
     picture = drawing.draw(image, [], _LONGEST_SIDE if max(image.size) > _LONGEST_SIDE else None)

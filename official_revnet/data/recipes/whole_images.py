@@ -68,5 +68,7 @@ class TiledClassifier(classifiers.Classifier):
         task["train_data"] = {"aug_crop": False, "aug_rand_hflip": True}
         task["validation_data"] = {"aug_crop": False}
         is_small = math.prod(self._data.size) <= _MOST_PIXELS_OF_A_SMALL_IMAGE
+        if not is_small:  # A fitted head is surer than smoothing allows, and would be talked down.
+            task["losses"]["label_smoothing"] = 0.0
         epochs, fewest_steps = _FOR_SMALL_IMAGES if is_small else _FOR_LARGE_IMAGES
         return Schedule(min(self._data.training_images, _BATCH), epochs, ADAM, _RATE, fewest_steps)
