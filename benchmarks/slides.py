@@ -1,7 +1,7 @@
 """Measures each command's peak memory on slides, and on slides of twice the side.
 
-A slide is a JPEG TIFF in tiles, with a pyramid. It is glass but for a square of clutter, the same
-in both sizes, so that a CPU gets through it in minutes. The recipe is that of `revnet prepare
+A slide is a JPEG TIFF in tiles, with a pyramid. It is glass but for a megapixel of clutter in one
+window, so that a CPU gets through it in minutes. The recipe is that of `revnet prepare
 --pretrained --tile_size=2048`, cut to two steps of one slide. A command is killed above the cap.
 """
 
@@ -22,7 +22,8 @@ from tabulate import tabulate
 from benchmarks import scenes, small_marks
 from official_revnet.shapes import windows
 
-_TILE, _TISSUE, _GLASS, _PYRAMID = 512, 3072, (242, 242, 242), (1, 4, 16)
+_TILE, _TISSUE, _GLASS, _PYRAMID = 512, 1024, (242, 242, 242), (1, 4, 16)
+_MARGIN = 256
 _TWO_STEPS = {
     "task": {"train_data": {"global_batch_size": 1}},
     "trainer": {"train_steps": 2},
@@ -35,10 +36,10 @@ def write_slide(path: Path, side: int, name: str, seed: int) -> None:
     only_glass = imagecodecs.jpeg8_encode(np.asarray(glass))
 
     def tiles(factor: int) -> Iterator[Any]:
-        own, middle = tissue.reduce(factor), side // factor // 2
+        own, start = tissue.reduce(factor), _MARGIN // factor
         for left, top, *_ in windows.split(windows.whole((side // factor,) * 2), glass.size):
-            if all(-_TILE < each - middle < own.width for each in (left, top)):
-                (tile := glass.copy()).paste(own, (middle - left, middle - top))
+            if all(-_TILE < each - start < own.width for each in (left, top)):
+                (tile := glass.copy()).paste(own, (start - left, start - top))
                 yield imagecodecs.jpeg8_encode(np.asarray(tile))
             else:
                 yield only_glass
@@ -68,7 +69,7 @@ def measure(side: int, cap_mib: int) -> dict[str, tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.slides", description=__doc__)
-    parser.add_argument("--side", type=int, default=32_768, help="at least 6,144")
+    parser.add_argument("--side", type=int, default=32_768)
     parser.add_argument("--cap", type=int, default=3072, metavar="MIB")
     options = parser.parse_args()
     sides = options.side, 2 * options.side

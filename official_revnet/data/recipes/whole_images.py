@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from official_revnet import batches
 from official_revnet.data.census import Census
 from official_revnet.data.recipes import classifiers, recipe
 from official_revnet.data.recipes.recipe_options import RecipeOptions
@@ -11,9 +12,10 @@ from official_revnet.data.survey import Survey
 from official_revnet.errors import UsageError
 from official_revnet.labels.base import LabelKind
 
-_BATCH, _RATE = 4, 0.0001
-# Epochs, and the fewest steps. With large images the fitted head has done most of the work.
-_FOR_SMALL_IMAGES, _FOR_LARGE_IMAGES, _MOST_PIXELS_OF_A_SMALL_IMAGE = (10, 200), (2, 20), 2**20
+_MOST_PIXELS_OF_A_SMALL_IMAGE = 2**20
+_FOR_SMALL_IMAGES = Schedule(2, 10, ADAM, batches.RATE_WITH_FROZEN_NORMS)
+# An epoch takes long, and the fitted head has done most of the work.
+_FOR_LARGE_IMAGES = Schedule(4, 2, ADAM, 0.0001, fewest_steps=20)
 
 
 class TiledClassifier(classifiers.Classifier):
@@ -67,8 +69,8 @@ class TiledClassifier(classifiers.Classifier):
         task["model"]["turns_images"] = turns
         task["train_data"] = {"aug_crop": False, "aug_rand_hflip": True}
         task["validation_data"] = {"aug_crop": False}
-        is_small = math.prod(self._data.size) <= _MOST_PIXELS_OF_A_SMALL_IMAGE
-        if not is_small:  # A fitted head is surer than smoothing allows, and would be talked down.
-            task["losses"]["label_smoothing"] = 0.0
-        epochs, fewest_steps = _FOR_SMALL_IMAGES if is_small else _FOR_LARGE_IMAGES
-        return Schedule(min(self._data.training_images, _BATCH), epochs, ADAM, _RATE, fewest_steps)
+        schedule = _FOR_SMALL_IMAGES
+        if math.prod(self._data.size) > _MOST_PIXELS_OF_A_SMALL_IMAGE:
+            # A fitted head is surer than smoothing allows, and would be talked down.
+            schedule, task["losses"]["label_smoothing"] = _FOR_LARGE_IMAGES, 0.0
+        return schedule._replace(batch=min(self._data.training_images, schedule.batch))
