@@ -92,6 +92,7 @@ class _Fitter:
         chosen = int(_of_first_worker(np.argmin(np.add([x.error for x in heads], costs))))
         (level, pooling), (kernel, bias, _) = self._kinds[chosen], heads[chosen]
         if pooling == place_head.BEST:
+            display.status.begin("scanning a few images again, to centre the head")
             rows = dict(zip(digests, by_kind[chosen], strict=True))
             sample = {index: rows[index] for index in _few_of_each_class([*digests], truth)}
             bias = bias - self._measure_shortfall(examples, sample, level, kernel)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-from official_revnet import batches
 from official_revnet.data.census import Census
 from official_revnet.data.recipes import classifiers, recipe
 from official_revnet.data.recipes.recipe_options import RecipeOptions
@@ -13,9 +12,10 @@ from official_revnet.errors import UsageError
 from official_revnet.labels.base import LabelKind
 
 _MOST_PIXELS_OF_A_SMALL_IMAGE = 2**20
-_FOR_SMALL_IMAGES = Schedule(2, 10, ADAM, batches.RATE_WITH_FROZEN_NORMS)
+# With three times this rate on two images, `best` wiped out ImageNet's features.
+_FOR_SMALL_IMAGES = Schedule(4, 10, ADAM, 0.0001)
 # An epoch takes long, and the fitted head has done most of the work.
-_FOR_LARGE_IMAGES = Schedule(4, 2, ADAM, 0.0001, fewest_steps=20)
+_FOR_LARGE_IMAGES = _FOR_SMALL_IMAGES._replace(epochs=2, fewest_steps=20)
 
 
 class TiledClassifier(classifiers.Classifier):
