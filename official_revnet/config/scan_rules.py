@@ -41,7 +41,7 @@ def conflicts(config: ExperimentConfig) -> Iterator[tuple[list[str], str]]:
         yield keys, f"{keys[0]} needs {keys[1]}. Remove it."
     if not model.scans:
         for name in _ONLY_FOR_SCANS:
-            if model.get(name) != classifier_fields.DEFAULTS[name]:
+            if getattr(model, name) != classifier_fields.DEFAULTS[name]:
                 yield [key := f"task.model.{name}", _SCANS], f"{key} needs {_SCANS}. Remove it."
         return
     if not (revnet and revnet.tile_size):
