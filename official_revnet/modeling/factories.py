@@ -8,7 +8,7 @@ import tensorflow as tf
 import tf_keras
 from official.modeling import tf_utils
 
-from official_revnet.modeling import norm
+from official_revnet.modeling import convolving, norm
 from official_revnet.reversible import fences
 from official_revnet.reversible.compat import tf_internals
 from official_revnet.reversible.replay import passes
@@ -30,7 +30,7 @@ class ReplayableConv(tf_keras.layers.Conv2D):
             # With AVX-512, oneDNN's gradient of a narrow, strided 1x1 convolution corrupts memory.
             step = self.strides[0]
             return tf.nn.conv2d(inputs[:, ::step, ::step], kernel, 1, "VALID")
-        return convolve(self, inputs, kernel)
+        return convolving.convolve(self, inputs, kernel)
 
 
 def with_gradients_together(inputs: tf.Tensor, kernel: tf.Tensor) -> list[tf.Tensor]:
@@ -43,24 +43,6 @@ def with_gradients_together(inputs: tf.Tensor, kernel: tf.Tensor) -> list[tf.Ten
     return fences.gradients_together([inputs, tf.convert_to_tensor(kernel)])
 
 
-def convolve(layer: tf_keras.layers.Conv2D, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """Convolves as Keras's `convolution_op` does, but leaves any dilation to XLA or oneDNN.
-
-    Keras dilates by padding and regrouping the image, which at DeepLab's rates makes it up to
-    eleven times as large.
-    """
-    if max(layer.dilation_rate) > 1 and _can_dilate(inputs.dtype):
-        padding, rate = layer.padding.upper(), layer.dilation_rate
-        return tf.nn.conv2d(inputs, kernel, layer.strides, padding, dilations=rate)
-    return tf_keras.layers.Conv2D.convolution_op(layer, inputs, kernel)
-
-
-def _can_dilate(dtype: tf.DType) -> bool:
-    """Says whether the kernels can dilate. A SavedModel's plain CPU ones lack the gradient."""
-    on_onednn = tf_internals.uses_onednn() and dtype == tf.float32
-    return passes.is_compiled() or (on_onednn and not tf_internals.in_save_context())
-
-
 @tf_keras.utils.register_keras_serializable(package="official_revnet")
 class SymmetricConv(ReplayableConv):
     """Pads all sides alike, as PyTorch does. With a stride, `same` is a pixel off on even sizes."""
@@ -70,7 +52,7 @@ class SymmetricConv(ReplayableConv):
     def _convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         margin = [self.kernel_size[0] // 2] * 2
         padded = tf.pad(inputs, [[0, 0], margin, margin, [0, 0]])
-        return tf.nn.conv2d(padded, kernel, self.strides, "VALID")
+        return convolving.undilated(padded, kernel, self.strides, "VALID")
 
 
 @dataclasses.dataclass(frozen=True)

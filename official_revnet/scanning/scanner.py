@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from official_revnet.reversible.replay import passes
+from official_revnet.modeling import convolving
 from official_revnet.scanning import pools, reading, replicas
 from official_revnet.scanning.cutting import Cutter, Piece
 
@@ -67,7 +67,7 @@ class Scanner:
         self, network: Callable[[tf.Tensor], Iterable[tf.Tensor]], settings: Settings
     ) -> None:
         def forward(pixels: tf.Tensor) -> list[tf.Tensor]:
-            with passes.forward_only():
+            with convolving.scanning():
                 return list(network(pixels))
 
         self.settings, self._forward = settings, settings.on_replicas(forward, PIXELS)

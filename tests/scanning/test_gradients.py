@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 from support import compare, scans, tiny
 
+from official_revnet.modeling import convolving
 from official_revnet.scanning import cutting, replicas, scanner
 from official_revnet.training import scan_step
 
@@ -54,7 +55,10 @@ def errors_of(subject):
 
 
 @pytest.mark.parametrize(("layout", "level", "pooling", "classes"), CASES)
-def test_a_scan_gives_plain_autodiffs_results(layout, level, pooling, classes, tmp_path):
+def test_a_scan_gives_plain_autodiffs_results(
+    layout, level, pooling, classes, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(convolving, "_IS_NARROW", level % 2)  # So any CPU tries both of its ops.
     subject = scans.Subject(layout, level, pooling, classes, tmp_path)
     losses, gradients = np.transpose([*errors_of(subject)])
     assert losses.max() < 1e-5 and gradients.max() < 1e-4, (losses, gradients)

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf_keras
 
 from official_revnet.garden import garden_internals
-from official_revnet.modeling import factories
+from official_revnet.modeling import convolving, factories
 from official_revnet.reversible import fences, halves
 from official_revnet.reversible.compat import tf_internals
 from official_revnet.reversible.recompute_grad import recompute_grad
@@ -39,7 +39,7 @@ def apply_to(model: tf_keras.Model) -> None:
         decoder.call = _recomputed_from_streams(decoder.call)
         for layer in _convolutions(decoder):
             if max(layer.dilation_rate) > 1:
-                layer.convolution_op = functools.partial(factories.convolve, layer)
+                layer.convolution_op = functools.partial(convolving.convolve, layer)
 
 
 def _convolutions(part: tf_keras.layers.Layer) -> list[tf_keras.layers.Conv2D]:
