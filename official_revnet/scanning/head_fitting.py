@@ -5,6 +5,7 @@ leads there. But a finding raises the maxima of some channels. So a class starts
 whose maxima are higher in its images, and Adam goes on from there on the places that hold them.
 
 The logits are centred at every step. Otherwise the first steps would go to undoing their offset.
+A bias is learned on top of that, without which a class that lies between two others cannot win.
 """
 
 import dataclasses
@@ -12,13 +13,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from official_revnet.modeling import place_head
 from official_revnet.scanning import pools
 from official_revnet.scanning.cutting import Piece
 
 _STEPS, _RATE, _PENALTY, _FIRST_LENGTH = 100, 0.003, 0.03, 0.5
-_FOLDS = 3
+_RATE_OF_THE_BIAS = 1.0
+# Few images give a noisy error, and are quick to fit, so they get more folds.
+_FEWEST_FOLDS, _MOST_FOLDS, _IMAGES_TIMES_FOLDS = 3, 9, 400
 # The penalty leaves the logits too small. Much larger ones would leave nothing to learn from.
 _SCALES = (1.0, 1.5, 2.0)
 _LOGIT_OF_A_CERTAINTY = 10.0
@@ -67,8 +71,9 @@ class Head(NamedTuple):
 def fit(rows: Sequence[np.ndarray], truth: np.ndarray, has_several: bool) -> Head:
     """Takes each image's `Digest.rows`, and booleans by image and class. Classes count alike."""
     images = _Images.of(rows, truth, has_several)
-    # Dealt out in the order of their classes, so that every fold has each.
-    folds = np.argsort(np.lexsort(truth.T)) % _FOLDS
+    count = np.clip(round(_IMAGES_TIMES_FOLDS / len(truth)), _FEWEST_FOLDS, _MOST_FOLDS)
+    # Dealt out in the order of their classes, so that the folds are alike.
+    folds = np.argsort(np.lexsort(truth.T)) % count
     logits = np.zeros(truth.shape)
     for fold in np.unique(folds) if len(truth) > 1 else ():
         kernel, bias = _descend(images.subset(folds != fold))
@@ -121,10 +126,7 @@ class _Images:
         return np.einsum("ikc,ck->ik", means, kernel), np.asarray(means)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        if self.has_several:
-            return (1 + np.tanh(logits / 2)) / 2
-        powers = np.exp(logits - logits.max(1, keepdims=True))
-        return powers / powers.sum(1, keepdims=True)
+        return special.expit(logits) if self.has_several else special.softmax(logits, 1)
 
     def error(self, logits: np.ndarray) -> float:
         return float((self.weights * (self.probabilities(logits) - self.truth) ** 2).sum())
@@ -145,6 +147,7 @@ def _descend(images: _Images) -> tuple[np.ndarray, np.ndarray]:
         logits, means = images.pool(kernel / spread)
         centred = logits - (weights * logits).sum(0) + offsets
         errors = weights * (images.probabilities(centred) - truth)
+        offsets -= _RATE_OF_THE_BIAS * is_known * errors.sum(0)
         errors -= weights * errors.sum(0)  # The centring's own share of the gradient.
         gradient = np.einsum("ik,ikc->ck", errors, means) / spread + 2 * _PENALTY * kernel
         momentum, energy = 0.9 * momentum + 0.1 * gradient, 0.999 * energy + 0.001 * gradient**2

@@ -20,9 +20,14 @@ from official_revnet.runs import checkpoints
 from official_revnet.scanning import head_fitting, scanner
 from official_revnet.training import progress, scan_inputs, scan_step, seeding
 
-_LEVELS_TRIED, _IMAGES_SCANNED_AGAIN = 3, 8
+# Counted from the deepest. A texture shows best in early features, which are too weak one by one.
+_LEVELS_TRIED = {place_head.BEST: 3, place_head.MAX: 3, place_head.AVERAGE: 4}
+_IMAGES_SCANNED_AGAIN = 8
 # An average makes every step four times as long, so its error must be lower by this much.
 _COST_OF_AN_AVERAGE = 0.15
+# A deeper level has more to gain from training, and few images give a noisy error. So a level must
+# beat the next deeper one by this factor.
+_COST_OF_A_SHALLOWER_LEVEL = 1.15
 # With more images than fit in this, each class gets an equal share of it.
 _MOST_BYTES_KEPT, _FEWEST_OF_A_CLASS = 2**28, 8
 
@@ -72,11 +77,13 @@ class _Fitter:
         self._task, self._tiling, self._tally = config.task, model.tiling(), scanner.Tally()
         self._settings = scan_step.settings_for(config, model, threads=threads)
         specs, level = model.backbone.output_specs, config.task.model.level
-        levels = sorted(specs, key=int)[-_LEVELS_TRIED:] if level is None else [str(level)]
-        self._channels = {each: specs[each][-1] for each in levels}
+        levels = sorted(specs, key=int) if level is None else [str(level)]
         poolings = {config.task.model.pooling}
         poolings |= {place_head.AVERAGE} if config.task.model.may_average else set()
-        self._kinds = [_Kind(level, pooling) for level in levels for pooling in sorted(poolings)]
+        self._kinds = sorted(
+            _Kind(x, way) for way in poolings for x in levels[-_LEVELS_TRIED[way] :]
+        )
+        self._channels = {kind.level: specs[kind.level][-1] for kind in self._kinds}
 
     def fit(
         self, examples: scan_inputs.Examples, count: int, display: progress.Progress
@@ -88,8 +95,7 @@ class _Fitter:
         truth, *by_kind = zip(*digests.values(), strict=True)
         has_several = self._task.train_data.is_multilabel
         heads = [head_fitting.fit(rows, np.array(truth), has_several) for rows in by_kind]
-        costs = [_COST_OF_AN_AVERAGE * (x.pooling == place_head.AVERAGE) for x in self._kinds]
-        chosen = int(_of_first_worker(np.argmin(np.add([x.error for x in heads], costs))))
+        chosen = int(_of_first_worker(_choose(self._kinds, [each.error for each in heads])))
         (level, pooling), (kernel, bias, _) = self._kinds[chosen], heads[chosen]
         if pooling == place_head.BEST:
             display.status.begin("scanning a few images again, to centre the head")
@@ -158,6 +164,17 @@ class _Fitter:
     def _scanner(self, network: Any, levels: list[str]) -> scanner.Scanner:
         cutter = dataclasses.replace(self._settings.cutter, margins=self._tiling.margins(levels))
         return scanner.Scanner(network, dataclasses.replace(self._settings, cutter=cutter))
+
+
+def _choose(kinds: Sequence[_Kind], held_out_errors: Sequence[float]) -> int:
+    """Returns the index of the kind that is likely to end best."""
+    deepest = max(int(kind.level) for kind in kinds)
+    costs = [
+        error * _COST_OF_A_SHALLOWER_LEVEL ** (deepest - int(level))
+        + _COST_OF_AN_AVERAGE * (pooling == place_head.AVERAGE)
+        for (level, pooling), error in zip(kinds, held_out_errors, strict=True)
+    ]
+    return int(np.argmin(costs))
 
 
 def _few_of_each_class(indices: list[int], truth: Sequence[np.ndarray]) -> list[int]:

@@ -34,7 +34,7 @@ class ScanTrainer(trainer.Trainer):
         self._scans = scan_step.ScanStep(
             own, scan_step.settings_for(config, self.model, **settings)
         )
-        self._note_loss = tf.function(self._note_loss_eagerly, autograph=False)
+        self._note_loss = tf.function(self._note_loss_on_replicas, autograph=False)
 
     def distribute_dataset(self, _: Any, params: Any) -> Any:
         """Returns this worker's examples. Its devices share each image, window by window."""
@@ -96,7 +96,7 @@ class ScanTrainer(trainer.Trainer):
         if problem := batches.find_uneven_split("train_data", batch, workers):
             raise InputError(problem)
 
-    def _note_loss_eagerly(self, mean: Any, loss: tf.Tensor, steps: int) -> None:
+    def _note_loss_on_replicas(self, mean: Any, loss: tf.Tensor, steps: int) -> None:
         """Counts one loss for this worker, and so many steps."""
         share = devices.workers(self.strategy) / self.strategy.num_replicas_in_sync
 

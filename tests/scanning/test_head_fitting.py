@@ -37,6 +37,14 @@ def test_several_labels_each_get_their_own_side_of_zero():
     assert ((logits_of(head, images_with(truth, 1)) > 0) == truth).mean() > 0.95
 
 
+def test_a_class_between_two_others_gets_its_images():
+    labels = np.repeat(np.arange(3), 20)
+    noise = np.random.default_rng(0).normal(0, 0.2, [60, 1, 8])
+    images = [*np.float32(5 + labels[:, None, None] * np.tile([1, -1], 4) + noise)]
+    head = head_fitting.fit(images, np.eye(3, dtype=bool)[labels], has_several=False)
+    assert (logits_of(head, images).argmax(1) == labels).all()
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_the_least_data_gives_finite_weights(count):
     truth = np.eye(2, dtype=bool)[:count]

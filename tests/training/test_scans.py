@@ -20,7 +20,7 @@ from official_revnet.labels import originals
 from official_revnet.planning import plans
 from official_revnet.runs import checkpoints
 from official_revnet.scanning import pools
-from official_revnet.training import scan_inputs
+from official_revnet.training import head_start, scan_inputs
 
 
 @pytest.fixture
@@ -114,6 +114,19 @@ def test_the_scan_takes_the_average_where_a_share_decides_the_class(short_resnet
     assert "Extending" in jobs.train(data, {"trainer.train_steps": 2}, model_dir=run)
 
     assert official_revnet.evaluate(run, data, output_dir=tmp_path)["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("errors", "chosen"),
+    [
+        ([0.9, 0.62, 0.66, 0.6], ("5", "best")),
+        ([0.9, 0.2, 0.45, 0.6], ("4", "best")),
+        ([0.1, 0.6, 0.6, 0.3], ("2", "average")),
+    ],
+)
+def test_a_shallower_level_or_an_average_must_be_clearly_better(errors, chosen):
+    kinds = [("2", "average"), ("4", "best"), ("5", "best"), ("5", "average")]
+    assert kinds[head_start._choose([head_start._Kind(*x) for x in kinds], errors)] == chosen
 
 
 def test_workers_share_the_images_and_turn_them_unless_told_not_to(tiled_classifier):

@@ -69,8 +69,8 @@ class TiledClassifier(classifiers.Classifier):
         task["model"]["turns_images"] = turns
         task["train_data"] = {"aug_crop": False, "aug_rand_hflip": True}
         task["validation_data"] = {"aug_crop": False}
-        schedule = _FOR_SMALL_IMAGES
-        if math.prod(self._data.size) > _MOST_PIXELS_OF_A_SMALL_IMAGE:
-            # A fitted head is surer than smoothing allows, and would be talked down.
-            schedule, task["losses"]["label_smoothing"] = _FOR_LARGE_IMAGES, 0.0
+        # A fitted head is surer than smoothing allows, and would be talked down.
+        task["losses"]["label_smoothing"] = 0.0
+        are_small = math.prod(self._data.size) <= _MOST_PIXELS_OF_A_SMALL_IMAGE
+        schedule = _FOR_SMALL_IMAGES if are_small else _FOR_LARGE_IMAGES
         return schedule._replace(batch=min(self._data.training_images, schedule.batch))
