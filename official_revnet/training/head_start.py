@@ -23,7 +23,7 @@ from official_revnet.training import progress, scan_inputs, scan_step, seeding
 # Counted from the deepest. A texture shows best in early features, which are too weak one by one.
 _LEVELS_TRIED = {place_head.BEST: 3, place_head.MAX: 3, place_head.AVERAGE: 4}
 _IMAGES_SCANNED_AGAIN = 8
-# An average makes every step four times as long, so its error must be lower by this much.
+# An average makes every step several times as long, so its error must be lower by this much.
 _COST_OF_AN_AVERAGE = 0.15
 # A deeper level has more to gain from training, and few images give a noisy error. So a level must
 # beat the next deeper one by this factor.

@@ -31,6 +31,12 @@ def shared_models_load_once(monkeypatch):
     monkeypatch.setattr(opening, "open_model", load)
 
 
+def pytest_runtest_teardown(item, nextitem):
+    """Lets go of the loaded models, whose memory the later tests' commands need."""
+    if nextitem is None or nextitem.path.parent != item.path.parent:
+        _load_once.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def exported(once):
     """`exported(run, name)` gives the export of a shared run in the format of that name."""
