@@ -17,7 +17,7 @@ quick: lint
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(QUICK)
 
 test: lint
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check $(SOURCES)

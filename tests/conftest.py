@@ -1,6 +1,7 @@
 import gc
 import os
 import platform
+import re
 
 # Read as TensorFlow loads, and set as the commands set them.
 os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
@@ -18,16 +19,23 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from official.core.config_definitions import RuntimeConfig
-from support import autograph_cache, commands, graph_cleanup, op_stacks
+from support import autograph_cache, commands, graph_cleanup, graph_passes, preloaded  # noqa: F401
 
 from official_revnet.hardware import devices
 
-pytest_plugins = ["support.runs", "support.scenes", "support.tiled_runs"]
+# These are about files, settings and messages, so they do without TensorFlow's graph passes.
+WITHOUT_GRAPH_PASSES = re.compile(
+    r"tests/(config|data|hardware|serving/(?!test_agreement)|garden/test_(pretrained|inference|gpu)"
+    r"|test_(docs|errors|released|waiting)"
+    r"|training/test_(adopting|best|changed|faults|import|init|plain|rerun|train))"
+)
+
+pytest_plugins = ["support.order", "support.runs", "support.scenes", "support.tiled_runs"]
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
-op_stacks.install()
+graph_passes.install()
 devices.schedule_xla_for_memory()
 
 
@@ -36,10 +44,23 @@ def with_op_stacks(monkeypatch):
     monkeypatch.setenv(commands.KEEP_OP_STACKS, "1")
 
 
+@pytest.fixture
+def eagerly():
+    """Deep networks take far longer to trace than to run once."""
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
+
+
+@pytest.fixture(autouse=True)
+def graph_passes_where_they_matter(request):
+    with graph_passes.switched(not WITHOUT_GRAPH_PASSES.match(request.node.nodeid)):
+        yield
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_autograph_output(once):
     os.environ[autograph_cache.FOLDER_VARIABLE] = str(once("autograph", os.mkdir))
-    autograph_cache.install()
 
 
 @pytest.fixture(autouse=True)

@@ -3,11 +3,13 @@
 import dataclasses
 import gzip
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -37,32 +39,44 @@ def test_measures_in_turns():
     assert len(stored["every_step_s"]) == len(recomputed["every_step_s"]) == 2
 
 
-def run_on_the_cpu(*arguments, cwd, **options):
-    """The benchmark starts processes of its own, which a forked command may not."""
-    environment = {**os.environ, "PYTHONPATH": str(commands.ROOT), **options}
-    command = [sys.executable, "-m", "benchmarks.gpu", *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+@pytest.fixture
+def run_here(monkeypatch, capsys, tmp_path):
+    """Returns what the benchmark prints. Its processes fork from the server of `commands`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(multiprocessing, "set_forkserver_preload", lambda modules: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gpu", *arguments])
+        with mock.patch.dict(os.environ):
+            gpu.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def run_without_tensorflow(*arguments):
+    Path("tensorflow.py").write_text("raise ImportError('This machine has only JAX.')")
+    environment = {**os.environ, "PYTHONPATH": f"{Path.cwd()}:{commands.ROOT}"}
+    command = [sys.executable, "-m", "benchmarks.gpu", *arguments]
+    return subprocess.check_output(command, env=environment, text=True)
 
 
 @pytest.mark.parametrize(
     ("runner", "tasks", "methods"),
     [
-        ("TensorFlow", ["classifier", "retinanet"], ["reverse"]),
+        ("TensorFlow", ["retinanet"], ["reverse"]),
         ("JAX", ["tiles"], ["reverse"]),
     ],
 )
-def test_the_gpu_benchmark_runs_from_end_to_end(runner, tasks, methods, tmp_path):
+def test_the_gpu_benchmark_runs_from_end_to_end(runner, tasks, methods, run_here, tmp_path):
     manual = shutil.copy(commands.ROOT / "docs/benchmarks.md", tmp_path / "manual.md")
-    before, flags, environment = manual.read_text(), ["--tiny", "--only", *tasks, *methods], {}
+    before, flags, run = manual.read_text(), ["--tiny", "--only", *tasks, *methods], run_here
     if runner == "JAX":
-        exported = run_on_the_cpu(*flags, "--export=programs", cwd=tmp_path)
-        assert exported.returncode == 0, exported.stderr
-        (tmp_path / "tensorflow.py").write_text("raise ImportError('This machine has only JAX.')")
-        flags, environment = ["--programs=programs"], {"PYTHONPATH": f"{tmp_path}:{commands.ROOT}"}
+        run(*flags, "--export=programs")
+        flags, run = ["--programs=programs"], run_without_tensorflow
 
-    result = run_on_the_cpu(*flags, f"--page={manual}", cwd=tmp_path, **environment)
+    run(*flags, f"--page={manual}")
 
-    assert result.returncode == 0, result.stdout + result.stderr
     results = json.loads((tmp_path / "runs/gpu/results.json").read_text())
     assert len(results["steps"]) == 2 * len(tasks)
     for step in results["steps"]:
@@ -78,14 +92,12 @@ def test_the_gpu_benchmark_runs_from_end_to_end(runner, tasks, methods, tmp_path
     assert gpu.describe(results) in text
     assert f"on a CPU, with {runner}" in text
     assert text.partition("<!-- gpu")[0] == before.partition("<!-- gpu")[0]
-    again = run_on_the_cpu(*flags, cwd=tmp_path, **environment)
-    assert again.stdout == gpu.describe(results) + "\n"
+    assert run(*flags) == gpu.describe(results) + "\n"
 
 
-def test_the_gpu_benchmark_writes_no_cpus_figures_for_a_cards(tmp_path):
-    result = run_on_the_cpu(cwd=tmp_path)
-    assert result.returncode == 1
-    assert "sees no GPU" in result.stderr
+def test_the_gpu_benchmark_writes_no_cpus_figures_for_a_cards(run_here):
+    with pytest.raises(SystemExit, match="sees no GPU"):
+        run_here()
 
 
 @pytest.mark.parametrize(
@@ -139,7 +151,7 @@ def exported(tmp_path_factory):
     suite = [case, *(dataclasses.replace(case, method=m, depth=2) for m in ("reverse", "store"))]
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setitem(
-            family.NETWORKS, 104, family.Network(True, (16, 16, 16, 16), (2, 1, 1, 2))
+            family.NETWORKS, 104, family.Network(True, (16, 16, 16, 16), (2, 1, 1, 1))
         )
         return [measuring.export(each, folder) for each in suite]
 

@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 import yaml
-from support import commands, datasets, jobs, runs, tiny
+from support import commands, datasets, in_process, jobs, runs, tiny
 from support.commands import ROOT
 
 import official_revnet
@@ -87,7 +87,7 @@ def shortening(line, photo_data, fine_tunes, keeps_size=False):
     changes = tiny.digits(1, 1) if "revnet_digits" in line else tiny.photos(photo_data, count=1)
     own = (tiny.SCHEDULE,)
     if "scene_data" in line:
-        changes = runs.SMALL_RETINANET | tiny.steps(1) | tiny.TWO_LEVELS
+        changes = runs.SMALL_RETINANET | tiny.steps(1) | tiny.SHORT_DETECTOR
         changes["task.train_data.global_batch_size"] = 2
         fine_tunes = False
     if "--experiment" not in line:
@@ -131,7 +131,10 @@ def test_commands_run(lines, tmp_path, photo_data, digits_run, short_resnet, req
                 shortening(line, photo_data, fine_tunes, keeps_size)
             )
             arguments.append("--config_file=short.yaml")
-        commands.revnet(*arguments, program=PROGRAMS[start], cwd=tmp_path).succeeded()
+        if program := PROGRAMS[start]:
+            commands.revnet(*arguments, program=program, cwd=tmp_path).succeeded()
+        else:
+            in_process.revnet(*arguments, cwd=tmp_path).succeeded()
 
 
 def test_the_recipes_train_together(photo_data, tmp_path):
@@ -142,7 +145,9 @@ def test_the_recipes_train_together(photo_data, tmp_path):
     for index, text in enumerate(texts):
         (tmp_path / f"{index}.yaml").write_text(text)
     files = [f"--config_file={index}.yaml" for index in range(len(texts))]
-    commands.revnet("train", photo_data, *files, "--learning_rate=0.001", cwd=tmp_path).succeeded()
+    in_process.revnet(
+        "train", photo_data, *files, "--learning_rate=0.001", cwd=tmp_path
+    ).succeeded()
     assert (len(texts), commands.metrics(tmp_path / "runs" / photo_data.name)["step"]) == (5, 1)
 
 

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 
 import pytest
-from support import commands, datasets, tiny
+from support import commands, datasets, in_process, tiny
 
 from tasks import own_training_loop, reversible_transformer
 
@@ -19,7 +19,7 @@ def test_reversible_transformer():
 
 
 def revnet_calls(script, arguments, folder):
-    """The arguments of each `revnet` command in a script, to be run by the quicker `commands`."""
+    """The arguments of each `revnet` command in a script, to be run by the quicker `in_process`."""
     (folder / "revnet").write_text("#!/bin/sh\nprintf '%s\\t' \"$@\"\necho\n")
     (folder / "revnet").chmod(0o755)
     path = {"PATH": f"{folder}:{os.environ['PATH']}"}
@@ -38,16 +38,15 @@ def revnet_calls(script, arguments, folder):
 )
 def test_from_images_to_predictions(name, generate, product, tmp_path):
     datasets.scene(9)[0].save(image := tmp_path / "new.png")
-    changes = {**tiny.four_stages(), **tiny.steps(1)}
-    if name in ("detection", "instance_segmentation"):
-        changes |= tiny.TWO_LEVELS
+    networks = {"classification": tiny.TWO_STAGES, "semantic_segmentation": tiny.SHORT_SEGMENTER}
+    changes = networks.get(name, tiny.SHORT_DETECTOR) | tiny.steps(1)
     if name == "instance_segmentation":
         changes |= {"task.model.detection_generator.max_num_detections": 4, **tiny.ONE_OP_NMS}
     shorter = f"--params_override={commands.nested(changes)}"
     arguments = [generate(tmp_path / "my images"), image, tmp_path / "my work", shorter]
     calls = revnet_calls(commands.ROOT / f"tasks/{name}.sh", arguments, tmp_path)
 
-    results = [commands.revnet(*call).succeeded() for call in calls]
+    results = [in_process.revnet(*call).succeeded() for call in calls]
 
     assert shlex.join(calls[1][:2]) in results[0].out  # The command that `prepare` prints.
     assert str(image) in results[-1].out

@@ -13,7 +13,7 @@ import tensorflow as tf
 import tf_keras
 import yaml
 from released import make, make_4797ca4, make_a2e0f75
-from support import commands, jobs, tiny
+from support import commands, in_process, jobs, tiny
 
 from official_revnet import RevBlock, RevNet, keras3  # noqa: F401 (They register their classes.)
 from official_revnet.files import stored_json
@@ -64,7 +64,7 @@ def test_predictions_are_unchanged(release, name, tmp_path):
     stored = unpack(release, tmp_path)
     image = make_a2e0f75.IMAGES[name] if release == "a2e0f75" else "image.png"
     arguments = (stored / name, stored / image, "--json", "--threshold=0")
-    (result,) = json.loads(commands.revnet("predict", *arguments).succeeded().out)
+    (result,) = json.loads(in_process.revnet("predict", *arguments).succeeded().out)
     expected = json.loads((stored / f"{name}.json").read_text())
     assert expected
     for now, then in zip(result["predictions"], expected, strict=True):
@@ -81,7 +81,7 @@ def test_a_run_resumes_with_all_its_state(name, stored):
     before = tf.train.load_checkpoint(str(run))
     changes = {"trainer.train_steps": 61, "trainer.max_to_keep": 2}
 
-    result = commands.train(experiment, run, changes, f"--config_file={run}/params.yaml")
+    result = in_process.train(experiment, run, changes, f"--config_file={run}/params.yaml")
 
     assert f"Restored {run}/ckpt-60" in result.succeeded().out
     after = tf.train.load_checkpoint(f"{run}/ckpt-61")
@@ -99,8 +99,9 @@ def test_a_run_resumes_with_all_its_state(name, stored):
 )
 def test_prepared_data_trains(name, experiment, examples, stored):
     config = f"--config_file={stored}/{name}_data/experiment.yaml"
-    changes = {**tiny.four_stages(), **tiny.steps(1), f"{tiny.REVNET}.backprop": "store"}
-    commands.train(experiment, stored / "new", changes, config).succeeded()
+    changes = {**tiny.steps(1), f"{tiny.REVNET}.backprop": "store"}
+    changes |= tiny.SHORT_DETECTOR if name == "detector" else tiny.TWO_STAGES
+    in_process.train(experiment, stored / "new", changes, config).succeeded()
     assert commands.metrics(stored / "new")["examples"] == examples
 
 

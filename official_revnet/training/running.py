@@ -337,15 +337,20 @@ class _Run:
     def _run_until_stopped(self) -> None:
         request, controller = self._request, self._runner.controller
         try:
-            with self._trainer.stop_request.listening(request.owns_process):
+            with (
+                self._trainer.stop_request.listening(request.owns_process),
+                self._trainer.strategy.scope(),
+            ):
                 if self._head:  # It has taken a whole scan, which a rerun is to be spared.
-                    with self._trainer.strategy.scope():
-                        controller.save_checkpoint()
+                    controller.save_checkpoint()
                 if request.mode == "train_and_eval":
-                    with self._trainer.strategy.scope():
-                        self._train_and_evaluate()
-                else:
-                    self._runner.run()
+                    self._train_and_evaluate()
+                    return
+                # The runner's own `run` would then trace the network again, to log its FLOPs.
+                if request.trains:
+                    controller.train(request.config.trainer.train_steps)
+                if "eval" in request.mode:
+                    controller.evaluate(request.config.trainer.validation_steps)
         except Exception as error:
             # A fault in evaluation must not cost the training since the last save.
             if request.trains and (isinstance(error, Stopped) or self._trainer.is_evaluating):

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import yaml
-from support import commands, datasets, tiny
+from support import commands, datasets, in_process, tiny
 from support.prepared import classified, detected, masked, objects_in, prepare, scene_objects
 
 from official_revnet.data.recipes import recipe
@@ -78,6 +78,6 @@ def test_training_warns_of_a_size_that_the_data_was_not_prepared_for(is_fitted, 
     changes = {**tiny.four_stages(), **tiny.steps(1), "trainer.train_steps": 0}
     changes["task.model.input_size"] = task_of(out)["model"]["input_size"] if is_fitted else 1024
     override = f"--params_override={commands.nested(changes)}"
-    text = commands.revnet("train", out, "--mode=train", override).succeeded().out
+    text = in_process.revnet("train", out, "--mode=train", override).succeeded().out
     assert ("have an anchor of their size" in text) != is_fitted
     assert ("Prepare them again with --image_size=1024" in text) != is_fitted

@@ -24,11 +24,19 @@ ON_ARRIVAL = {
     "TensorListGetItem of variant on GPU",
 }
 TASKS = {
-    "classifier": ("revnet_imagenet", "photo_data", tiny.four_stages()),
+    "classifier": ("revnet_imagenet", "photo_data", tiny.TWO_STAGES),
     "tiles": ("revnet_imagenet", "photo_data", IN_TILES | {"task.model.pad_to_input_size": True}),
-    "retinanet": ("retinanet_revnetfpn_coco", "box_data", runs.SMALL_RETINANET | tiny.TWO_LEVELS),
-    "maskrcnn": ("maskrcnn_revnetfpn_coco", "object_data", runs.SMALL_MASK_RCNN | tiny.TWO_LEVELS),
-    "deeplab": ("seg_revnet_pascal", "mask_data", tiny.four_stages()),
+    "retinanet": (
+        "retinanet_revnetfpn_coco",
+        "box_data",
+        runs.SMALL_RETINANET | tiny.SHORT_DETECTOR,
+    ),
+    "maskrcnn": (
+        "maskrcnn_revnetfpn_coco",
+        "object_data",
+        runs.SMALL_MASK_RCNN | tiny.SHORT_DETECTOR,
+    ),
+    "deeplab": ("seg_revnet_pascal", "mask_data", tiny.SHORT_SEGMENTER),
 }
 
 

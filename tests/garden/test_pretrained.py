@@ -7,7 +7,7 @@ import yaml
 from official.core import exp_factory, task_factory
 from official.modeling import optimization
 from official.vision.modeling import backbones
-from support import commands, datasets, hub, jobs, reference_resnet, tiny
+from support import commands, datasets, hub, in_process, jobs, reference_resnet, tiny
 
 import official_revnet
 from official_revnet import batches, registry_imports  # noqa: F401
@@ -49,15 +49,13 @@ def test_a_run_fetches_once_and_then_never_needs_the_hub(weights, photo_data, tm
     )
     del changes["trainer.optimizer_config.warmup.linear.warmup_steps"]
     flags = ["--experiment=revnet_imagenet", f"--params_override={commands.nested(changes)}"]
-    with hub.serving(weights, tmp_path / "cache") as (env, downloads):
+    with hub.serving(weights, tmp_path / "cache") as downloads:
         resnet = commands.nested(changes | {f"{tiny.REVNET}.layout": "resnet"})
-        plan = commands.revnet(
-            "plan", flags[0], f"--params_override={resnet}", "--memory=1GiB", env=env
-        )
+        plan = in_process.revnet("plan", flags[0], f"--params_override={resnet}", "--memory=1GiB")
         assert "recompute" in plan.succeeded().out and "reverse" not in plan.out
         assert not downloads
         printed = train(run, changes, mode="train")
-        check = commands.revnet("check", *flags, env=env).succeeded()
+        check = in_process.revnet("check", *flags).succeeded()
         assert len(downloads) == 1
     assert f"Loaded the backbone from {hub.NAME}, revision {hub.COMMIT}" in printed
     assert "angle to store's gradients: 0.0" in check.out
@@ -65,9 +63,9 @@ def test_a_run_fetches_once_and_then_never_needs_the_hub(weights, photo_data, tm
     assert recorded["revnet"].items() >= {"pretrained": hub.NAME, "revision": hub.COMMIT}.items()
     assert 0 < np.abs(stem_kernel(run) - TENSORS["conv1.weight"]).max() < 0.01
 
-    with hub.offline(tmp_path / "empty") as env:
+    with hub.offline(tmp_path / "empty"):
         assert "Restored" in train(run, changes | {"trainer.train_steps": 4} | STORE)
-        commands.revnet("plan", *flags, f"--model_dir={run}", "--memory=1GiB", env=env).succeeded()
+        in_process.revnet("plan", *flags, f"--model_dir={run}", "--memory=1GiB").succeeded()
         exported = official_revnet.export(run, tmp_path / "model.tflite")
         first, second = (
             [each.score for each in model.predict(datasets.scene(0)[0])[0]]
@@ -123,7 +121,7 @@ def test_model_gardens_own_trainer_fine_tunes_and_its_run_imports(weights, photo
     flags.append(f"--config_file={tmp_path}/my.yaml")
     run, program = tmp_path / "run", "official.vision.train"
     commands.train("resnet_imagenet", run, changes, *flags, program=program).succeeded()
-    commands.revnet("import", run, tmp_path / "ours").succeeded()
+    in_process.revnet("import", run, tmp_path / "ours").succeeded()
     np.testing.assert_allclose(stem_kernel(tmp_path / "ours"), TENSORS["conv1.weight"], atol=0.01)
     assert "stem_filters: 5" in (tmp_path / "ours/params.yaml").read_text()
 
@@ -153,9 +151,9 @@ def test_what_prepare_writes_fine_tunes(generate, task, changes, weights, tmp_pa
 
 def test_prepare_chooses_weights_only_when_asked(tmp_path):
     source = datasets.class_folders(tmp_path / "photos")
-    assert "--pretrained" in commands.revnet("prepare", source, tmp_path / "a").succeeded().out
-    with hub.offline(tmp_path / "cache") as env:
-        commands.revnet("prepare", "--pretrained", source, tmp_path / "b", env=env).succeeded()
+    assert "--pretrained" in in_process.revnet("prepare", source, tmp_path / "a").succeeded().out
+    with hub.offline(tmp_path / "cache"):
+        in_process.revnet("prepare", "--pretrained", source, tmp_path / "b").succeeded()
     plain, tuned = (
         loading.load("revnet_imagenet", [f"{tmp_path}/{name}/experiment.yaml"]).task.model
         for name in "ab"

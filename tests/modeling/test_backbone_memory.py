@@ -6,7 +6,7 @@ from official_revnet import RevNet
 
 
 def peak(units, mode, **options):
-    model = RevNet(38, stem="cifar", filters=[16, 32], block_repeats=[units] * 2, **options)
+    model = RevNet(38, stem="cifar", filters=[16, 32], block_repeats=[units, 1], **options)
     images = tf.random.normal([8, 64, 64, 3])
     step = memory.training_step(
         lambda: model(images, training=True)["1"], lambda: model.trainable_variables, mode

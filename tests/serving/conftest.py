@@ -1,17 +1,12 @@
 """Runs the commands in this process, and loads and exports each shared run only once."""
 
-import contextlib
 import functools
-import importlib
 from pathlib import Path
 
 import pytest
-from support import commands
+from support import in_process
 
 import official_revnet
-from official_revnet.cli import terminal
-from official_revnet.errors import InputError
-from official_revnet.jobs import consoles
 from official_revnet.serving import opening
 
 _load = opening.open_model
@@ -31,12 +26,6 @@ def shared_models_load_once(monkeypatch):
     monkeypatch.setattr(opening, "open_model", load)
 
 
-def pytest_runtest_teardown(item, nextitem):
-    """Lets go of the loaded models, whose memory the later tests' commands need."""
-    if nextitem is None or nextitem.path.parent != item.path.parent:
-        _load_once.cache_clear()
-
-
 @pytest.fixture(scope="session")
 def exported(once):
     """`exported(run, name)` gives the export of a shared run in the format of that name."""
@@ -52,18 +41,6 @@ def exported(once):
 
 
 @pytest.fixture
-def revnet(monkeypatch, capsys, tmp_path):
-    """Like `commands.revnet`, in `tmp_path` and in this process, whose streams it leaves alone."""
+def revnet(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(terminal, "session", lambda: contextlib.nullcontext(consoles.Console()))
-
-    def run(command, *arguments):
-        capsys.readouterr()
-        try:
-            importlib.import_module(f"official_revnet.cli.{command}").main([*map(str, arguments)])
-        except InputError as error:
-            out, err = capsys.readouterr()
-            return commands.Result(1, out, f"{err}error: {error}")
-        return commands.Result(0, *capsys.readouterr())
-
-    return run
+    return functools.partial(in_process.revnet, cwd=tmp_path)

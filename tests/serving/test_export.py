@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from official.core import task_factory
 from PIL import Image
-from support import commands, datasets, jobs, serving, tiny
+from support import commands, datasets, in_process, jobs, serving, tiny
 
 import official_revnet
 from official_revnet import export, registry_imports  # noqa: F401
@@ -196,7 +196,7 @@ def test_deeplab_overfits_and_exports(deeplab_run, exported):
 
 @pytest.mark.parametrize("name", ["a.h5", "a.keras", "a.PT"])
 def test_the_suffix_of_another_format_is_refused(name, tmp_path):
-    result = commands.revnet("export", "run", tmp_path / name)
+    result = in_process.revnet("export", "run", tmp_path / name)
     assert result.status == 2
     assert "End OUT with .tflite or .onnx" in result.err
 

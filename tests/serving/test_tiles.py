@@ -86,7 +86,7 @@ def test_a_segmenter_labels_every_pixel_of_the_image(tiled_deeplab):
 
 def test_a_crop_size_needs_no_input_size(mask_data, tmp_path):
     changes = {
-        **tiny.four_stages(),
+        **tiny.SHORT_SEGMENTER,
         **tiny.steps(1),
         **STORE,
         "task.train_data.crop_size": [32, 32],

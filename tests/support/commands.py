@@ -20,8 +20,10 @@ ROOT = Path(__file__).parents[2]
 TIMEOUT = 600
 KEEP_OP_STACKS = "REVNET_TESTS_KEEP_OP_STACKS"
 
+# The server finds `support` only by this: before Python 3.12.8 it ignores the path that it is sent.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [f"{ROOT}/tests", os.getenv("PYTHONPATH")]))
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["official.vision.registry_imports", "sklearn.datasets"])
+_processes.set_forkserver_preload(["support.preloaded"])
 
 
 @dataclasses.dataclass
@@ -93,10 +95,6 @@ def _main(files, arguments, program, cwd, env, setup):
     os.environ.update({"TF_NUM_INTRAOP_THREADS": "1", **env})
     gc.freeze()  # Collecting would copy every page that is shared with the server.
     if "tf_keras" in sys.modules:
-        from support import autograph_cache, op_stacks
-
-        autograph_cache.install()
-        op_stacks.install()
         sys.modules["tf_keras"].utils.set_random_seed(0)
     exec(setup, {})
     sys.argv = ["revnet", *arguments]
@@ -126,15 +124,14 @@ def nested(changes):
     return json.dumps(tree, default=str)
 
 
+def training_flags(experiment, model_dir, changes):
+    override = nested({"trainer.preemption_on_demand_checkpoint": False, **(changes or {})})
+    return f"--experiment={experiment}", f"--model_dir={model_dir}", f"--params_override={override}"
+
+
 def start_training(experiment, model_dir, changes=None, *flags, **options):
-    changes = {"trainer.preemption_on_demand_checkpoint": False, **(changes or {})}
-    return Command(
-        f"--experiment={experiment}",
-        f"--model_dir={model_dir}",
-        f"--params_override={nested(changes)}",
-        *flags,
-        **{"program": ROOT / "train.py", **options},
-    )
+    options = {"program": ROOT / "train.py", **options}
+    return Command(*training_flags(experiment, model_dir, changes), *flags, **options)
 
 
 def train(*arguments, **options):

@@ -15,8 +15,9 @@ NAME, COMMIT = "tests/resnet", "5" * 40
 
 @contextlib.contextmanager
 def serving(weights, cache):
-    """Serves the files beside `weights` to this process, and to a command with the yielded
-    environment. Also yields a list that notes each download of all the weights.
+    """Serves the files beside `weights` to this process.
+
+    Yields a list that notes each download of all the weights.
     """
     downloads = []
 
@@ -51,7 +52,6 @@ def serving(weights, cache):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         endpoint = f"http://127.0.0.1:{server.server_port}"
-        env = {"HF_ENDPOINT": endpoint, "HF_HUB_CACHE": str(cache), "NO_PROXY": "*"}
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
         settings = {"ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template}
         try:
@@ -60,13 +60,11 @@ def serving(weights, cache):
                 mock.patch.multiple(constants, HF_HUB_CACHE=str(cache), **settings),
                 mock.patch.object(hf_api.api, "endpoint", endpoint),
             ):
-                yield env, downloads
+                yield downloads
         finally:
             server.shutdown()
 
 
-@contextlib.contextmanager
 def offline(cache):
-    """Cuts this process off from the Hub, and a command with the yielded environment too."""
-    with mock.patch.multiple(constants, HF_HUB_OFFLINE=True, HF_HUB_CACHE=str(cache)):
-        yield {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(cache)}
+    """Cuts this process off from the Hub."""
+    return mock.patch.multiple(constants, HF_HUB_OFFLINE=True, HF_HUB_CACHE=str(cache))

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from official_revnet.data import preparation
-from support import commands, datasets, tiny
+from support import commands, datasets, graph_passes, tiny
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +22,8 @@ def once(tmp_path_factory):
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not done.exists():
                 shutil.rmtree(folder, ignore_errors=True)
-                make(folder)
+                with graph_passes.switched(True):
+                    make(folder)
                 done.touch()
         return folder
 

@@ -4,8 +4,19 @@ REVNET = "task.model.backbone.revnet"
 SCHEDULE = "trainer.optimizer_config.learning_rate"
 # For an R-CNN whose proposals are not under test. The default's nested loops are slow to trace.
 ONE_OP_NMS = {"task.model.roi_generator.use_batched_nms": True}
-# For a detector that need not find anything. Each level has its own norms and proposals to trace.
+# For dense tasks that need not find anything. Each stage and each level has its own ops to trace.
 TWO_LEVELS = {"task.model.min_level": 4, "task.model.max_level": 5}
+TWO_STAGES = {
+    f"{REVNET}.model_id": 38,
+    f"{REVNET}.filters": [8, 8],
+    f"{REVNET}.block_repeats": [1, 1],
+}
+SHORT_DETECTOR = TWO_STAGES | {"task.model.min_level": 2, "task.model.max_level": 3}
+SHORT_SEGMENTER = TWO_STAGES | {
+    f"{REVNET}.output_stride": 4,
+    "task.model.decoder.aspp": {"level": 2, "num_filters": 8, "dilation_rates": [2]},
+    "task.model.head": {"level": 2, "num_filters": 8, "num_convs": 1},
+}
 
 
 def steps(count, loop=None, rate=None):
@@ -34,7 +45,7 @@ def constant_rate(rate):
 
 
 def digits(count=4, loop=2):
-    changes = {f"{REVNET}.filters": [8], f"{REVNET}.block_repeats": [2], **steps(count, loop)}
+    changes = {f"{REVNET}.filters": [8], f"{REVNET}.block_repeats": [1], **steps(count, loop)}
     return {key: value for key, value in changes.items() if SCHEDULE not in key}
 
 

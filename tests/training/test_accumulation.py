@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import commands, compare, memory, runs, tiny
+from support import commands, compare, in_process, memory, runs, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.config import loading
@@ -95,9 +95,9 @@ def test_the_weight_decays_gradients_do_not_wait_together(photo_data):
 @pytest.mark.parametrize(
     ("experiment", "data", "model"),
     [
-        ("retinanet_revnetfpn_coco", "box_data", runs.SMALL_RETINANET | tiny.TWO_LEVELS),
-        ("maskrcnn_revnetfpn_coco", "object_data", runs.SMALL_MASK_RCNN | tiny.TWO_LEVELS),
-        ("seg_revnet_pascal", "mask_data", tiny.four_stages()),
+        ("retinanet_revnetfpn_coco", "box_data", runs.SMALL_RETINANET | tiny.SHORT_DETECTOR),
+        ("maskrcnn_revnetfpn_coco", "object_data", runs.SMALL_MASK_RCNN | tiny.SHORT_DETECTOR),
+        ("seg_revnet_pascal", "mask_data", tiny.SHORT_SEGMENTER),
     ],
 )
 def test_dense_tasks_train_in_slices(experiment, data, model, request):
@@ -113,12 +113,7 @@ def test_dense_tasks_train_in_slices(experiment, data, model, request):
 
 def test_a_run_with_synchronized_norms_counts_optimizer_steps_and_warns(photo_data, tmp_path):
     changes = {**tiny.photos(photo_data), SLICES: 2, "task.model.norm_activation.use_sync_bn": True}
-    setup = (
-        "import tensorflow as tf; (cpu,) = tf.config.list_physical_devices('CPU')\n"
-        "two = [tf.config.LogicalDeviceConfiguration()] * 2\n"
-        "tf.config.set_logical_device_configuration(cpu, two)"
-    )
-    text = commands.train("revnet_imagenet", tmp_path, changes, setup=setup).succeeded().out
+    text = in_process.train("revnet_imagenet", tmp_path, changes, cpus=2).succeeded().out
     assert "2 replicas" in text
     assert "the norms see only 2 images" in text
     assert tf.train.load_variable(str(tmp_path), "optimizer/iter/.ATTRIBUTES/VARIABLE_VALUE") == 2

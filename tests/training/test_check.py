@@ -20,14 +20,6 @@ from official_revnet.jobs import process_state
 from official_revnet.training import drift, gradient_check
 
 
-@pytest.fixture
-def eagerly():
-    """Deep networks take far longer to trace than to run once."""
-    tf.config.run_functions_eagerly(True)
-    yield
-    tf.config.run_functions_eagerly(False)
-
-
 def digits(units, changes=None):
     # Rounding errors depend on the batch.
     base = {**tiny.digits(1, 1), f"{tiny.REVNET}.block_repeats": [units], "trainer.seed": 0}

@@ -7,15 +7,9 @@ import socket
 
 import pytest
 import tensorflow as tf
-from support import commands, compare, tiny
+from support import commands, compare, in_process, tiny
 
 from official_revnet.runs import checkpoints
-
-TWO_CPUS = """
-import tensorflow as tf
-cpu = tf.config.list_physical_devices("CPU")[0]
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-"""
 
 
 def start_workers(model_dir, changes, *flags, experiment="revnet_digits", own_flags=((), ())):
@@ -61,11 +55,11 @@ def test_one_synchronized_step_is_the_same_on_every_strategy(photo_data, tmp_pat
         "task.validation_data.global_batch_size": 4,  # Leaves a replica without examples.
         "trainer.optimizer_config.warmup.linear.warmup_learning_rate": 0.1,
     }
-    commands.train("revnet_imagenet", tmp_path / "start", changes, "--mode=train").succeeded()
+    in_process.train("revnet_imagenet", tmp_path / "start", changes, "--mode=train").succeeded()
     changes["task.init_checkpoint"] = tmp_path / "start"
 
-    commands.train("revnet_imagenet", tmp_path / "one", changes).succeeded()
-    mirrored = commands.train("revnet_imagenet", tmp_path / "mirrored", changes, setup=TWO_CPUS)
+    in_process.train("revnet_imagenet", tmp_path / "one", changes).succeeded()
+    mirrored = in_process.train("revnet_imagenet", tmp_path / "mirrored", changes, cpus=2)
     workers = start_workers(tmp_path / "workers", changes, experiment="revnet_imagenet")
 
     assert "on 2 replicas" in mirrored.succeeded().out
@@ -116,9 +110,7 @@ def test_a_detector_scores_every_image_on_two_replicas(retinanet_run, tmp_path):
         "task.validation_data.global_batch_size": 16,  # Leaves one replica without images.
     }
     flags = (f"--config_file={retinanet_run}/params.yaml", "--mode=eval")
-    commands.train(
-        "retinanet_revnetfpn_coco", tmp_path, changes, *flags, setup=TWO_CPUS
-    ).succeeded()
+    in_process.train("retinanet_revnetfpn_coco", tmp_path, changes, *flags, cpus=2).succeeded()
     assert commands.metrics(tmp_path)["AP"] == pytest.approx(commands.metrics(retinanet_run)["AP"])
 
 
@@ -135,7 +127,7 @@ def test_two_workers_scan_as_one_does(tiled_classifier, tmp_path):
     workers = start_workers(tmp_path / "workers", changes, file, experiment="revnet_imagenet")
     for worker in workers:
         worker.finish().succeeded()
-    commands.train("revnet_imagenet", tmp_path / "one", changes, file).succeeded()
+    in_process.train("revnet_imagenet", tmp_path / "one", changes, file).succeeded()
 
     runs = tmp_path / "workers", tmp_path / "one"
     readers = [tf.train.load_checkpoint(str(each)) for each in runs]

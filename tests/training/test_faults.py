@@ -8,7 +8,7 @@ import signal
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import commands, datasets, tiny
+from support import commands, datasets, in_process, tiny
 
 from official_revnet.runs import checkpoints
 
@@ -29,7 +29,7 @@ def test_a_signal_within_a_long_loop_saves_and_says_how_to_resume(number, tmp_pa
     assert result.status == 128 + number
     step = int(re.search(r"Saved step (\d+) .* same command to resume", result.out)[1])
     assert checkpoints.steps_in(str(tmp_path)) == [step]
-    resumed = commands.train("revnet_digits", tmp_path, tiny.digits(step + 1)).succeeded()
+    resumed = in_process.train("revnet_digits", tmp_path, tiny.digits(step + 1)).succeeded()
     assert f"Restored {tmp_path}/ckpt-{step}" in resumed.out
     assert commands.metrics(tmp_path)["step"] == step + 1
 
@@ -37,7 +37,7 @@ def test_a_signal_within_a_long_loop_saves_and_says_how_to_resume(number, tmp_pa
 def test_two_runs_in_one_directory(tmp_path):
     first = commands.start_training("revnet_digits", tmp_path, ENDLESS).wait_for("| loss")
     try:
-        commands.train("revnet_digits", tmp_path, ENDLESS).refused("Another run is training")
+        in_process.train("revnet_digits", tmp_path, ENDLESS).refused("Another run is training")
         assert first.process.is_alive()
     finally:
         first.finish(timeout=0)
@@ -59,7 +59,7 @@ def test_resumes_from_the_newest_whole_checkpoint(name, damage, step, digits_cop
     damage(digits_copy / name)
     changes = {**tiny.digits(6), "trainer.max_to_keep": 2}
 
-    result = commands.train("revnet_digits", digits_copy, changes, "--mode=train").succeeded()
+    result = in_process.train("revnet_digits", digits_copy, changes, "--mode=train").succeeded()
 
     assert re.search(rf"warning: .*\nRestored {digits_copy}/ckpt-{step}", result.out)
     assert checkpoints.steps_in(str(digits_copy)) == [4, 6]
@@ -70,7 +70,7 @@ def test_resumes_from_the_newest_whole_checkpoint(name, damage, step, digits_cop
 def test_does_not_start_again_over_damaged_checkpoints(digits_copy):
     for path in digits_copy.glob("*.index"):
         cut_short(path)
-    commands.train("revnet_digits", digits_copy, tiny.digits(6)).refused("Every checkpoint")
+    in_process.train("revnet_digits", digits_copy, tiny.digits(6)).refused("Every checkpoint")
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_does_not_start_again_over_damaged_checkpoints(digits_copy):
 )
 def test_another_network_is_refused_and_nothing_is_touched(key, value, digits_copy):
     before = commands.snapshot(digits_copy)
-    result = commands.train("revnet_digits", digits_copy, {**tiny.digits(6), key: value})
+    result = in_process.train("revnet_digits", digits_copy, {**tiny.digits(6), key: value})
     result.refused("another network", key, f"{value} here")
     assert commands.snapshot(digits_copy) == before
 
@@ -97,12 +97,12 @@ def test_a_new_constant_rate_takes_effect_and_backprop_may_change(digits_copy):
             f"{tiny.REVNET}.backprop": backprop,
             "trainer.optimizer_config.optimizer.sgd.momentum": rate,
         }
-        commands.train("revnet_digits", digits_copy, changes, "--mode=train").succeeded()
+        in_process.train("revnet_digits", digits_copy, changes, "--mode=train").succeeded()
         assert (stored("learning_rate"), stored("momentum"), stored("iter")) == (rate, rate, count)
 
 
 def test_eval_without_a_checkpoint(tmp_path):
-    result = commands.train("revnet_digits", tmp_path / "run", tiny.digits(), "--mode=eval")
+    result = in_process.train("revnet_digits", tmp_path / "run", tiny.digits(), "--mode=eval")
     result.refused("no checkpoint to evaluate")
     assert not (tmp_path / "run").exists()
 
@@ -113,7 +113,7 @@ def test_divergence_is_never_saved(count, what, digits_copy):
     before = kept_files(digits_copy)
     changes = {**tiny.digits(count, loop=20), "task.losses.loss_weight": 100.0}
     changes |= {f"{tiny.SCHEDULE}.cosine.initial_learning_rate": 3e38}
-    result = commands.train("revnet_digits", digits_copy, changes, "--mode=train")
+    result = in_process.train("revnet_digits", digits_copy, changes, "--mode=train")
     result.refused("diverged", what, "Lower the learning rate")
     assert kept_files(digits_copy) == before
 
@@ -158,7 +158,7 @@ def test_out_of_memory(digits_run, photo_data, tmp_path):
 
 def test_no_room_for_a_checkpoint(tmp_path):
     changes = {**tiny.digits(2), f"{tiny.REVNET}.filters": [192]}
-    commands.train("revnet_digits", tmp_path, changes, "--mode=train").succeeded()
+    in_process.train("revnet_digits", tmp_path, changes, "--mode=train").succeeded()
     before = kept_files(tmp_path)
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))"
 
@@ -195,7 +195,7 @@ def test_a_bad_record_is_named_before_training(split, change, phrase, photo_data
     data = shutil.copytree(photo_data, tmp_path / "data")
     file = data / f"{split}-00000.tfrecord"
     datasets.rewrite_record(file, 4, change)
-    result = commands.train("revnet_imagenet", tmp_path / "run", tiny.photos(data))
+    result = in_process.train("revnet_imagenet", tmp_path / "run", tiny.photos(data))
     result.refused(f"{file}, record 5", phrase)
     assert not (tmp_path / "run").exists()
 
@@ -207,7 +207,7 @@ def test_a_fault_deep_in_a_file_is_named_when_reached(split, copies, photo_data,
     file.write_bytes((file.read_bytes() * copies)[:-10])
     changes = {**tiny.photos(data, count=20), **tiny.records(data, batch=32)}
 
-    result = commands.train("revnet_imagenet", tmp_path / "run", changes)
+    result = in_process.train("revnet_imagenet", tmp_path / "run", changes)
 
     result.refused(f"{file}, record {copies * (24 if split == 'train' else 6)}", "cut short")
     assert checkpoints.steps_in(str(tmp_path / "run")) == ([20] if split == "val" else [])
@@ -215,7 +215,7 @@ def test_a_fault_deep_in_a_file_is_named_when_reached(split, copies, photo_data,
 
 def test_a_validation_path_that_matches_nothing(photo_data, tmp_path):
     changes = {**tiny.photos(photo_data), "task.validation_data.input_path": f"{tmp_path}/none-*"}
-    result = commands.train("revnet_imagenet", tmp_path / "run", changes)
+    result = in_process.train("revnet_imagenet", tmp_path / "run", changes)
     result.refused("task.validation_data.input_path", "none-*", "revnet prepare")
     assert not (tmp_path / "run").exists()
 
@@ -223,7 +223,7 @@ def test_a_validation_path_that_matches_nothing(photo_data, tmp_path):
 def test_a_stock_experiment_scores_a_validation_set_smaller_than_a_batch(photo_data, tmp_path):
     changes = {**tiny.photos(photo_data), "task.model.backbone.type": "revnet"}
     changes["task.validation_data.global_batch_size"] = 64
-    commands.train("resnet_imagenet", tmp_path, changes).succeeded()
+    in_process.train("resnet_imagenet", tmp_path, changes).succeeded()
     metrics = commands.metrics(tmp_path)
     assert metrics["examples"] == 6
     assert np.isfinite(metrics["validation_loss"])

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from official.vision.modeling import classification_model
 from official.vision.modeling.backbones import revnet as stock_revnet
-from support import commands, jobs, tiny
+from support import commands, in_process, jobs, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.errors import InputError
@@ -58,7 +58,7 @@ def test_an_imported_run_gives_its_logits_and_trains_on(garden_run, tmp_path, mo
     assert momenta[0] == momenta[1]
     assert commands.snapshot(garden_run) == before
     printed = shlex.split(result.out.splitlines()[-1])[1:]
-    more = commands.revnet(*printed, "--params_override=trainer.train_steps=7").succeeded()
+    more = in_process.revnet(*printed, "--params_override=trainer.train_steps=7").succeeded()
     assert f"Restored {out}/ckpt-6" in more.out
 
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 import yaml
 from official.core import task_factory
-from support import commands, datasets, jobs, memory, stock, tiled, tiny
+from support import commands, datasets, graph_passes, jobs, memory, stock, tiled, tiny
 
 import official_revnet
 from official_revnet import (
@@ -32,6 +32,7 @@ SMALL = {
 WIDE_DIGITS = {
     **tiny.digits(2),
     f"{tiny.REVNET}.filters": [32],
+    f"{tiny.REVNET}.block_repeats": [2],
     BATCH: 1024,
     "task.validation_data.global_batch_size": 512,
 }
@@ -94,8 +95,7 @@ def test_a_network_of_mostly_weights_is_not_sliced_and_may_use_the_reserve():
 
 def test_a_segmenters_evaluation_counts_the_size_of_its_masks():
     def parts(side):
-        changes = {**tiny.four_stages(32), "task.model.decoder.aspp.num_filters": 8}
-        changes["task.model.head"] = {"num_filters": 8, "num_convs": 1}
+        changes = dict(tiny.SHORT_SEGMENTER)
         changes["task.model.norm_activation.use_sync_bn"] = False  # It takes many more ops.
         for key in ("train_data", "validation_data"):
             changes[f"task.{key}"] = {"output_size": [64, 64], "global_batch_size": 4}
@@ -253,8 +253,9 @@ def test_a_batch_that_does_not_fit_is_refused_with_one_that_does():
     assert 13 * MIB < budgets.choose(config_of(changes), 16 * MIB, 1).peak <= 16 * MIB
 
 
-def test_a_cpus_budget_counts_and_limits_the_input_pipeline(tmp_path):
+def test_a_cpus_budget_counts_and_limits_the_input_pipeline(tmp_path, monkeypatch):
     """The network is tiny, and the stored images are large."""
+    graph_passes.restore_autotuning(monkeypatch)
     source = datasets.class_folders(tmp_path / "source", per_class=2, size=(1500, 1200))
     data = official_revnet.prepare(source, tmp_path / "data", keep_size=True)
     changes = tiny.photos(data) | {"task.train_data.shuffle_buffer_size": 10_000}

@@ -6,8 +6,9 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 from PIL import Image
-from support import commands, datasets, tiny
+from support import commands, datasets, in_process, tiny
 
 import official_revnet
 from official_revnet.errors import InputError
@@ -15,7 +16,7 @@ from official_revnet.runs import checkpoints
 
 TINY = {
     f"{tiny.REVNET}.filters": [8],
-    f"{tiny.REVNET}.block_repeats": [2],
+    f"{tiny.REVNET}.block_repeats": [1],
     f"{tiny.REVNET}.stochastic_depth_drop_rate": 0.2,
 }
 RED = datasets.noisy(datasets.COLOURS["red"], (80, 76), 99)
@@ -23,7 +24,7 @@ RED = datasets.noisy(datasets.COLOURS["red"], (80, 76), 99)
 
 def train(folder, *flags, changes=None, **options):
     override = f"--params_override={commands.nested({**TINY, **(changes or {})})}"
-    return commands.revnet("train", folder, *flags, override, **options)
+    return in_process.revnet("train", folder, *flags, override, **options)
 
 
 def kernels(checkpoint, part=""):
@@ -34,10 +35,9 @@ def kernels(checkpoint, part=""):
 
 def test_one_seed_gives_equal_runs(photo_data, tmp_path):
     for index, seed in enumerate((5, 5, 6)):
-        # Each process starts from a state of its own.
-        setup = f"import tf_keras; tf_keras.utils.set_random_seed({index})"
+        tf_keras.utils.set_random_seed(index)  # Each run starts from a state of its own.
         flags = ("--epochs=3", "--mode=train", f"--seed={seed}", f"--model_dir={tmp_path}/{index}")
-        train(photo_data, *flags, setup=setup).succeeded()
+        train(photo_data, *flags).succeeded()
     first, same, other = (kernels(tmp_path / str(index)) for index in range(3))
     assert np.array_equal(first, same)
     assert not np.allclose(first, other)
@@ -55,13 +55,13 @@ def test_a_project_moves_and_its_copy_leaves_the_original_alone(photo_data, tmp_
     moved = home.rename(tmp_path / "moved")
     before = commands.snapshot(moved)
     copy = shutil.copytree(moved, tmp_path / "copy")
-    text = commands.revnet("train", copy / "runs/data", "--epochs=20").succeeded().out
+    text = in_process.revnet("train", copy / "runs/data", "--epochs=20").succeeded().out
     assert "Restored" in text
     assert commands.metrics(copy / "runs/data")["step"] == 60
     assert f"{copy}/data/train-" in (copy / "runs/data/params.yaml").read_text()
     assert commands.snapshot(moved) == before
 
-    commands.revnet("prepare", datasets.class_folders(tmp_path / "new", 4), home / "data")
+    in_process.revnet("prepare", datasets.class_folders(tmp_path / "new", 4), home / "data")
     train(home / "data", cwd=moved).refused("runs/data holds a run on other data")
 
 
@@ -88,9 +88,9 @@ def test_patience_stops_a_run_which_then_serves_its_best(photo_data, tmp_path):
     assert score("last") != pytest.approx(score("best"), abs=1e-4)
     with pytest.raises(InputError, match=f"no checkpoint 7. Choose from: best, last, .*{last}"):
         score(7)
-    assert "Stopping early" in commands.revnet("train", run).succeeded().out
+    assert "Stopping early" in in_process.revnet("train", run).succeeded().out
     assert commands.metrics(run)["step"] == last
-    commands.revnet("train", run, "--mode=train").refused("Patience needs evaluations")
+    in_process.revnet("train", run, "--mode=train").refused("Patience needs evaluations")
 
 
 def test_the_best_checkpoint_of_model_gardens_trainer_is_served_on_request(digits_copy):
@@ -101,7 +101,9 @@ def test_the_best_checkpoint_of_model_gardens_trainer_is_served_on_request(digit
     params.write_text(params.read_text().replace("export_subdir: ''", "export_subdir: kept"))
     for flags, name in (((), "ckpt-4"), (["--checkpoint=best"], "kept/best_ckpt-1")):
         out = digits_copy / f"{len(flags)}.onnx"
-        assert f"/{name} to" in commands.revnet("export", digits_copy, out, *flags).succeeded().out
+        assert (
+            f"/{name} to" in in_process.revnet("export", digits_copy, out, *flags).succeeded().out
+        )
 
 
 def test_steps_that_disagree_with_the_schedule_are_warned_of(photo_data):
@@ -111,17 +113,17 @@ def test_steps_that_disagree_with_the_schedule_are_warned_of(photo_data):
 
 def test_init_adopts_a_backbone_with_its_weights(photo_run, digits_run, tmp_path):
     source = datasets.voc(tmp_path / "source")
-    commands.revnet("prepare", source, tmp_path / "made", "--init", photo_run).succeeded()
+    in_process.revnet("prepare", source, tmp_path / "made", "--init", photo_run).succeeded()
     data, run = (tmp_path / "made").rename(tmp_path / "data"), tmp_path / "run"
     flags = ("--epochs=1", "--learning_rate=1e-9", "--mode=train", f"--model_dir={run}")
-    commands.revnet("train", data, *flags).succeeded()
+    in_process.revnet("train", data, *flags).succeeded()
     saved = [np.sort(kernels(each, "backbone")) for each in (run, photo_run)]
     np.testing.assert_allclose(*saved, atol=1e-6)
-    commands.revnet("prepare", source, tmp_path / "b", "--init", digits_run).refused("three chan")
+    in_process.revnet("prepare", source, tmp_path / "b", "--init", digits_run).refused("three chan")
     assert not (tmp_path / "b").exists()
 
 
 def test_a_folder_of_images_is_sent_to_prepare(tmp_path):
-    result = commands.revnet("train", datasets.class_folders(tmp_path, per_class=1))
+    result = in_process.revnet("train", datasets.class_folders(tmp_path, per_class=1))
     assert result.status == 2
     assert "first run `revnet prepare" in result.err

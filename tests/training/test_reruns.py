@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
-from support import commands, datasets, tiny
+from support import commands, datasets, in_process, tiny
 
 EMA = "trainer.optimizer_config.ema"
 VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -23,7 +23,7 @@ def saved(run, part):
 
 def scores(run, tmp_path):
     datasets.scene(0)[0].save(tmp_path / "image.png")
-    result = commands.revnet("predict", run, tmp_path / "image.png", "--json").succeeded()
+    result = in_process.revnet("predict", run, tmp_path / "image.png", "--json").succeeded()
     return [each["score"] for each in json.loads(result.out)[0]["predictions"]]
 
 
@@ -32,7 +32,7 @@ def test_a_moving_average_may_be_turned_on_and_off(digits_copy, tmp_path):
     expected, momentum = scores(digits_copy, tmp_path), saved(digits_copy, f"/momentum{VALUE}")
     (first_kernel,) = saved(digits_copy, f"_dense/kernel{VALUE}")
     slots = [each for each in momentum if each.ndim]
-    commands.train("revnet_digits", digits_copy, {**tiny.digits(), EMA: {}}).succeeded()
+    in_process.train("revnet_digits", digits_copy, {**tiny.digits(), EMA: {}}).succeeded()
     assert scores(digits_copy, tmp_path) == pytest.approx(expected, abs=1e-5)
 
     for count, ema in ((5, {"dynamic_decay": False}), (6, None)):
@@ -42,7 +42,7 @@ def test_a_moving_average_may_be_turned_on_and_off(digits_copy, tmp_path):
             "trainer.optimizer_config.optimizer.sgd.momentum": 1,
         }
         changes[f"{tiny.SCHEDULE}.cosine.initial_learning_rate"] = 0
-        commands.train("revnet_digits", digits_copy, changes, "--mode=train").succeeded()
+        in_process.train("revnet_digits", digits_copy, changes, "--mode=train").succeeded()
 
         assert saved(digits_copy, f"/iter{VALUE}") == [count]
         now = [each for each in saved(digits_copy, f"/momentum{VALUE}") if each.ndim]
@@ -56,7 +56,7 @@ def test_a_moving_average_may_be_turned_on_and_off(digits_copy, tmp_path):
 @pytest.mark.parametrize("mode", ["eval", "continuous_eval"])
 def test_evaluating_with_an_average_that_was_never_kept(mode, digits_run, digits_copy):
     changes = {**tiny.digits(), EMA: {}, "trainer.continuous_eval_timeout": 1}
-    commands.train("revnet_digits", digits_copy, changes, f"--mode={mode}").succeeded()
+    in_process.train("revnet_digits", digits_copy, changes, f"--mode={mode}").succeeded()
     assert commands.metrics(digits_copy) == pytest.approx(commands.metrics(digits_run), rel=1e-4)
 
 
@@ -71,9 +71,9 @@ def test_a_moving_average_in_float16(enable_xla, tmp_path):
         "runtime": {"mixed_precision_dtype": "float16", "enable_xla": enable_xla},
     }
     run = tmp_path / "run"
-    commands.train("revnet_digits", run, changes).succeeded()
+    in_process.train("revnet_digits", run, changes).succeeded()
     first = saved(run, "_dense/kernel/.OPTIMIZER_SLOT/optimizer/average")
-    commands.train("revnet_digits", run, {**changes, "trainer.train_steps": 20}).succeeded()
+    in_process.train("revnet_digits", run, {**changes, "trainer.train_steps": 20}).succeeded()
 
     assert saved(run, f"/iter{VALUE}") == [20]
     assert saved(run, "current_loss_scale")[0] > 1
@@ -107,7 +107,7 @@ def test_data_with_other_classes_is_refused(mode, splits, photo_run, renamed_dat
     changes = {keys[split]: f"{renamed_data}/{split}-*" for split in splits}
     flags = (f"--config_file={run}/params.yaml", f"--mode={mode}")
 
-    result = commands.train("revnet_imagenet", run, changes, *flags)
+    result = in_process.train("revnet_imagenet", run, changes, *flags)
 
     result.refused(f"label 1 is 'green' in {run}/revnet.json, but 'red' in {renamed_data}")
     assert commands.snapshot(run) == before
@@ -120,7 +120,7 @@ def test_other_classes_are_refused_in_a_new_directory_too(mode, photo_run, renam
         "task.init_checkpoint": photo_run,
     }
     flags = (f"--config_file={photo_run}/params.yaml", f"--mode={mode}")
-    commands.train("revnet_imagenet", tmp_path / "run", changes, *flags).refused("classes differ")
+    in_process.train("revnet_imagenet", tmp_path / "run", changes, *flags).refused("classes differ")
     assert not (tmp_path / "run").exists()
 
 
@@ -129,7 +129,7 @@ def test_data_without_names_leaves_the_runs_names(photo_run, renamed_data, tmp_p
     (renamed_data / "classes.txt").unlink()
     changes = {"task.train_data.input_path": f"{renamed_data}/train-*", "trainer.train_steps": 81}
     flags = (f"--config_file={run}/params.yaml", "--mode=train")
-    commands.train("revnet_imagenet", run, changes, *flags).succeeded()
+    in_process.train("revnet_imagenet", run, changes, *flags).succeeded()
     before, after = (json.loads((each / "revnet.json").read_text()) for each in (photo_run, run))
     assert after == before | {"trained_in": str(run)}
 
@@ -140,5 +140,5 @@ def test_a_run_from_gpus_resumes_on_the_devices_at_hand(digits_copy):
     params["runtime"] |= {"num_gpus": 8, "enable_xla": True}
     path.write_text(yaml.safe_dump(params))
     changes = {"trainer.train_steps": 6}
-    result = commands.train("revnet_digits", digits_copy, changes, f"--config_file={path}")
+    result = in_process.train("revnet_digits", digits_copy, changes, f"--config_file={path}")
     assert "on the CPU, in" in result.succeeded().out

@@ -21,7 +21,7 @@ def weights(run):
 
 def test_two_runs_of_a_detector_with_one_seed_are_equal(box_data, tmp_path):
     changes = {
-        **tiny.four_stages(),
+        **tiny.SHORT_DETECTOR,
         **tiny.steps(2),
         f"{tiny.REVNET}.backprop": "store",
         "task.model.decoder.fpn.num_filters": 8,

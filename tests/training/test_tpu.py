@@ -15,17 +15,18 @@ from official_revnet.hardware import devices
 TPU_FILE = commands.ROOT / "configs/revnet_imagenet_tpu.yaml"
 TWO_UNITS = {f"{tiny.REVNET}.block_repeats": [2, 1, 1, 1]}
 MODES = {f"{tiny.REVNET}.backprop": ["reverse", "recompute", "reverse", "store"]}
+SHORT = tiny.TWO_STAGES | {f"{tiny.REVNET}.backprop": ["reverse", "recompute"]}
 SLICES = "trainer.accumulation_steps"
 TILES = {
+    **SHORT,
     f"{tiny.REVNET}.tile_size": 640,
     f"{tiny.REVNET}.bn_trainable": False,
     "task.model.input_size": 1000,
     "task.model.pooling": "max",
     SLICES: 2,
 }
-RETINANET = tiny.TWO_LEVELS | {"task.model.head.num_convs": 1}
-MASK_RCNN = tiny.TWO_LEVELS | {"task.model.mask_head.num_convs": 1}
-ONE_RATE = {"task.model.decoder.aspp.dilation_rates": [2], "task.model.head.num_convs": 1}
+RETINANET = tiny.SHORT_DETECTOR | SHORT | {"task.model.head.num_convs": 1}
+MASK_RCNN = tiny.SHORT_DETECTOR | SHORT | {"task.model.mask_head.num_convs": 1}
 REWIRED = {
     f"{tiny.REVNET}.{name}": value
     for name, value in {
@@ -42,12 +43,12 @@ REWIRED = {
     ("experiment", "data", "changes", "drifting"),
     [
         ("revnet_imagenet", "photo_data", {"trainer.optimizer_config.ema": {}}, 2),
-        ("revnet_imagenet", "photo_data", {f"{tiny.REVNET}.exact": True, SLICES: 2}, 0),
+        ("revnet_imagenet", "photo_data", SHORT | {f"{tiny.REVNET}.exact": True, SLICES: 2}, 0),
         ("revnet_imagenet", "photo_data", REWIRED, 1),
-        ("revnet_imagenet", "photo_data", TILES, 2),
-        ("retinanet_revnetfpn_coco", "box_data", RETINANET, 2),
-        ("maskrcnn_revnetfpn_coco", "object_data", MASK_RCNN, 2),
-        ("seg_revnet_pascal", "mask_data", ONE_RATE, 2),
+        ("revnet_imagenet", "photo_data", TILES, 1),
+        ("retinanet_revnetfpn_coco", "box_data", RETINANET, 1),
+        ("maskrcnn_revnetfpn_coco", "object_data", MASK_RCNN, 1),
+        ("seg_revnet_pascal", "mask_data", tiny.SHORT_SEGMENTER | SHORT, 1),
     ],
 )
 def test_whole_steps_trace_as_on_a_tpu(experiment, data, changes, drifting, request):

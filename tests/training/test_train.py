@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import commands, datasets, tiny
+from support import commands, datasets, in_process, tiny
 
 from official_revnet.files import manifest
 
@@ -27,6 +27,7 @@ def summaries(folder):
 
 def test_learns_digits_and_reports_in_a_few_lines(tmp_path):
     changes = {**tiny.digits(300, 100), f"{tiny.REVNET}.filters": [32]}
+    changes[f"{tiny.REVNET}.block_repeats"] = [2]
     changes[f"{tiny.SCHEDULE}.cosine.decay_steps"] = 300
     result = commands.revnet(
         "train",
@@ -54,7 +55,7 @@ def test_eval_mode_scores_the_checkpoint_and_leaves_it_alone(digits_copy):
     before = commands.snapshot(digits_copy)
     changes = {**tiny.digits(), "task.validation_data.global_batch_size": 1000}
 
-    commands.train("revnet_digits", digits_copy, changes, "--mode=eval").succeeded()
+    in_process.train("revnet_digits", digits_copy, changes, "--mode=eval").succeeded()
 
     assert commands.metrics(digits_copy) == pytest.approx(expected, rel=1e-5)
     assert before.items() <= commands.snapshot(digits_copy).items()
@@ -63,7 +64,7 @@ def test_eval_mode_scores_the_checkpoint_and_leaves_it_alone(digits_copy):
 def test_continuous_eval_ends_at_the_last_step(digits_copy):
     (digits_copy / "metrics.json").unlink()
     changes = {**tiny.digits(), "trainer.continuous_eval_timeout": 1}
-    commands.train("revnet_digits", digits_copy, changes, "--mode=continuous_eval").succeeded()
+    in_process.train("revnet_digits", digits_copy, changes, "--mode=continuous_eval").succeeded()
     assert commands.metrics(digits_copy)["step"] == 4
 
 
@@ -82,10 +83,6 @@ def test_float16_scales_the_loss_and_xla_runs_on_a_cpu(tmp_path):
     assert np.isfinite(commands.metrics(tmp_path)["validation_loss"])
 
 
-# Deep networks take far longer to trace than to run once.
-EAGER = "import tensorflow as tf; tf.config.run_functions_eagerly(True)"
-
-
 def in_bfloat16(units, exact=False):
     return {
         **tiny.digits(1, 1),
@@ -99,15 +96,15 @@ def in_bfloat16(units, exact=False):
 @pytest.mark.parametrize(
     ("units", "exact", "warns"), [(3, False, False), (30, False, True), (30, True, False)]
 )
-def test_drift_is_warned_of_only_where_it_adds_much(units, exact, warns, tmp_path):
+def test_drift_is_warned_of_only_where_it_adds_much(units, exact, warns, eagerly, tmp_path):
     changes = in_bfloat16(units, exact)
-    result = commands.train("revnet_digits", tmp_path, changes, "--mode=train", setup=EAGER)
+    result = in_process.train("revnet_digits", tmp_path, changes, "--mode=train")
     assert ("Set `exact: true`" in result.succeeded().out) == warns
 
 
 def test_freeze_backbone_trains_only_the_head(digits_run, tmp_path):
     changes = {**tiny.digits(), "task.freeze_backbone": True, "task.init_checkpoint": digits_run}
-    commands.train("revnet_digits", tmp_path, changes, "--mode=train").succeeded()
+    in_process.train("revnet_digits", tmp_path, changes, "--mode=train").succeeded()
     before, after = (tf.train.load_checkpoint(str(each)) for each in (digits_run, tmp_path))
     names = [name for name in after.get_variable_to_shape_map() if "OPTIMIZER" not in name]
     moved = {
@@ -122,7 +119,7 @@ def test_freeze_backbone_trains_only_the_head(digits_run, tmp_path):
 def test_fashion_mnist_from_idx_files(tmp_path):
     folder = datasets.idx(tmp_path / "idx")
     paths = {f"task.{key}.input_path": folder for key in ("train_data", "validation_data")}
-    commands.train(
+    in_process.train(
         "revnet_fashion_mnist", tmp_path / "run", {**tiny.digits(2), **paths}
     ).succeeded()
     assert commands.metrics(tmp_path / "run")["examples"] == 13
@@ -135,7 +132,7 @@ def test_model_gardens_own_trainer_loads_the_plugin(tmp_path):
     commands.train("revnet_digits", tmp_path, changes, *flags, **stock).succeeded()
     assert "accuracy" in summaries(tmp_path / "validation")
 
-    result = commands.train("revnet_digits", tmp_path, changes, "--mode=eval").succeeded()
+    result = in_process.train("revnet_digits", tmp_path, changes, "--mode=eval").succeeded()
     assert "Finished at step 4" in result.out
 
 
@@ -159,7 +156,7 @@ def test_the_description_names_the_experiment_and_classes(photo_run, photo_data)
     [(["train"], "Give a folder or an --experiment"), (["train", "--experimnet=x"], "experiment")],
 )
 def test_bad_flags(arguments, phrase):
-    result = commands.revnet(*arguments)
+    result = in_process.revnet(*arguments)
     assert result.status == 2
     assert phrase in result.err
 
@@ -170,7 +167,7 @@ def test_mixup_and_per_class_metrics_need_no_other_setting(photo_data, tmp_path)
         "task.train_data.mixup_and_cutmix.prob": 1.0,
         "task.evaluation.report_per_class_precision_and_recall": True,
     }
-    commands.train("revnet_imagenet", tmp_path, changes).succeeded()
+    in_process.train("revnet_imagenet", tmp_path, changes).succeeded()
     metrics = commands.metrics(tmp_path)
     recalls = [metrics[f"recall_at_threshold_0.0/{label}"] for label in range(3)]
     assert np.mean(recalls) == pytest.approx(metrics["accuracy"])  # The classes are equally large.
@@ -189,7 +186,7 @@ def test_per_category_metrics_average_to_the_overall_ones(
 ):
     run = shutil.copytree(request.getfixturevalue(run), tmp_path / "run")
     flags = (f"--config_file={run}/params.yaml", "--mode=eval")
-    commands.train(experiment, run, {"task.per_category_metrics": True}, *flags).succeeded()
+    in_process.train(experiment, run, {"task.per_category_metrics": True}, *flags).succeeded()
     metrics = commands.metrics(run)
     for prefix, overall in prefixes.items():
         for name, figure in (

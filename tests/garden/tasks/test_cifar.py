@@ -8,7 +8,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 from official.core import task_factory
 from PIL import Image
-from support import commands, tiny
+from support import commands, in_process, tiny
 
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.config import loading
@@ -68,13 +68,13 @@ def test_tfds_builds_a_data_set_on_first_use_and_it_trains(source, tmp_path):
 
     changes = {key: value for key, value in tiny.digits().items() if "warmup" not in key} | source
     run = tmp_path / "run"
-    commands.train("revnet_cifar10", run, changes, f"--config_file={AUTHORS}").succeeded()
+    in_process.train("revnet_cifar10", run, changes, f"--config_file={AUTHORS}").succeeded()
     assert commands.metrics(run)["examples"] == 4
 
     # Serving subtracts the mean image as evaluation does, and has it without the data.
     (tmp_path / "local_pictures").rename(tmp_path / "moved")
     paths = [tmp_path / f"pictures/{index:02}.png" for index in range(8, 12)]
-    results = json.loads(commands.revnet("predict", run, *paths, "--json", "--top_k=10").out)
+    results = json.loads(in_process.revnet("predict", run, *paths, "--json", "--top_k=10").out)
     odds = [
         next(each["score"] for each in result["predictions"] if each["label"] == label)
         for result, label in zip(results, (8, 9, 0, 1), strict=True)

@@ -81,7 +81,7 @@ def test_stock_experiments_train_every_backbone_weight(experiment, changes, data
     ("experiment", "changes", "data"),
     [
         ("retinanet_revnetfpn_coco", RETINANET, "box_data"),
-        ("maskrcnn_revnetfpn_coco", {**RCNN, **MASKS, **tiny.TWO_LEVELS}, "object_data"),
+        ("maskrcnn_revnetfpn_coco", {**RCNN, **MASKS, **tiny.SHORT_DETECTOR}, "object_data"),
         ("seg_revnet_pascal", DEEPLAB, "mask_data"),
     ],
 )
@@ -153,7 +153,7 @@ def test_recomputed_heads_are_not_held_together_with_the_loss(box_data):
 
 def test_mask_rcnns_heads_are_replayed_one_at_a_time(object_data):
     changes = {**RCNN, **tiny.ONE_OP_NMS, **tiny.records(object_data, batch=2), **FEW_OPS}
-    changes |= tiny.TWO_LEVELS
+    changes |= tiny.SHORT_DETECTOR
     changes |= {
         "task.model.roi_generator.num_proposals": 64,
         "task.model.roi_sampler.num_sampled_rois": 64,

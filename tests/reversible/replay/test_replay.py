@@ -350,10 +350,10 @@ def test_jacobians_through_an_lstm(library, mode, engine):
     x = tf.random.normal([2, 3, 2], dtype=tf.float64)
     lstm(x)
 
-    def forward(x):
+    def forward(x, block=rev_block, wrap=recompute_grad):
         if engine == "rev_block":
-            return rev_block(x, tf.sin(x), lstm, tf.tanh)[1]
-        return recompute_grad(lambda x: lstm(x))(x)
+            return block(x, tf.sin(x), lstm, tf.tanh)[1]
+        return wrap(lambda x: lstm(x))(x)
 
     def step(x):
         with tf.GradientTape(persistent=True) as tape:
@@ -364,8 +364,9 @@ def test_jacobians_through_an_lstm(library, mode, engine):
     jacobian, batch_jacobian = modes.run(mode, step, x)
 
     shifts = 1e-6 * np.eye(12).reshape(12, 2, 3, 2)
-    slopes = [(forward(x + shift) - forward(x - shift)) / 2e-6 for shift in shifts]
-    numeric = np.stack(slopes, -1).reshape(2, 3, 2, 2, 3, 2)
+    shifted = tf.reshape([x + shifts, x - shifts], [-1, 3, 2])
+    above, below = np.reshape(forward(shifted, blocks.plain, lambda same: same), [2, 12, 12])
+    numeric = ((above - below).T / 2e-6).reshape(2, 3, 2, 2, 3, 2)
     np.testing.assert_allclose(jacobian, numeric, atol=1e-7)
     np.testing.assert_allclose(batch_jacobian, np.einsum("bijbkl->bijkl", numeric), atol=1e-7)
 
