@@ -151,7 +151,7 @@ def exported(tmp_path_factory):
     suite = [case, *(dataclasses.replace(case, method=m, depth=2) for m in ("reverse", "store"))]
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setitem(
-            family.NETWORKS, 104, family.Network(True, (16, 16, 16, 16), (2, 1, 1, 1))
+            family.NETWORKS, 104, family.Network(True, (16, 16, 16, 16), (2, 1, 1, 2))
         )
         return [measuring.export(each, folder) for each in suite]
 

@@ -49,15 +49,15 @@ def undilated(
     Without AVX-512, oneDNN takes twice as long for a batch of one as TensorFlow's own kernel. So a
     scan uses `Conv`, an op that oneDNN leaves alone, but that has no gradient.
     """
-    if _scans.get() and _runs_on_narrow_onednn(inputs.dtype):
+    if (
+        _scans.get()
+        and _IS_NARROW
+        and passes.is_on_a_cpus_kernels()
+        and _suits_onednn(inputs.dtype)
+    ):
         steps = [1, *strides, 1]
         return tf.raw_ops.Conv(input=inputs, filter=kernel, strides=steps, padding=padding)
     return tf.nn.conv2d(inputs, kernel, strides, padding)
-
-
-def _runs_on_narrow_onednn(dtype: tf.DType) -> bool:
-    on_cpu = not passes.is_compiled() and not tf.config.get_visible_devices("GPU")
-    return on_cpu and _suits_onednn(dtype) and _IS_NARROW
 
 
 def _can_dilate(dtype: tf.DType) -> bool:

@@ -82,11 +82,19 @@ class Stage(tf_keras.layers.Layer):
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        # Keras traces a stage again for each model around it, and one unit tells the shape.
         if keras_internals.is_inferring_shapes() and not any(u.has_user_code for u in self.units):
+            if self.inbound_nodes:
+                return self._stand_in_for_output(inputs)
+            # The first time, the one unit that may change the shape also checks it.
             return run(self.units[:1], inputs, training, self.name, backprop="store")
         options = {"backprop": self.backprop, "exact": self.exact, "on_drift": self.on_drift}
         return run(self.units, inputs, training, self.name, **options)
+
+    def _stand_in_for_output(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Returns a tensor of the output's shape. Keras asks for it for each model around this."""
+        return tf.compat.v1.placeholder(
+            inputs.dtype, self.units[0].built_output_shape(inputs.shape)
+        )
 
     def get_config(self) -> dict[str, Any]:
         units = [callables.serialize(unit) for unit in self.units]

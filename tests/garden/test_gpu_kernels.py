@@ -7,6 +7,7 @@ from support import cards, commands, jobs, kernels, pairwise, runs, scans, tiled
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.config import loading
 from official_revnet.garden.step import TrainStep
+from official_revnet.garden.tasks import inputs
 from official_revnet.serving import opening
 from official_revnet.training import trainer
 
@@ -23,6 +24,7 @@ ON_ARRIVAL = {
     "TensorListFromTensor of uint8 on GPU",
     "TensorListGetItem of variant on GPU",
 }
+SYNCHRONIZED = {"task.model.norm_activation.use_sync_bn": True}
 TASKS = {
     "classifier": ("revnet_imagenet", "photo_data", tiny.TWO_STAGES),
     "tiles": ("revnet_imagenet", "photo_data", IN_TILES | {"task.model.pad_to_input_size": True}),
@@ -36,7 +38,7 @@ TASKS = {
         "object_data",
         runs.SMALL_MASK_RCNN | tiny.SHORT_DETECTOR,
     ),
-    "deeplab": ("seg_revnet_pascal", "mask_data", tiny.SHORT_SEGMENTER),
+    "deeplab": ("seg_revnet_pascal", "mask_data", tiny.SHORT_SEGMENTER | SYNCHRONIZED),
 }
 
 
@@ -63,17 +65,18 @@ def test_an_op_without_a_kernel_is_found_inside_a_loop_and_under_xla():
     pairwise.every_pair([*TASKS], ["float32", "bfloat16", "float16"], [True, False]),
 )
 def test_training_and_validation_stay_on_the_gpu_and_are_traced_once(
-    task, precision, xla, request, tmp_path
+    task, precision, xla, request, tmp_path, monkeypatch
 ):
     experiment, data, changes = TASKS[task]
     runtime = {"runtime.mixed_precision_dtype": precision, "runtime.enable_xla": xla}
     file = f"{request.getfixturevalue(data)}/experiment.yaml"
     config = loading.load(experiment, [file], commands.nested(changes | runtime))
+    monkeypatch.setattr(inputs.Pipeline, "check_first_records", lambda self: None)  # None is read.
     # Without a strategy, which would pin every op to the CPU.
     own = trainer.Trainer(config, TrainStep.build(config, str(tmp_path)), train=True, evaluate=True)
     for step, dataset in (own.train_step, own.train_dataset), (own.eval_step, own.eval_dataset):
         function = tf.function(step)
-        graph = function.get_concrete_function(iter(dataset)).graph
+        graph = function.get_concrete_function(tf.data.IteratorSpec(dataset.element_spec)).graph
 
         assert not any(op.device for op in graph.get_operations() if op.type == "Conv2D")
         assert not kernels.missing(graph, LARGE)

@@ -9,6 +9,8 @@ from official_revnet.config import loading
 from official_revnet.errors import InputError
 from official_revnet.planning import budgets, plans
 
+pytestmark = pytest.mark.usefixtures("shared_profiles")
+
 HUGE = 2**42
 # The stem of `revnet_imagenet`, which makes 112 by 112 places of 128 channels.
 STEM = {f"{tiny.REVNET}.filters": [128], f"{tiny.REVNET}.block_repeats": [1]}

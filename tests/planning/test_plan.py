@@ -125,7 +125,7 @@ def test_an_r_cnns_loop_over_images_is_counted_for_the_batch_that_is_planned(obj
     changes = {"task.model": model, **tiny.records(object_data, batch=1), **tiny.ONE_OP_NMS}
     changes |= {f"{tiny.REVNET}.filters": [8, 8], f"{tiny.REVNET}.block_repeats": [1, 1]}
     changes |= {f"{tiny.REVNET}.model_id": 38, "task.recompute_heads": False}
-    changes["task.model.norm_activation.use_sync_bn"] = False  # It takes many more ops.
+    changes |= tiny.OWN_NORMS
     step = steps.Step(loading.load("maskrcnn_revnetfpn_coco", [], commands.nested(changes)))
     estimate = step.profile("store").peak(1)
     batch = next(iter(inputs.Pipeline(step.train_step.task, "train_data").build()))
@@ -171,7 +171,7 @@ def test_under_xla_fused_tensors_take_no_memory_and_depth_adds_none():
     assert shallow < 0.85 * estimate(2, enable_xla=False)
 
 
-def test_plans_for_devices_and_batches_that_this_machine_lacks(tmp_path):
+def test_plans_for_devices_and_batches_that_this_machine_lacks(shared_profiles, tmp_path):
     shallow = {**CHANGES, f"{tiny.REVNET}.block_repeats": [3, 1]}
 
     def describe(batch):
@@ -206,7 +206,7 @@ def test_a_tpus_cores_share_the_batch():
     """`plan` starts no strategy."""
     file = f"{commands.ROOT}/configs/revnet_imagenet_tpu.yaml"
     changes = {f"{tiny.REVNET}.filters": [8], f"{tiny.REVNET}.block_repeats": [1]}
-    changes = commands.nested(changes | {"task.model.norm_activation.use_sync_bn": False})
+    changes = commands.nested(changes | tiny.OWN_NORMS)
     with pytest.raises(InputError, match="--devices=N"):
         plans.make(loading.load("revnet_imagenet", [file], changes, on_this_machine=False), 2**34)
     flags = (f"--config_file={file}", f"--params_override={changes}", "--memory=16GiB")

@@ -9,6 +9,8 @@ from official_revnet.errors import InputError
 from official_revnet.garden.step import TrainStep
 from official_revnet.planning import budgets, plans, steps
 
+pytestmark = pytest.mark.usefixtures("shared_profiles")
+
 MIB = 2**20
 WIDE = {f"{tiny.REVNET}.filters": [32, 64], "task.model.input_size": [512, 640, 3]}
 WHOLE = WIDE | {f"{tiny.REVNET}.tile_size": 0, "task.train_data.global_batch_size": 1}

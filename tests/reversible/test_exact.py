@@ -46,12 +46,18 @@ def test_every_input_is_rebuilt_bit_for_bit_at_18_units(policy, mode, monkeypatc
 
 @pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
 def test_under_xla_a_stream_and_16_more_bits_hold_every_total(dtype):
-    totals = tf.cast(tf.range(1 - 2**24, 2**24), tf.float32) * (arithmetic.LIMIT / 2**24)
-    stream, rest = modes.run("xla", arithmetic.split_total, totals, dtype)
-    assert (stream.dtype, rest.dtype) == (dtype, tf.int16)
-    assert tf.reduce_all(modes.run("xla", arithmetic.total_of, stream, rest) == totals)
-    nearest = tf.cast(tf.cast(totals, dtype), tf.float32)
-    assert tf.reduce_all(abs(tf.cast(stream, tf.float32) - totals) <= abs(nearest - totals))
+    split, join = (
+        tf.function(each, jit_compile=True)
+        for each in (arithmetic.split_total, arithmetic.total_of)
+    )
+    for start in range(-(2**24), 2**24, 2**21):  # The allocator never gives memory back.
+        steps = tf.maximum(tf.range(start, start + 2**21), 1 - 2**24)
+        totals = tf.cast(steps, tf.float32) * (arithmetic.LIMIT / 2**24)
+        stream, rest = split(totals, dtype)
+        assert (stream.dtype, rest.dtype) == (dtype, tf.int16)
+        assert tf.reduce_all(join(stream, rest) == totals)
+        nearest = tf.cast(tf.cast(totals, dtype), tf.float32)
+        assert tf.reduce_all(abs(tf.cast(stream, tf.float32) - totals) <= abs(nearest - totals))
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])

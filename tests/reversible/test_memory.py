@@ -8,12 +8,18 @@ from official_revnet import recompute_grad
 from tasks import reversible_transformer
 
 
+@pytest.fixture(scope="module")
+def transformers():
+    """By depth."""
+    return {x: reversible_transformer.build_model(16, 256, 16, x, dropout=0.1) for x in (4, 32)}
+
+
 @pytest.mark.parametrize("mode", ["eager", "function"])
-def test_32_transformer_layers_with_dropout_need_what_4_do(mode):
+def test_32_transformer_layers_with_dropout_need_what_4_do(mode, transformers):
     tokens = tf.random.uniform([2, 256], 0, 16, tf.int32)
 
     def step_of(depth):
-        model = reversible_transformer.build_model(16, 256, width=16, depth=depth, dropout=0.1)
+        model = transformers[depth]
         return memory.training_step(
             lambda: model(tokens, training=True), lambda: model.trainable_weights[2:], mode
         )

@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 from support import in_process
 
 import official_revnet
@@ -11,6 +12,7 @@ from official_revnet.serving import opening
 
 _load = opening.open_model
 _load_once = functools.cache(lambda model: _load(model, lambda warning: None))
+_load_saved_once = functools.lru_cache(1)(tf.saved_model.load)
 
 
 @pytest.fixture(autouse=True)
@@ -24,6 +26,14 @@ def shared_models_load_once(monkeypatch):
         return _load(model, warn, checkpoint, tile_size)
 
     monkeypatch.setattr(opening, "open_model", load)
+    monkeypatch.setattr(tf.saved_model, "load", _load_saved_once)
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """Lets go of the loaded models, which hold over a gigabyte."""
+    if nextitem is None or nextitem.path.parent != item.path.parent:
+        _load_once.cache_clear()
+        _load_saved_once.cache_clear()
 
 
 @pytest.fixture(scope="session")

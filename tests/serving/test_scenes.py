@@ -67,7 +67,7 @@ def test_one_scene_is_enough_and_every_route_scores_its_strip(tmp_path, all_are_
     assert np.array_equal(strip.regions[:, :], np.asarray(labels)[:, 230:])
     assert (data / "large").is_dir()
 
-    changes = {**tiny.four_stages(), "task.model.decoder.aspp.num_filters": 8, **STORE}
+    changes = tiny.SHORT_SEGMENTER | STORE
     jobs.train(data, changes | tiny.steps(3), model_dir=(run := tmp_path / "run"))
     for images in (data, source):
         scores = official_revnet.evaluate(run, images, output_dir=tmp_path)

@@ -6,6 +6,7 @@ test most of its time.
 
 import dataclasses
 import gc
+import importlib
 import json
 import multiprocessing
 import os
@@ -94,8 +95,8 @@ def _main(files, arguments, program, cwd, env, setup):
     # Tiny ops gain nothing from threads, which spin while another test needs the core.
     os.environ.update({"TF_NUM_INTRAOP_THREADS": "1", **env})
     gc.freeze()  # Collecting would copy every page that is shared with the server.
-    if "tf_keras" in sys.modules:
-        sys.modules["tf_keras"].utils.set_random_seed(0)
+    importlib.import_module("support.preloaded")  # Only a fresh process has yet to.
+    sys.modules["tf_keras"].utils.set_random_seed(0)
     exec(setup, {})
     sys.argv = ["revnet", *arguments]
     if program is None:

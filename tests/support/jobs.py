@@ -7,6 +7,7 @@ from unittest import mock
 
 import official_revnet
 from official_revnet.jobs import consoles
+from official_revnet.runs import curves
 from official_revnet.training import progress
 from support import tiny
 
@@ -21,11 +22,14 @@ SMALLEST = {
 
 
 def train(folder=None, changes=None, *, stop_at=None, **flags):
-    """Returns what the run printed. With `stop_at`, it gets a SIGINT on reaching that step."""
+    """Returns what the run printed. With `stop_at`, it gets a SIGINT on reaching that step.
+
+    It draws no curves, which would take a tenth of its time. Every command does.
+    """
     console = consoles.Console()
     console.out = io.StringIO()
     override = {**ONE_DEVICE, **(changes or {})}
-    with consoles.using(console), _interrupting_at(stop_at):
+    with consoles.using(console), _interrupting_at(stop_at), mock.patch.object(curves, "plot"):
         official_revnet.train(folder, params_override=override, **flags)
     return console.out.getvalue()
 

@@ -3,8 +3,10 @@
 import tensorflow as tf
 
 from benchmarks import allocations
+from support import graph_passes
 
 
+@graph_passes.as_users_have_them()
 def activation_peak(step, choose=min, runs=3):
     """The bytes that `step` needs beyond what exists before it and the gradients it returns."""
     gradient_bytes = sum(grad.numpy().nbytes for grad in step())

@@ -83,10 +83,18 @@ def photo_export(once, photo_run):
     return once("photo_export", lambda out: commands.revnet("export", photo_run, out).succeeded())
 
 
-_SMALL_FPN = {**tiny.four_stages(16), "task.model.decoder.fpn.num_filters": 16}
-SMALL_RETINANET = {**_SMALL_FPN, "task.model.head.num_convs": 1}
+_SMALL_FPN = {**tiny.OWN_NORMS, "task.model.decoder.fpn.num_filters": 16}
+SMALL_RETINANET = {
+    **_SMALL_FPN,
+    **tiny.stages(3, 16),
+    "task.model.max_level": 4,
+    "task.model.head.num_convs": 1,
+}
+SMALL_DEEPLAB = {**tiny.stages(2, 16), "task.model.decoder.aspp.num_filters": 16}
 SMALL_MASK_RCNN = {
     **_SMALL_FPN,
+    **tiny.stages(2, 16),
+    "task.model.max_level": 3,
     "task.model.rpn_head.num_filters": 16,
     "task.model.roi_generator": {"num_proposals": 32, "test_num_proposals": 32},
     "task.model.roi_sampler.num_sampled_rois": 24,
@@ -113,9 +121,9 @@ def maskrcnn_run(once, object_data):
 @pytest.fixture(scope="session")
 def deeplab_run(once, mask_data):
     changes = {
-        **tiny.four_stages(16),
+        **SMALL_DEEPLAB,
+        **tiny.OWN_NORMS,
         **tiny.steps(150, rate=0.01),
-        "task.model.decoder.aspp.num_filters": 16,
         "task.validation_data.input_path": f"{mask_data}/train-*",
     }
     config = f"--config_file={mask_data}/experiment.yaml"

@@ -2,21 +2,33 @@
 
 REVNET = "task.model.backbone.revnet"
 SCHEDULE = "trainer.optimizer_config.learning_rate"
+
+
+def stages(count, width=8):
+    return {
+        f"{REVNET}.model_id": 38,
+        f"{REVNET}.filters": [width] * count,
+        f"{REVNET}.block_repeats": [1] * count,
+    }
+
+
 # For an R-CNN whose proposals are not under test. The default's nested loops are slow to trace.
 ONE_OP_NMS = {"task.model.roi_generator.use_batched_nms": True}
+# Synchronized norms, which the dense tasks have by default, take many more ops.
+OWN_NORMS = {"task.model.norm_activation.use_sync_bn": False}
 # For dense tasks that need not find anything. Each stage and each level has its own ops to trace.
 TWO_LEVELS = {"task.model.min_level": 4, "task.model.max_level": 5}
-TWO_STAGES = {
-    f"{REVNET}.model_id": 38,
-    f"{REVNET}.filters": [8, 8],
-    f"{REVNET}.block_repeats": [1, 1],
-}
-SHORT_DETECTOR = TWO_STAGES | {"task.model.min_level": 2, "task.model.max_level": 3}
-SHORT_SEGMENTER = TWO_STAGES | {
-    f"{REVNET}.output_stride": 4,
-    "task.model.decoder.aspp": {"level": 2, "num_filters": 8, "dilation_rates": [2]},
-    "task.model.head": {"level": 2, "num_filters": 8, "num_convs": 1},
-}
+TWO_STAGES = stages(2)
+SHORT_DETECTOR = TWO_STAGES | OWN_NORMS | {"task.model.min_level": 2, "task.model.max_level": 3}
+SHORT_SEGMENTER = (
+    TWO_STAGES
+    | OWN_NORMS
+    | {
+        f"{REVNET}.output_stride": 4,
+        "task.model.decoder.aspp": {"level": 2, "num_filters": 8, "dilation_rates": [2]},
+        "task.model.head": {"level": 2, "num_filters": 8, "num_convs": 1},
+    }
+)
 
 
 def steps(count, loop=None, rate=None):
@@ -50,11 +62,7 @@ def digits(count=4, loop=2):
 
 
 def four_stages(width=8):
-    return {
-        f"{REVNET}.model_id": 38,
-        f"{REVNET}.filters": [width] * 4,
-        f"{REVNET}.block_repeats": [1] * 4,
-    }
+    return stages(4, width)
 
 
 def records(folder, batch=4):

@@ -19,6 +19,7 @@ from tensorflow.python.distribute import distribute_lib, distribute_utils, tpu_s
 from official_revnet import registry_imports  # noqa: F401
 from official_revnet.config import loading
 from official_revnet.garden.step import TrainStep
+from official_revnet.garden.tasks import inputs
 from official_revnet.training import trainer
 
 
@@ -59,6 +60,7 @@ def op_counts(graph):
 
 def main(experiment, config_file, override):
     strategy = tracing_strategy()
+    inputs.Pipeline.check_first_records = lambda self: None  # None is read.
     config = loading.load(experiment, [config_file], override)
     with tempfile.TemporaryDirectory() as folder, strategy.scope():
         own = trainer.Trainer(config, TrainStep.build(config, folder))

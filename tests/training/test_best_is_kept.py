@@ -11,12 +11,23 @@ from official_revnet.errors import InputError
 
 
 @pytest.fixture
-def trained(tmp_path):
+def trained(once, tmp_path):
     """Returns prepared data, and a finished run on it."""
-    datasets.class_folders(tmp_path / "photos")
-    data = official_revnet.prepare(tmp_path / "photos", tmp_path / "my data")
-    jobs.train(data, jobs.SMALLEST, model_dir=tmp_path / "run", epochs=2)
-    return data, tmp_path / "run"
+
+    def make(folder):
+        datasets.class_folders(folder / "photos")
+        data = official_revnet.prepare(folder / "photos", folder / "my data")
+        jobs.train(data, jobs.SMALLEST, model_dir=folder / "run", epochs=2)
+
+    original = once("best_is_kept", make)
+    shutil.copytree(original, tmp_path, dirs_exist_ok=True)
+    for path in [
+        *tmp_path.rglob("*.yaml"),
+        *tmp_path.rglob("*.json"),
+        *tmp_path.rglob("checkpoint"),
+    ]:
+        path.write_text(path.read_text().replace(str(original), str(tmp_path)))
+    return tmp_path / "my data", tmp_path / "run"
 
 
 def prepare_again(data):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 import yaml
 from official.core import task_factory
-from support import commands, datasets, graph_passes, jobs, memory, stock, tiled, tiny
+from support import commands, datasets, jobs, memory, stock, tiled, tiny
 
 import official_revnet
 from official_revnet import (
@@ -20,6 +20,8 @@ from official_revnet.garden.step import TrainStep
 from official_revnet.garden.tasks import inputs
 from official_revnet.planning import budgets, input_memory
 from official_revnet.training import advice, budget
+
+pytestmark = pytest.mark.usefixtures("shared_profiles")
 
 MIB, BATCH = 2**20, "task.train_data.global_batch_size"
 SMALL = {
@@ -96,7 +98,6 @@ def test_a_network_of_mostly_weights_is_not_sliced_and_may_use_the_reserve():
 def test_a_segmenters_evaluation_counts_the_size_of_its_masks():
     def parts(side):
         changes = dict(tiny.SHORT_SEGMENTER)
-        changes["task.model.norm_activation.use_sync_bn"] = False  # It takes many more ops.
         for key in ("train_data", "validation_data"):
             changes[f"task.{key}"] = {"output_size": [64, 64], "global_batch_size": 4}
         changes["task.validation_data"]["groundtruth_padded_size"] = [side, side]
@@ -139,7 +140,7 @@ def test_a_run_fits_a_capped_allocator_and_resumes_under_another_budget(tmp_path
 
 def test_a_first_step_that_does_not_fit_starts_again_with_less(tmp_path):
     """One run is only over its budget. The other's allocator runs out, and sleeps meanwhile."""
-    changes = {**WIDE_DIGITS, BATCH: 4096}
+    changes = {**WIDE_DIGITS, f"{tiny.REVNET}.block_repeats": [1], BATCH: 4096}
     # oneDNN would abort the process where a GPU, like the plain kernels, raises an error.
     capped = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "150", "TF_ENABLE_ONEDNN_OPTS": "0"}
     started = {
@@ -253,9 +254,8 @@ def test_a_batch_that_does_not_fit_is_refused_with_one_that_does():
     assert 13 * MIB < budgets.choose(config_of(changes), 16 * MIB, 1).peak <= 16 * MIB
 
 
-def test_a_cpus_budget_counts_and_limits_the_input_pipeline(tmp_path, monkeypatch):
+def test_a_cpus_budget_counts_and_limits_the_input_pipeline(tmp_path):
     """The network is tiny, and the stored images are large."""
-    graph_passes.restore_autotuning(monkeypatch)
     source = datasets.class_folders(tmp_path / "source", per_class=2, size=(1500, 1200))
     data = official_revnet.prepare(source, tmp_path / "data", keep_size=True)
     changes = tiny.photos(data) | {"task.train_data.shuffle_buffer_size": 10_000}

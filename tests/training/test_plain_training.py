@@ -116,7 +116,8 @@ def test_init_adopts_a_backbone_with_its_weights(photo_run, digits_run, tmp_path
     in_process.revnet("prepare", source, tmp_path / "made", "--init", photo_run).succeeded()
     data, run = (tmp_path / "made").rename(tmp_path / "data"), tmp_path / "run"
     flags = ("--epochs=1", "--learning_rate=1e-9", "--mode=train", f"--model_dir={run}")
-    in_process.revnet("train", data, *flags).succeeded()
+    lighter = commands.nested(tiny.TWO_LEVELS | tiny.OWN_NORMS | {"task.model.head.num_convs": 0})
+    in_process.revnet("train", data, *flags, f"--params_override={lighter}").succeeded()
     saved = [np.sort(kernels(each, "backbone")) for each in (run, photo_run)]
     np.testing.assert_allclose(*saved, atol=1e-6)
     in_process.revnet("prepare", source, tmp_path / "b", "--init", digits_run).refused("three chan")

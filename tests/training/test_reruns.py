@@ -65,13 +65,12 @@ def test_a_moving_average_in_float16(enable_xla, tmp_path):
     """With a decay of one, the average keeps the first weights, and so does evaluation."""
     changes = {
         **tiny.digits(),
-        f"{tiny.REVNET}.block_repeats": [1],
         "task.train_data.global_batch_size": 8,  # A CPU is slow in float16.
         EMA: {"average_decay": 1.0, "dynamic_decay": False},
         "runtime": {"mixed_precision_dtype": "float16", "enable_xla": enable_xla},
     }
     run = tmp_path / "run"
-    in_process.train("revnet_digits", run, changes).succeeded()
+    in_process.train("revnet_digits", run, changes, "--mode=train").succeeded()
     first = saved(run, "_dense/kernel/.OPTIMIZER_SLOT/optimizer/average")
     in_process.train("revnet_digits", run, {**changes, "trainer.train_steps": 20}).succeeded()
 

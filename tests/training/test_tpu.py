@@ -25,8 +25,14 @@ TILES = {
     "task.model.pooling": "max",
     SLICES: 2,
 }
-RETINANET = tiny.SHORT_DETECTOR | SHORT | {"task.model.head.num_convs": 1}
-MASK_RCNN = tiny.SHORT_DETECTOR | SHORT | {"task.model.mask_head.num_convs": 1}
+# On a TPU, Adam works out its rates anew for each weight. The segmenter keeps it.
+SGD = {
+    "trainer.optimizer_config.optimizer.type": "sgd",
+    "trainer.optimizer_config.optimizer.sgd.momentum": 0.9,
+}
+EXACT_DEEPLAB = tiny.SHORT_SEGMENTER | SHORT | {f"{tiny.REVNET}.exact": True}
+RETINANET = tiny.SHORT_DETECTOR | SHORT | SGD | {"task.model.head.num_convs": 1}
+MASK_RCNN = tiny.SHORT_DETECTOR | SHORT | SGD | {"task.model.mask_head.num_convs": 1}
 REWIRED = {
     f"{tiny.REVNET}.{name}": value
     for name, value in {
@@ -43,12 +49,11 @@ REWIRED = {
     ("experiment", "data", "changes", "drifting"),
     [
         ("revnet_imagenet", "photo_data", {"trainer.optimizer_config.ema": {}}, 2),
-        ("revnet_imagenet", "photo_data", SHORT | {f"{tiny.REVNET}.exact": True, SLICES: 2}, 0),
-        ("revnet_imagenet", "photo_data", REWIRED, 1),
+        ("revnet_imagenet", "photo_data", REWIRED | {SLICES: 2}, 1),
         ("revnet_imagenet", "photo_data", TILES, 1),
         ("retinanet_revnetfpn_coco", "box_data", RETINANET, 1),
         ("maskrcnn_revnetfpn_coco", "object_data", MASK_RCNN, 1),
-        ("seg_revnet_pascal", "mask_data", tiny.SHORT_SEGMENTER | SHORT, 1),
+        ("seg_revnet_pascal", "mask_data", EXACT_DEEPLAB, 0),
     ],
 )
 def test_whole_steps_trace_as_on_a_tpu(experiment, data, changes, drifting, request):

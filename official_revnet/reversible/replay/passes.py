@@ -164,6 +164,11 @@ def is_compiled() -> bool:
     return _thread.compiled or tf_internals.in_xla_context()
 
 
+def is_on_a_cpus_kernels() -> bool:
+    """Says whether the ops made now will run on a CPU, one by one and not compiled."""
+    return not is_compiled() and not tf.config.get_visible_devices("GPU")
+
+
 @contextlib.contextmanager
 def assume_compiled(compiled: bool) -> Iterator[None]:
     """Sets `is_compiled`: a compiled function's gradient is traced outside its XLA context."""

@@ -19,6 +19,7 @@ DETECTOR |= {"task.model.num_classes": 3, "task.model.decoder.fpn.num_filters": 
 RETINANET = {**DETECTOR, "task.model.head": {"num_convs": 2, "num_filters": 8}}
 RCNN = {
     **DETECTOR,
+    **tiny.SHORT_DETECTOR,
     "task.model.rpn_head.num_filters": 8,
     "task.model.roi_generator.num_proposals": 16,
     "task.model.roi_sampler.num_sampled_rois": 8,
@@ -32,7 +33,6 @@ DEEPLAB = {
     "task.model.decoder.aspp.num_filters": 8,
 }
 FPN_SEGMENTER = {**SEGMENTER, **DETECTOR}
-FEW_OPS = {"task.model.norm_activation.use_sync_bn": False}
 
 
 def load(experiment, changes):
@@ -81,7 +81,7 @@ def test_stock_experiments_train_every_backbone_weight(experiment, changes, data
     ("experiment", "changes", "data"),
     [
         ("retinanet_revnetfpn_coco", RETINANET, "box_data"),
-        ("maskrcnn_revnetfpn_coco", {**RCNN, **MASKS, **tiny.SHORT_DETECTOR}, "object_data"),
+        ("maskrcnn_revnetfpn_coco", {**RCNN, **MASKS}, "object_data"),
         ("seg_revnet_pascal", DEEPLAB, "mask_data"),
     ],
 )
@@ -137,7 +137,8 @@ def test_xla_dilates_deeplabs_convolutions_without_padded_copies():
 
 def test_recomputed_heads_are_not_held_together_with_the_loss(box_data):
     changes = {**RETINANET, **tiny.records(box_data, batch=2), "task.model.num_classes": 60}
-    changes |= {"task.model.input_size": [256, 256, 3], **FEW_OPS}
+    changes |= tiny.stages(3) | {"task.model.max_level": 4}
+    changes |= {"task.model.input_size": [256, 256, 3], **tiny.OWN_NORMS}
     changes["task.model.head"] = {"num_convs": 4, "num_filters": 128}
 
     def peak(recompute):
@@ -152,8 +153,7 @@ def test_recomputed_heads_are_not_held_together_with_the_loss(box_data):
 
 
 def test_mask_rcnns_heads_are_replayed_one_at_a_time(object_data):
-    changes = {**RCNN, **tiny.ONE_OP_NMS, **tiny.records(object_data, batch=2), **FEW_OPS}
-    changes |= tiny.SHORT_DETECTOR
+    changes = {**RCNN, **tiny.ONE_OP_NMS, **tiny.records(object_data, batch=2)}
     changes |= {
         "task.model.roi_generator.num_proposals": 64,
         "task.model.roi_sampler.num_sampled_rois": 64,
