@@ -16,7 +16,9 @@ demo: $(INSTALLED)
 quick: lint
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(QUICK)
 
+# Compiled here in case Python is told not to keep bytecode, which each command would then make anew.
 test: lint
+	$(BIN)/python -m compileall -q official_revnet
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 lint: $(INSTALLED)

@@ -88,6 +88,7 @@ def shortening(line, photo_data, fine_tunes, keeps_size=False):
     own = (tiny.SCHEDULE,)
     if "scene_data" in line:
         changes = runs.SMALL_RETINANET | tiny.steps(1) | tiny.SHORT_DETECTOR
+        changes["task.model.min_level"] = 3
         changes["task.train_data.global_batch_size"] = 2
         fine_tunes = False
     if "--experiment" not in line:

@@ -1,9 +1,10 @@
 """Model Garden's export modules, where ours must serve differently."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
+from official.vision.ops import box_ops
 from official.vision.serving import detection, export_base
 
 from official_revnet.images import network_inputs
@@ -23,6 +24,10 @@ class DetectorModule(detection.DetectionModule):
         super().__init__(**kwargs)
         self._takes_prepared = kwargs["input_type"] == "tflite"
         self._normalized_boxes, self._for_int8 = normalized_boxes, for_int8
+        settings = self.params.task.model.detection_generator
+        # In int8, the boxes would be rounded at each step of this.
+        if settings.nms_version == "tflite" and self._takes_prepared and not for_int8:
+            _clip_before_suppression(self.model.detection_generator, settings.box_coder_weights)
 
     def serve(self, images: tf.Tensor) -> Outputs:
         outputs = dict(super().serve(images))
@@ -38,6 +43,26 @@ class DetectorModule(detection.DetectionModule):
         limits = tf.cast(tf.concat([size, size], -1)[:, None], tf.float32)
         clip = _clip_bits if self._for_int8 else _clip
         return outputs | {"detection_boxes": clip(boxes, limits)}
+
+
+def _clip_before_suppression(generator: Any, weights: Sequence[float] | None) -> None:
+    """Makes TFLite's own op compare boxes within the input, as evaluation does.
+
+    It would otherwise keep a second box of an object at the edge, by the parts that lie outside.
+    """
+    stock = type(generator)
+
+    def clipped(codes: tf.Tensor, anchors: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+        anchors = tf.reshape(anchors, [-1, 4])
+        boxes = box_ops.decode_boxes(tf.reshape(codes, [-1, 4]), anchors, weights)
+        boxes = _clip(boxes, tf.concat([size, size], -1))
+        return tf.reshape(box_ops.encode_boxes(boxes, anchors, weights), codes.shape)
+
+    def call(self: Any, codes: Outputs, scores: Outputs, anchors: Outputs, *others: Any) -> Any:
+        codes = {level: clipped(x, anchors[level], others[0]) for level, x in codes.items()}
+        return stock.__call__(self, codes, scores, anchors, *others)
+
+    generator.__class__ = type(stock.__name__, (stock,), {"__call__": call})
 
 
 def _clip(values: tf.Tensor, limits: tf.Tensor) -> tf.Tensor:

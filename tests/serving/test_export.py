@@ -14,7 +14,7 @@ from official_revnet import export, registry_imports  # noqa: F401
 from official_revnet.config import loading
 from official_revnet.errors import InputError
 from official_revnet.runs import checkpoints
-from official_revnet.serving import opening
+from official_revnet.serving import opening, tflite_files, trained
 
 
 def as_trained(run):
@@ -87,13 +87,13 @@ def test_the_backbone_can_be_fine_tuned_without_this_package(photo_export):
 def test_a_classifier_in_tflite(photo_run, exported, tmp_path):
     images = [datasets.noisy(colour, (70, 90), 99) for colour in datasets.COLOURS.values()]
     files = exported(photo_run, "a.tflite"), export(photo_run, tmp_path / "b.tflite", int8=True)
-    trained, floats, integers = (
+    of_run, floats, integers = (
         opening.open_model(str(each), print) for each in (photo_run, *files)
     )
     for label, image in enumerate(images):
         np.testing.assert_allclose(
             serving.outputs(floats, image)["logits"],
-            serving.outputs(trained, image)["logits"],
+            serving.outputs(of_run, image)["logits"],
             atol=1e-4,
         )
         assert serving.outputs(integers, image)["probs"].argmax() == label
@@ -167,6 +167,20 @@ def assert_boxes_end_at_the_images_edge(model):
 @pytest.mark.parametrize("name", ["saved", "a.tflite", "a.onnx"])
 def test_exported_boxes_are_clipped_to_the_image(name, retinanet_run, exported):
     assert_boxes_end_at_the_images_edge(exported(retinanet_run, name))
+
+
+def test_tflite_compares_boxes_only_within_its_input(retinanet_run, tmp_path):
+    """Each box is made to reach far beyond the input, where boxes of other proportions differ."""
+    loaded = trained.load(str(retinanet_run), print, target=trained.TFLITE)
+    head = loaded.module.model.head
+    for layer, bias in (head._box_regressor, [0.0, 0.0, 4.0, 4.0]), (head._classifier, [5.0]):
+        layer.kernel.assign(tf.zeros_like(layer.kernel))
+        layer.bias.assign(np.resize(bias, layer.bias.shape).astype("float32"))
+    tflite_files.write(loaded, tmp_path / "a.tflite", None)
+
+    findings = found(tmp_path / "a.tflite", datasets.scene(0)[0])
+
+    assert sorted(each.name for each in findings) == ["blue", "red"]
 
 
 def test_mask_rcnn_overfits_and_exports(maskrcnn_run, exported, tmp_path):

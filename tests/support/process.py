@@ -64,7 +64,7 @@ def fresh_keras_settings():
 def pytest_collection_finish():
     """Spares each garbage collection a search of the libraries, and makes collections rare."""
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
 
 
 @pytest.hookimpl(wrapper=True)
