@@ -162,7 +162,7 @@ def _apart_from_convolution(inputs: tf.Tensor) -> tf.Tensor:
     TensorFlow would merge a frozen norm into the convolution before it. On an AVX2 CPU, oneDNN then
     normalizes one value at a time, which takes longer than the convolution.
     """
-    if tf.executing_eagerly() or not passes.is_on_a_cpus_kernels():
+    if tf.executing_eagerly() or not passes.is_uncompiled_on_a_cpu():
         return inputs
     return tf.ensure_shape(inputs, inputs.shape)
 

@@ -10,9 +10,13 @@ from support import in_process
 import official_revnet
 from official_revnet.serving import opening
 
-_load = opening.open_model
+_load, _load_saved = opening.open_model, tf.saved_model.load
 _load_once = functools.cache(lambda model: _load(model, lambda warning: None))
-_load_saved_once = functools.lru_cache(1)(tf.saved_model.load)
+_load_saved_once = functools.lru_cache(1)(_load_saved)
+
+
+def _is_shared(model):
+    return any(part.startswith("shared-") for part in Path(model).parts[-2:])
 
 
 @pytest.fixture(autouse=True)
@@ -20,13 +24,15 @@ def shared_models_load_once(monkeypatch):
     """Building and tracing a network takes far longer than running it."""
 
     def load(model, warn, checkpoint=None, tile_size=None):
-        is_shared = any(part.startswith("shared-") for part in Path(model).parts[-2:])
-        if is_shared and not checkpoint and tile_size is None:
+        if _is_shared(model) and not checkpoint and tile_size is None:
             return _load_once(model)
         return _load(model, warn, checkpoint, tile_size)
 
+    def load_saved(path):
+        return _load_saved_once(path) if _is_shared(path) else _load_saved(path)
+
     monkeypatch.setattr(opening, "open_model", load)
-    monkeypatch.setattr(tf.saved_model, "load", _load_saved_once)
+    monkeypatch.setattr(tf.saved_model, "load", load_saved)
 
 
 def pytest_runtest_teardown(item, nextitem):

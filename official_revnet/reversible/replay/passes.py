@@ -164,8 +164,8 @@ def is_compiled() -> bool:
     return _thread.compiled or tf_internals.in_xla_context()
 
 
-def is_on_a_cpus_kernels() -> bool:
-    """Says whether the ops made now will run on a CPU, one by one and not compiled."""
+def is_uncompiled_on_a_cpu() -> bool:
+    """Says whether the ops made now will run on a CPU, and without XLA."""
     return not is_compiled() and not tf.config.get_visible_devices("GPU")
 
 
