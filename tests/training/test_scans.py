@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import yaml
 from official.core import task_factory
 from support import commands, datasets, jobs, memory, scans, scenes, tiny
 from support.tiled_runs import CLASSIFIERS_TILE as TILE
+from tensorflow.python.eager import context
 
 import official_revnet
 from official_revnet import InputError
@@ -143,8 +145,20 @@ def test_workers_share_the_images_and_turn_them_unless_told_not_to(tiled_classif
     assert drawn({"task.train_data.aug_rand_hflip": False})[1] == {0}
 
 
+@pytest.fixture
+def one_graph_at_a_time(monkeypatch):
+    """The next window's check for blanks meets the peak by chance, more often in a large image."""
+    call, turn = context.Context.call_function, threading.RLock()
+
+    def call_in_turn(*arguments, **options):
+        with turn:
+            return call(*arguments, **options)
+
+    monkeypatch.setattr(context.Context, "call_function", call_in_turn)
+
+
 @pytest.mark.parametrize("pooling", ["best", "average"])
-def test_memory_is_as_planned_whatever_the_image(pooling):
+def test_memory_is_as_planned_whatever_the_image(pooling, one_graph_at_a_time):
     wide = {f"{tiny.REVNET}.filters": [32, 64], f"{tiny.REVNET}.tile_size": 512}
     config = scans.config(wide | {"task.model.pooling": pooling, "task.model.input_size": 9000})
     _, scan = scans.step_of(config, threads=1)
