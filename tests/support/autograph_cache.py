@@ -23,7 +23,7 @@ def install():
 
 def _convert_once(function, context):
     options = _converter.get_caching_key(context)
-    if _converter._cache.has(function, options):
+    if FOLDER_VARIABLE not in os.environ or _converter._cache.has(function, options):
         return _convert(function, context)
     file = Path(os.environ[FOLDER_VARIABLE], _name_for(function.__code__, options))
     if file.exists():

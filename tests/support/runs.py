@@ -90,7 +90,7 @@ SMALL_RETINANET = {
     "task.model.max_level": 4,
     "task.model.head.num_convs": 1,
 }
-SMALL_DEEPLAB = {**tiny.stages(2, 16), "task.model.decoder.aspp.num_filters": 16}
+SMALL_DEEPLAB = {**tiny.four_stages(16), "task.model.decoder.aspp.num_filters": 16}
 SMALL_MASK_RCNN = {
     **_SMALL_FPN,
     **tiny.stages(2, 16),

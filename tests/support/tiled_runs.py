@@ -59,7 +59,7 @@ def tiled_maskrcnn(once):
 @pytest.fixture(scope="session")
 def tiled_deeplab(once):
     source = once("crowd_masks", lambda folder: _crowds(folder, as_masks=True))
-    changes = runs.SMALL_DEEPLAB | tiny.four_stages(16) | STORE
+    changes = runs.SMALL_DEEPLAB | STORE
     changes["runtime.distribution_strategy"] = "mirrored"  # Two replicas share the tiles.
     return _trained(
         once, "tiled_deeplab", source, changes | tiny.steps(100, rate=0.01) | _TEN_TILES
