@@ -41,10 +41,7 @@ def stem_kernel(model_dir):
     return reader.get_tensor(key).transpose(3, 2, 0, 1)
 
 
-def test_a_run_fetches_once_and_then_never_needs_the_hub(photo_data, tmp_path):
-    weights = reference_resnet.save(
-        tmp_path / "weights", tensors := reference_resnet.generate((1, 1, 1, 1))
-    )
+def test_a_run_fetches_once_and_then_never_needs_the_hub(weights, photo_data, tmp_path):
     run, changes = tmp_path / "run", photos(photo_data, hub.NAME) | tiny.constant_rate(1e-4)
     del (
         changes[f"{tiny.SCHEDULE}.cosine.decay_steps"],
@@ -64,7 +61,7 @@ def test_a_run_fetches_once_and_then_never_needs_the_hub(photo_data, tmp_path):
     assert "angle to store's gradients: 0.0" in check.out
     recorded = yaml.safe_load((run / "params.yaml").read_text())["task"]["model"]["backbone"]
     assert recorded["revnet"].items() >= {"pretrained": hub.NAME, "revision": hub.COMMIT}.items()
-    assert 0 < np.abs(stem_kernel(run) - tensors["conv1.weight"]).max() < 0.01
+    assert 0 < np.abs(stem_kernel(run) - TENSORS["conv1.weight"]).max() < 0.01
 
     with hub.offline(tmp_path / "empty"):
         assert "Restored" in train(run, changes | {"trainer.train_steps": 4} | STORE)

@@ -20,15 +20,13 @@ OWN_NORMS = {"task.model.norm_activation.use_sync_bn": False}
 TWO_LEVELS = {"task.model.min_level": 4, "task.model.max_level": 5}
 TWO_STAGES = stages(2)
 SHORT_DETECTOR = TWO_STAGES | OWN_NORMS | {"task.model.min_level": 2, "task.model.max_level": 3}
-SHORT_SEGMENTER = (
-    TWO_STAGES
-    | OWN_NORMS
-    | {
-        f"{REVNET}.output_stride": 4,
-        "task.model.decoder.aspp": {"level": 2, "num_filters": 8, "dilation_rates": [2]},
-        "task.model.head": {"level": 2, "num_filters": 8, "num_convs": 1},
-    }
-)
+SHORT_SEGMENTER = {
+    **TWO_STAGES,
+    **OWN_NORMS,
+    f"{REVNET}.output_stride": 4,
+    "task.model.decoder.aspp": {"level": 2, "num_filters": 8, "dilation_rates": [2]},
+    "task.model.head": {"level": 2, "num_filters": 8, "num_convs": 1},
+}
 
 
 def steps(count, loop=None, rate=None):
