@@ -20,16 +20,12 @@ def apply_to(model: tf_keras.Model) -> None:
     for layer in filter(None, tf.nest.flatten([getattr(model, x, None) for x in _BOX_LAYERS])):
         if layer.compute_dtype in ("float16", "bfloat16"):
             keras_internals.stop_casting_inputs(layer)
-            # Some of them override `__call__`, which only a class can replace.
-            layer.__class__ = _widening(type(layer))
+            keras_internals.wrap_calls(layer, _call_in_float32)
 
 
-def _widening(stock: Any) -> type:
-    def call_in_float32(self: Any, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = tf.nest.map_structure(_widened, (args, kwargs))
-        return stock.__call__(self, *args, **kwargs)
-
-    return type(stock.__name__, (stock,), {"__call__": call_in_float32})
+def _call_in_float32(call: Any, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = tf.nest.map_structure(_widened, (args, kwargs))
+    return call(*args, **kwargs)
 
 
 def _widened(value: Any) -> Any:

@@ -49,8 +49,8 @@ def undilated(
     Without AVX-512, oneDNN takes twice as long for a batch of one as TensorFlow's own kernel. So a
     scan uses `Conv`, an op that oneDNN leaves alone, but that has no gradient.
     """
-    is_slow = _IS_NARROW and _suits_onednn(inputs.dtype)
-    if is_slow and _scans.get() and passes.is_uncompiled_on_a_cpu():
+    scans_on_a_cpu = _scans.get() and passes.is_uncompiled_on_a_cpu()
+    if scans_on_a_cpu and _IS_NARROW and _suits_onednn(inputs.dtype):
         steps = [1, *strides, 1]
         return tf.raw_ops.Conv(input=inputs, filter=kernel, strides=steps, padding=padding)
     return tf.nn.conv2d(inputs, kernel, strides, padding)

@@ -8,6 +8,7 @@ from official.vision.ops import box_ops
 from official.vision.serving import detection, export_base
 
 from official_revnet.images import network_inputs
+from official_revnet.reversible.compat import keras_internals
 
 Outputs = Mapping[str, tf.Tensor]
 
@@ -50,7 +51,6 @@ def _clip_before_suppression(generator: Any, weights: Sequence[float] | None) ->
 
     It would otherwise keep a second box of an object at the edge, by the parts that lie outside.
     """
-    stock = type(generator)
 
     def clipped(codes: tf.Tensor, anchors: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
         anchors = tf.reshape(anchors, [-1, 4])
@@ -58,11 +58,11 @@ def _clip_before_suppression(generator: Any, weights: Sequence[float] | None) ->
         boxes = _clip(boxes, tf.concat([size, size], -1))
         return tf.reshape(box_ops.encode_boxes(boxes, anchors, weights), codes.shape)
 
-    def call(self: Any, codes: Outputs, scores: Outputs, anchors: Outputs, *others: Any) -> Any:
+    def call(generate: Any, codes: Outputs, scores: Outputs, anchors: Outputs, *others: Any) -> Any:
         codes = {level: clipped(x, anchors[level], others[0]) for level, x in codes.items()}
-        return stock.__call__(self, codes, scores, anchors, *others)
+        return generate(codes, scores, anchors, *others)
 
-    generator.__class__ = type(stock.__name__, (stock,), {"__call__": call})
+    keras_internals.wrap_calls(generator, call)
 
 
 def _clip(values: tf.Tensor, limits: tf.Tensor) -> tf.Tensor:

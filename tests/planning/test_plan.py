@@ -123,9 +123,7 @@ def test_an_r_cnns_loop_over_images_is_counted_for_the_batch_that_is_planned(obj
         "mask_head": {"num_convs": 1, "num_filters": 8},
     }
     changes = {"task.model": model, **tiny.records(object_data, batch=1), **tiny.ONE_OP_NMS}
-    changes |= {f"{tiny.REVNET}.filters": [8, 8], f"{tiny.REVNET}.block_repeats": [1, 1]}
-    changes |= {f"{tiny.REVNET}.model_id": 38, "task.recompute_heads": False}
-    changes |= tiny.OWN_NORMS
+    changes |= tiny.TWO_STAGES | tiny.OWN_NORMS | {"task.recompute_heads": False}
     step = steps.Step(loading.load("maskrcnn_revnetfpn_coco", [], commands.nested(changes)))
     estimate = step.profile("store").peak(1)
     batch = next(iter(inputs.Pipeline(step.train_step.task, "train_data").build()))

@@ -15,7 +15,7 @@ from support import autograph_cache, commands, graph_cleanup, graph_passes, prel
 
 # These are about files, settings and messages, so they do without TensorFlow's graph passes.
 WITHOUT_GRAPH_PASSES = re.compile(
-    r"tests/(config|data|hardware|garden/test_(pretrained|inference|gpu)"
+    r"tests/(config|data|hardware|garden/test_(inference|gpu)"
     r"|serving/(?!test_agreement|.*::test_check)"
     r"|test_(docs.py::test_(commands|the_recipes)|errors|released|waiting)"
     r"|training/test_(adopting|best|changed|faults|import|init|plain|rerun|train))"

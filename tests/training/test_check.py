@@ -139,8 +139,7 @@ def test_an_r_cnns_steps_use_the_same_boxes_where_seeds_are_ignored(
         "mask_head": {"num_convs": 1, "num_filters": 8},
     }
     changes = {"task.model": model, **tiny.records(object_data, batch=2)}
-    changes |= {f"{tiny.REVNET}.filters": [8, 8], f"{tiny.REVNET}.block_repeats": [1, 1]}
-    changes |= {f"{tiny.REVNET}.model_id": 38, "task.model.norm_activation.use_sync_bn": False}
+    changes |= tiny.TWO_STAGES | tiny.OWN_NORMS
     changes["runtime.mixed_precision_dtype"] = "bfloat16"
     config = loading.load("maskrcnn_revnetfpn_coco", [], commands.nested(changes))
     sampled, align = [], roi_aligner.MultilevelROIAligner.call

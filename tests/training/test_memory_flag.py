@@ -203,8 +203,7 @@ def test_an_evaluation_that_is_not_compiled_fits_beside_a_step_that_is(box_data)
     model |= {"decoder": {"fpn": {"num_filters": 8}}, "head": {"num_convs": 1, "num_filters": 8}}
     model["detection_generator"] = {"nms_version": "batched"}
     changes = {"task.model": model, **tiny.records(box_data, batch=1), "runtime.num_gpus": 1}
-    changes |= {f"{tiny.REVNET}.filters": [8, 8], f"{tiny.REVNET}.block_repeats": [1, 1]}
-    changes |= {f"{tiny.REVNET}.model_id": 38, "task.model.norm_activation.use_sync_bn": False}
+    changes |= tiny.TWO_STAGES | tiny.OWN_NORMS
     changes |= {"task.validation_data.global_batch_size": 120, "task.annotation_file": None}
     config = loading.load(
         "retinanet_revnetfpn_coco", [], commands.nested(changes), on_this_machine=False

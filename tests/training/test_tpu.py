@@ -15,7 +15,11 @@ from official_revnet.hardware import devices
 TPU_FILE = commands.ROOT / "configs/revnet_imagenet_tpu.yaml"
 TWO_UNITS = {f"{tiny.REVNET}.block_repeats": [2, 1, 1, 1]}
 MODES = {f"{tiny.REVNET}.backprop": ["reverse", "recompute", "reverse", "store"]}
-SHORT = tiny.TWO_STAGES | {f"{tiny.REVNET}.backprop": ["reverse", "recompute"]}
+SHORT = {
+    **tiny.TWO_STAGES,
+    f"{tiny.REVNET}.block_repeats": [2, 1],
+    f"{tiny.REVNET}.backprop": ["reverse", "recompute"],
+}
 SLICES = "trainer.accumulation_steps"
 TILES = {
     **SHORT,

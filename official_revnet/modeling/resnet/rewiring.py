@@ -46,9 +46,9 @@ class ResNetStage(stages.Stage):
 
     @tf_internals.unconverted
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        units: list[Any] = [functools.partial(unit, training=training) for unit in self.units]
         if keras_internals.is_inferring_shapes():
             return self._stand_in_for_output(inputs)
+        units: list[Any] = [functools.partial(unit, training=training) for unit in self.units]
         if self.backprop == "store":
             # As in a replay, the first unit's two gradients of its input are then summed before
             # any other reader's is added. In half precision another order rounds differently.

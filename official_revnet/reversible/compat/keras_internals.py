@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -164,3 +165,16 @@ def _copy(context: dict[str, Any]) -> dict[str, Any]:
         "current_call_ctx": copy.copy(context["current_call_ctx"]),
         "stateless_scope": stateless,
     }
+
+
+def wrap_calls(layer: Any, wrapper: Callable[..., Any]) -> None:
+    """Makes `layer(...)` run `wrapper`, with the layer's own call as a further first argument.
+
+    Some layers override `__call__`, which only a class can replace.
+    """
+    stock = type(layer)
+
+    def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(functools.partial(stock.__call__, self), *args, **kwargs)
+
+    layer.__class__ = type(stock.__name__, (stock,), {"__call__": wrapped})
