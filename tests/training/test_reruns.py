@@ -56,7 +56,8 @@ def test_a_moving_average_may_be_turned_on_and_off(digits_copy, tmp_path):
 @pytest.mark.parametrize("mode", ["eval", "continuous_eval"])
 def test_evaluating_with_an_average_that_was_never_kept(mode, digits_run, digits_copy):
     changes = {**tiny.digits(), EMA: {}, "trainer.continuous_eval_timeout": 1}
-    in_process.train("revnet_digits", digits_copy, changes, f"--mode={mode}").succeeded()
+    # Forked as the run was: in other rounding, two close scores can swap places.
+    commands.train("revnet_digits", digits_copy, changes, f"--mode={mode}").succeeded()
     assert commands.metrics(digits_copy) == pytest.approx(commands.metrics(digits_run), rel=1e-4)
 
 

@@ -55,7 +55,8 @@ def test_eval_mode_scores_the_checkpoint_and_leaves_it_alone(digits_copy):
     before = commands.snapshot(digits_copy)
     changes = {**tiny.digits(), "task.validation_data.global_batch_size": 1000}
 
-    in_process.train("revnet_digits", digits_copy, changes, "--mode=eval").succeeded()
+    # Forked as the run was: in other rounding, two close scores can swap places.
+    commands.train("revnet_digits", digits_copy, changes, "--mode=eval").succeeded()
 
     assert commands.metrics(digits_copy) == pytest.approx(expected, rel=1e-5)
     assert before.items() <= commands.snapshot(digits_copy).items()
